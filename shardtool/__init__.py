@@ -1,0 +1,23 @@
+"""Convert CSV, Parquet and HDF5 into sharded TFRecord, Parquet or WebDataset, and train from them.
+
+The names in `__all__` are the public interface. Everything else is private and may change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from shardtool._api import convert, open
+from shardtool._core.errors import ShardtoolError
+from shardtool._core.version import __version__
+
+if TYPE_CHECKING:
+    from shardtool._loaders.dataset import Dataset
+
+__all__ = ["Dataset", "ShardtoolError", "__version__", "convert", "open"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Dataset":  # on demand, because `shardtool --help` must not wait for pyarrow
+        from shardtool._loaders.dataset import Dataset
+
+        return Dataset
+    raise AttributeError(f"module 'shardtool' has no attribute {name!r}")

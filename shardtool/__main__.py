@@ -1,0 +1,3 @@
+from shardtool._cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: a file for each command. Only this layer prints or exits."""

@@ -1,0 +1,44 @@
+"""shardtool cat"""
+
+import sys
+from typing import Annotated
+
+from shardtool._cli.command import Options, Paths, option
+from shardtool._cli.terminal import Display
+from shardtool._core.spec import check_choice, check_least
+from shardtool._core.words import printable
+
+_PANEL = "Options"
+
+
+def cat(
+    reading: Options,
+    paths: Paths,
+    rows: Annotated[
+        int | None, option(_PANEL, "Only the first N rows.", "N", "--rows", "-n")
+    ] = None,
+    to: Annotated[str, option(_PANEL, "jsonl (default) or csv.", "FORM")] = "jsonl",
+    columns: Annotated[
+        list[str] | None, option(_PANEL, "Only these, in this order.", "COLS")
+    ] = None,
+    split: Annotated[str | None, option(_PANEL, "Only this split of a dataset.", "NAME")] = None,
+) -> None:
+    """Print rows as JSON lines or CSV.
+
+    Tensors are nested lists, and bytes are base64. Examples:
+
+    ```
+    shardtool cat out -n 3
+    shardtool cat out --split test --columns id,label --to csv
+    ```
+    """
+    check_choice(to, ("jsonl", "csv"), "--to")
+    check_least(rows, 0, "-n")
+    from shardtool._loaders.as_text import stream_text
+
+    with Display(has_bar=False) as display:
+        for data in stream_text(paths, reading, to, columns, split, rows, display):
+            if sys.stdout.isatty():
+                print(printable(bytes(data).decode(), keep="\n"), end="")
+            else:
+                sys.stdout.buffer.write(data)

@@ -1,0 +1,53 @@
+"""shardtool inspect"""
+
+from contextlib import closing
+from typing import Annotated
+
+from shardtool._cli.command import Json, Options, Paths, flag, option
+from shardtool._cli.terminal import print_json, say
+from shardtool._core.spec import check_least
+from shardtool._core.words import parse_size
+
+_PANEL = "Options"
+
+
+def inspect(
+    reading: Options,
+    paths: Paths,
+    max_memory: Annotated[
+        str, option(_PANEL, "What one reader may use, to judge row groups. Default: 1GB.", "SIZE")
+    ] = "1GB",
+    readers: Annotated[int | None, option(_PANEL, "How many will read at once.", "N")] = None,
+    check: Annotated[bool, flag(_PANEL, "Exit with 1 on a finding.", "--check")] = False,
+    json: Json = False,
+) -> int:
+    """Show what files hold, why they will hurt, and how to mend them.
+
+    Examples:
+
+    ```
+    shardtool inspect events.parquet
+    shardtool inspect s3://bucket/data --readers 32 --check
+    ```
+    """
+    check_least(readers, 1, "--readers")
+    from shardtool._core.budget import budget_from
+    from shardtool._core.context import Context
+    from shardtool._core.scratch import Scratch
+    from shardtool._diagnose import report as reporting
+    from shardtool._diagnose.fixes import Limits
+
+    limits = Limits(parse_size(max_memory, "--max-memory") // 4, readers)
+    with closing(Scratch()) as scratch:
+        report = reporting.inspect(paths, reading, limits, Context.of(budget_from(), scratch))
+    if json:
+        print_json(report.to_json())
+    else:
+        from shardtool._cli.report import print_report
+
+        print_report(report)
+    for notice in report.notices:
+        say("notice", notice)
+    for error in report.errors:
+        say("error", error)
+    return int(bool(report.errors or (check and report.findings)))

@@ -1,0 +1,70 @@
+"""The program. Nothing heavy is imported until a command runs."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from shardtool._cli import cat, convert, inspect, schema, verify
+from shardtool._cli.command import Terminated, as_command
+from shardtool._core.process import tune_process
+from shardtool._core.version import __version__
+
+app = typer.Typer(
+    name="shardtool",
+    no_args_is_help=True,
+    rich_markup_mode="markdown",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (convert, inspect, verify, cat, schema):
+    name = module.__name__.rpartition(".")[2]
+    app.command(name, no_args_is_help=True)(as_command(getattr(module, name)))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shardtool {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on an error.")] = False,
+) -> None:
+    """Turn CSV, Parquet and HDF5 into sharded TFRecord, Parquet or WebDataset.
+
+    Examples:
+
+    ```
+    shardtool convert 'logs/*.csv' -o out -f tfrecord --num-shards 8
+    shardtool inspect events.parquet
+    shardtool cat out -n 3
+    ```
+    """
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated(number)
+
+
+def main() -> None:
+    tune_process()
+    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGINT, _terminate)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="shardtool")
+    except SystemExit as done:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        # All clean-up has run. Python's own would wait for threads that are stuck in a read.
+        os._exit(done.code if isinstance(done.code, int) else 1)

@@ -1,0 +1,63 @@
+"""shardtool schema"""
+
+from contextlib import closing
+from typing import Annotated
+
+from shardtool._cli.command import Options, Paths, flag, option
+from shardtool._cli.terminal import Display, print_json
+from shardtool._core.spec import check_choice
+
+
+def schema(
+    reading: Options,
+    paths: Paths,
+    to: Annotated[str, option("Options", "json (default) or tensorflow.", "FORM")] = "json",
+    lossless: Annotated[
+        bool, flag("Options", "For shards that will be written with --lossless.", "--lossless")
+    ] = False,
+) -> None:
+    """Print the columns and their types.
+
+    Edit the JSON and give it to `convert --schema`, or get a `tf.io` feature spec. Examples:
+
+    ```
+    shardtool schema data.csv > schema.json
+    shardtool schema out --to tensorflow > features.py
+    ```
+    """
+    check_choice(to, ("json", "tensorflow"), "--to")
+    if to == "tensorflow":
+        _print_feature_spec(paths, reading, lossless)
+    else:
+        _print_json(paths, reading)
+
+
+def _print_json(paths: list[str], reading: Options) -> None:
+    from shardtool._core.budget import budget_from
+    from shardtool._core.context import Context
+    from shardtool._core.schema import schema_to_json
+    from shardtool._core.scratch import Scratch
+    from shardtool._sources.inputs import Inputs
+    from shardtool._sources.options import reading_from
+    from shardtool._sources.piece import Request
+    from shardtool._sources.scan import scan
+
+    request = Request(reading_from(reading), keep_rows=False, trust_manifest=True)
+    with closing(Scratch()) as scratch, Display(has_bar=False) as display:
+        inputs = Inputs(paths, reading["storage_options"], scratch)
+        inputs.identify(request.reading.input_format)
+        source = scan(inputs, request, Context.of(budget_from(), scratch))
+        for notice in source.notices:
+            display.notice(notice)
+    print_json(schema_to_json(source.schema))
+
+
+def _print_feature_spec(paths: list[str], reading: Options, lossless: bool) -> None:
+    from shardtool._loaders.feature_spec import feature_spec_source
+    from shardtool._loaders.handle import Handle
+
+    handle = Handle.opened(paths, None, None, None, None, reading)
+    with closing(handle.context.scratch):
+        header = handle.tfrecord_header
+        lossless = header.layout["lossless"] if header else lossless
+        print(feature_spec_source(handle.rows.selection.plain, handle.nulls, lossless), end="")

@@ -1,0 +1,1 @@
+"""What every layer shares: options, schemas, storage, errors and array helpers."""

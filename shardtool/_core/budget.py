@@ -1,0 +1,85 @@
+"""The Budget: memory, workers and scratch. Nothing here may change the output's bytes."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardtool._core.errors import UsageError
+from shardtool._core.spec import check_least
+from shardtool._core.words import MB, format_size, parse_size
+
+# Resident sizes before any data moves, as measured on Linux x86-64.
+PROCESS_MEMORY = 115 * MB
+HDF5_MEMORY = 20 * MB
+REMOTE_MEMORY = 85 * MB  # the client, and the parts of one upload
+
+LEAST_WORKING = 56 * MB
+THREAD_MEMORY = 24 * MB
+# Allocators keep freed memory for a while, so only this share of the rest is planned with.
+_USABLE = 0.8
+
+
+@dataclass(frozen=True)
+class Budget:
+    memory: int
+    workers: int
+    overhead: int = PROCESS_MEMORY
+
+    def working(self, processes: int = 1) -> int:
+        """The memory that each process may fill with data."""
+        return max(int((self.memory / processes - self.overhead) * _USABLE), LEAST_WORKING)
+
+    def require(self, working: int, reason: str) -> None:
+        least = least_budget(max(working, LEAST_WORKING), self.overhead)
+        if self.memory < least:
+            raise UsageError(
+                f"--max-memory {format_size(self.memory)} is too little {reason}. "
+                f"Use --max-memory {least // MB}MB or more."
+            )
+
+
+def budget_from(max_memory: int | str | None = None, workers: int | None = None) -> Budget:
+    check_least(workers, 1, "--workers")
+    memory = default_memory() if max_memory is None else parse_size(max_memory, "--max-memory")
+    return Budget(memory, workers or default_workers())
+
+
+def least_budget(working: int, overhead: int) -> int:
+    return math.ceil((working / _USABLE + overhead) / (8 * MB)) * 8 * MB
+
+
+def default_memory(root: Path = Path("/")) -> int:
+    """Half of what the machine or the container offers."""
+    offered = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for words in _cgroup_files(root, "memory", ("memory.max", "memory.limit_in_bytes")):
+        if words[0].isdigit():
+            offered = min(offered, int(words[0]))
+    return offered // 2
+
+
+def default_workers(root: Path = Path("/")) -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for quota, period in _cgroup_files(root, "cpu", ("cpu.max",)):
+        if quota.isdigit():
+            cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def _cgroup_files(root: Path, controller: str, names: tuple[str, ...]) -> Iterator[list[str]]:
+    """The words of these files in our control group and its parents, any of which may bind."""
+    groups = [("", "/"), (controller, "/")]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers in ("", controller):
+                groups.append((controllers, path))
+    for mount, path in groups:
+        own = Path(path.lstrip("/"))
+        for folder in (own, *own.parents):
+            for name in names:
+                with suppress(OSError):
+                    yield (root / "sys/fs/cgroup" / mount / folder / name).read_text().split()

@@ -1,0 +1,62 @@
+"""The failures that users can expect, each with a message that stands alone."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class ShardtoolError(Exception):
+    """An expected failure: bad data, a storage fault or a wrong call."""
+
+
+class UsageError(ShardtoolError):
+    """The call is wrong, whatever the data holds."""
+
+
+class DataError(ShardtoolError):
+    """An input is damaged or ambiguous, or holds what the output cannot."""
+
+
+class StorageError(ShardtoolError):
+    """A disk or a remote store failed."""
+
+
+class Malformed(ValueError):
+    """Bytes that break their format, found by code that does not know their file."""
+
+
+class BadValue(ValueError):
+    """One value of a batch, found by code that does not know where the batch starts."""
+
+    def __init__(self, row: int, column: str, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+    def located(self, first_row: int, where: str) -> DataError:
+        row = first_row + self.row + 1
+        return DataError(f"{where}, row {row:,}, column {self.column!r}: {self.problem}")
+
+
+@contextmanager
+def reading(name: str, kind: str) -> Iterator[None]:
+    """Blame a file for whatever its parser raises: libraries raise anything on damaged bytes."""
+    try:
+        yield
+    except (ShardtoolError, MemoryError):
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+        raise DataError(
+            f"{name} is damaged, cut short or not readable as {kind}: {reason}"
+        ) from error
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"{purpose} needs {module}, which is not installed. "
+            f"Install the extra: pip install 'shardtool[{extra}]'"
+        ) from error

@@ -1,0 +1,69 @@
+"""Column names: matching what users type, and mending what files hold."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from shardtool._core.errors import DataError, UsageError
+from shardtool._core.words import listed
+
+MAX_COLUMNS = 50_000
+
+
+def match(patterns: Iterable[str], names: Sequence[str], flag: str) -> list[str]:
+    """The names that comma lists of names and patterns pick, in the order they are asked for."""
+    known = set(names)
+    picked: dict[str, None] = {}
+    for text in patterns:
+        # A real name wins over list and pattern syntax, so that any column can be named.
+        for pattern in [text] if text in known else text.split(","):
+            found = _matching(pattern, names, known)
+            if not found:
+                raise unknown(pattern, names, flag)
+            picked.update(dict.fromkeys(found))
+    return list(picked)
+
+
+def match_any(patterns: Iterable[str], names: Sequence[str]) -> set[str]:
+    """Like `match`, for one file of several: what it lacks, another may have."""
+    known = set(names)
+    return {
+        name
+        for text in patterns
+        for pattern in ([text] if text in known else text.split(","))
+        for name in _matching(pattern, names, known)
+    }
+
+
+def _matching(pattern: str, names: Sequence[str], known: set[str]) -> list[str]:
+    for spelling in (pattern, pattern.strip()):
+        if spelling in known:
+            return [spelling]
+    return [name for name in names if fnmatchcase(name, pattern.strip())]
+
+
+def unknown(name: str, names: Sequence[str], flag: str, noun: str = "column") -> UsageError:
+    lowered = {known.lower(): known for known in names}
+    near = [lowered[close] for close in difflib.get_close_matches(name.lower(), lowered)]
+    offer = f"Did you mean {listed(near)}?" if near else f"There are: {listed(names) or 'none'}."
+    return UsageError(f"{flag}: no {noun} matches {name!r}. {offer}")
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Name the unnamed by position and number the repeats, without taking a name in use."""
+    given, taken = set(names), set()
+    last_number: dict[str, int] = {}
+    mended = []
+    for position, original in enumerate(names, 1):
+        name = stem = original or f"column_{position}"
+        while name in taken or (name != original and name in given):
+            last_number[stem] = last_number.get(stem, 1) + 1
+            name = f"{stem}_{last_number[stem]}"
+        taken.add(name)
+        mended.append(name)
+    return mended
+
+
+def check_column_count(count: int, where: str) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(f"{where} has {count:,} columns; the limit is {MAX_COLUMNS:,}.")

@@ -1,0 +1,89 @@
+"""What a store must offer. Every failure leaves a back end as a StorageError."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, BinaryIO, Self
+
+
+@dataclass(frozen=True)
+class Stat:
+    is_folder: bool
+    size: int = 0
+    stamp: str = ""  # changes whenever the content may have
+    modified: float = 0.0
+    is_stream: bool = False  # can be read only once, from its start
+
+
+class Sink(ABC):
+    """A file being written. It is kept if its `with` block ends well, and dropped if not."""
+
+    @abstractmethod
+    def write(self, data: Any) -> None: ...
+
+    @abstractmethod
+    def keep(self) -> None: ...
+
+    @abstractmethod
+    def drop(self) -> None:
+        """Never raises: it runs while another error is on its way to the user."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self.drop()
+            return
+        try:
+            self.keep()
+        except BaseException:
+            self.drop()
+            raise
+
+
+class Backend(ABC):
+    @abstractmethod
+    def show(self, path: str) -> str:
+        """The path for messages, without credentials."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Stat | None: ...
+
+    @abstractmethod
+    def children(self, path: str) -> dict[str, Stat]:
+        """By name. Empty where the folder is missing."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> dict[str, Stat]: ...
+
+    @abstractmethod
+    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO: ...
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None: ...
+
+    @abstractmethod
+    def read_range(self, path: str, start: int, stop: int) -> bytes: ...
+
+    @abstractmethod
+    def create(self, path: str, durable: bool, expected_size: int) -> Sink: ...
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """A missing file is no error."""
+
+    @abstractmethod
+    def remove_tree(self, path: str) -> None: ...
+
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def sync_folder(self, path: str) -> None:
+        """Make the moves and removals in a folder survive a power cut."""

@@ -1,0 +1,145 @@
+"""The local disk, used directly: fsspec has no fsync, and costs start-up time."""
+
+import errno
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from shardtool._core.errors import StorageError
+from shardtool._core.storage.backend import Backend, Sink, Stat
+from shardtool._core.words import MB
+
+_WRITE_BEHIND = 8 * MB
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+@contextmanager
+def disk_errors(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot {verb} {show(path)}: {error.strerror or error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message += (
+                " The disk is full: free some space, or move -o or --scratch, and run the same "
+                "command again. Finished shards are kept."
+            )
+        raise StorageError(message) from error
+
+
+def show(path: str) -> str:
+    with suppress(OSError):
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
+    return path
+
+
+class Disk(Backend):
+    def show(self, path: str) -> str:
+        return show(path)
+
+    def stat(self, path: str) -> Stat | None:
+        with disk_errors("read", path), suppress(*_ABSENT):
+            found = os.stat(path)
+            if stat.S_ISDIR(found.st_mode):
+                return Stat(is_folder=True)
+            # ctime catches an edit that restored the old mtime.
+            stamp = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
+            is_stream = not stat.S_ISREG(found.st_mode)
+            return Stat(False, found.st_size, stamp, found.st_mtime, is_stream)
+        return None
+
+    def children(self, path: str) -> dict[str, Stat]:
+        with disk_errors("list", path), suppress(*_ABSENT):
+            # A broken link stays in the list, so that it fails by name when read.
+            return {
+                name: self.stat(os.path.join(path, name)) or Stat(False, size=1)
+                for name in os.listdir(path)
+            }
+        return {}
+
+    def glob(self, pattern: str) -> dict[str, Stat]:
+        paths = glob.glob(pattern, recursive=True)
+        return {os.path.abspath(path): self.stat(path) or Stat(False, size=1) for path in paths}
+
+    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO:
+        with disk_errors("read", path):
+            return open(path, "rb")
+
+    def read(self, path: str) -> bytes | None:
+        with disk_errors("read", path), suppress(*_ABSENT), open(path, "rb") as file:
+            return file.read()
+        return None
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        with disk_errors("read", path), open(path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), stop - start, start)
+
+    def create(self, path: str, durable: bool, expected_size: int) -> Sink:
+        return _DiskSink(path, durable)
+
+    def move(self, source: str, target: str) -> None:
+        with disk_errors("write", target):
+            os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        with disk_errors("remove", path), suppress(*_ABSENT):
+            os.remove(path)
+
+    def remove_tree(self, path: str) -> None:
+        with disk_errors("remove", path), suppress(*_ABSENT):
+            shutil.rmtree(path)
+
+    def make_folder(self, path: str) -> None:
+        with disk_errors("create the folder", path):
+            os.makedirs(path, exist_ok=True)
+
+    def sync_folder(self, path: str) -> None:
+        with disk_errors("write", path):
+            folder = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot
+                    raise
+            finally:
+                os.close(folder)
+
+
+def drop_cache(descriptor: int, offset: int = 0, size: int = 0) -> None:
+    """Start writing out dirty pages, and give back clean ones."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
+class _DiskSink(Sink):
+    def __init__(self, path: str, durable: bool) -> None:
+        self._path, self._durable, self._unsynced = path, durable, 0
+        with disk_errors("write", path):
+            self._file = open(path, "wb")  # noqa: SIM115 - keep() or drop() closes it
+
+    def write(self, data: Any) -> None:
+        with disk_errors("write", self._path):
+            self._unsynced += self._file.write(data)
+        # Writing behind leaves the final fsync nothing to wait for, and reuses a few pages of
+        # cache where a large output would push the inputs out of it.
+        if self._durable and self._unsynced >= _WRITE_BEHIND:
+            drop_cache(self._file.fileno())
+            self._unsynced = 0
+
+    def keep(self) -> None:
+        with disk_errors("write", self._path):
+            self._file.flush()
+            if self._durable:
+                os.fsync(self._file.fileno())
+            self._file.close()
+
+    def drop(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+        with suppress(OSError):
+            os.remove(self._path)

@@ -1,0 +1,124 @@
+"""A path on any store, small enough to travel in a task."""
+
+import io
+import json
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, BinaryIO
+
+from shardtool._core.errors import UsageError
+from shardtool._core.storage.backend import Backend, Sink, Stat
+from shardtool._core.storage.disk import Disk
+from shardtool._core.words import MB
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*)(://|::)")
+_DISK = Disk()
+
+
+@lru_cache(maxsize=64)
+def _connect(url: str, options: str, process: int) -> Any:
+    """Keyed by process too, because a connection does not survive a fork."""
+    from shardtool._core.storage.remote import Remote
+    from shardtool._core.storage.s3 import S3
+
+    return (S3 if url.startswith(("s3://", "s3a://")) else Remote)(url, json.loads(options))
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    url: str = field(default="", repr=False)  # that the store was opened with; empty for disk
+    options: str = field(default="{}", repr=False)
+
+    @classmethod
+    def parse(cls, text: str | os.PathLike, options: Mapping[str, Any] | None = None) -> "Place":
+        text = re.sub(r"^(file|local)://", "", os.fspath(text))
+        if not text:
+            raise UsageError("A path is empty. Is a variable unset?")
+        if not _URL.match(text):
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        try:
+            encoded = json.dumps(dict(options or {}), sort_keys=True)
+        except TypeError as error:
+            raise UsageError(f"Storage options must be plain JSON values: {error}") from None
+        if bucket := re.match(r"s3a?://([^/]*)/?(.*)", text):  # one connection for each bucket
+            if "@" in bucket[1]:
+                raise UsageError("An s3:// URL takes no keys. Use AWS_* or --storage-option.")
+            return cls(f"{bucket[1]}/{bucket[2]}".rstrip("/"), f"s3://{bucket[1]}", encoded)
+        return cls(_connect(text, encoded, os.getpid()).root, text, encoded)
+
+    @property
+    def backend(self) -> Backend:
+        return _connect(self.url, self.options, os.getpid()) if self.url else _DISK
+
+    @property
+    def is_local(self) -> bool:
+        return not self.url
+
+    @property
+    def name(self) -> str:
+        path = self.path.partition("?")[0] if self.url.startswith("http") else self.path
+        return posixpath.basename(path)
+
+    @property
+    def parent(self) -> "Place":
+        return replace(self, path=posixpath.dirname(self.path))
+
+    def __truediv__(self, name: str) -> "Place":
+        return replace(self, path=posixpath.join(self.path, name))
+
+    def __str__(self) -> str:
+        return self.backend.show(self.path)
+
+    def resolved(self) -> "Place":
+        return Place(os.path.realpath(self.path)) if self.is_local else self
+
+    def holds(self, other: "Place") -> bool:
+        """Whether `other` is this place or lies within it. Links are not followed."""
+        same_store = self.url.partition(":")[0] == other.url.partition(":")[0]
+        return same_store and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
+
+    def stat(self) -> Stat | None:
+        return self.backend.stat(self.path)
+
+    def children(self) -> dict[str, Stat]:
+        return self.backend.children(self.path)
+
+    def glob(self) -> dict["Place", Stat]:
+        return {replace(self, path=p): s for p, s in self.backend.glob(self.path).items()}
+
+    def open(self, size: int | None, read_ahead: int = 4 * MB) -> BinaryIO:
+        """A file of known size can seek; any other is a stream."""
+        return self.backend.open(self.path, size, read_ahead or io.DEFAULT_BUFFER_SIZE)
+
+    def read(self) -> bytes | None:
+        return self.backend.read(self.path)
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        return self.backend.read_range(self.path, start, stop)
+
+    def create(self, durable: bool = True, expected_size: int = 0) -> Sink:
+        return self.backend.create(self.path, durable, expected_size)
+
+    def write(self, data: bytes, durable: bool = True) -> None:
+        with self.create(durable) as sink:
+            sink.write(data)
+
+    def move_to(self, target: "Place") -> None:
+        self.backend.move(self.path, target.path)
+
+    def remove(self) -> None:
+        self.backend.remove(self.path)
+
+    def remove_tree(self) -> None:
+        self.backend.remove_tree(self.path)
+
+    def make_folder(self) -> None:
+        self.backend.make_folder(self.path)
+
+    def sync_folder(self) -> None:
+        self.backend.sync_folder(self.path)

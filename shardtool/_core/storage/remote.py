@@ -1,0 +1,198 @@
+"""Any fsspec store, with retries for passing faults."""
+
+import io
+import posixpath
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO, TypeVar
+
+import fsspec
+
+from shardtool._core.errors import ShardtoolError, StorageError, UsageError
+from shardtool._core.storage.backend import Backend, Sink, Stat
+from shardtool._core.storage.secrets import scrub
+
+T = TypeVar("T")
+
+_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 4.0)
+_GIVE_UP = 25.0  # seconds of failure after which no new attempt starts
+_STAMPS = ("ETag", "etag", "generation", "md5Hash", "mtime", "Last-Modified", "created")
+
+
+class Missing(StorageError):
+    """The file or folder is not there."""
+
+
+class Remote(Backend):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._options = options
+        self._down_until = 0.0
+        try:
+            self.fs, self.root = fsspec.core.url_to_fs(url, **options)
+        except Exception as error:  # fsspec's own message names the package to install
+            raise UsageError(scrub(f"Cannot open {url}: {error}", options)) from None
+
+    def attempt(self, verb: str, path: str, call: Callable[[], T]) -> T:
+        """Run a call that is safe to repeat. Errors lose their cause, which may hold secrets."""
+        start = time.monotonic()
+        # After a store has gone away, clean-up must not wait through the retries again.
+        pauses = iter(() if start < self._down_until else _PAUSES)
+        while True:
+            try:
+                return call()
+            except ShardtoolError:
+                raise
+            except Exception as error:
+                if self.is_passing(error):
+                    pause = next(pauses, None)
+                    if pause is not None and time.monotonic() - start < _GIVE_UP:
+                        time.sleep(pause)
+                        continue
+                    self._down_until = time.monotonic() + 5
+                kind = Missing if self.is_missing(error) else StorageError
+                message = f"Cannot {verb} {self.show(path)}: {self.explain(error)}"
+                raise kind(scrub(message, self._options)) from None
+
+    def is_passing(self, error: Exception) -> bool:
+        status = getattr(error, "status", None)
+        if isinstance(status, int):
+            return status >= 500 or status == 429
+        return isinstance(error, ConnectionError | TimeoutError) or any(
+            kind.__name__ in ("ClientConnectionError", "ClientPayloadError")
+            for kind in type(error).__mro__
+        )
+
+    def is_missing(self, error: Exception) -> bool:
+        return isinstance(error, FileNotFoundError)
+
+    def explain(self, error: Exception) -> str:
+        return "no such file." if self.is_missing(error) else f"{error or type(error).__name__}"
+
+    def show(self, path: str) -> str:
+        return scrub(self.fs.unstrip_protocol(path), {})
+
+    def stat(self, path: str) -> Stat | None:
+        self.fs.invalidate_cache()
+        with suppress(Missing):
+            return self._stat_of(self.attempt("read", path, lambda: self.fs.info(path)))
+        return None
+
+    def _stat_of(self, info: Mapping[str, Any]) -> Stat:
+        if info["type"] == "directory":
+            return Stat(is_folder=True)
+        stamp = next((str(info[name]) for name in _STAMPS if info.get(name)), "")
+        # Only some web servers can seek, and none says so reliably.
+        is_stream = info.get("size") is None or "http" in self.fs.protocol
+        return Stat(False, info.get("size") or 0, stamp, is_stream=is_stream)
+
+    def children(self, path: str) -> dict[str, Stat]:
+        self.fs.invalidate_cache()
+        with suppress(Missing):
+            found = self.attempt("list", path, lambda: self.fs.ls(path, detail=True))
+            return {
+                posixpath.basename(info["name"].rstrip("/")): self._stat_of(info)
+                for info in found
+                if info["name"].strip("/") != path.strip("/")
+            }
+        return {}
+
+    def glob(self, pattern: str) -> dict[str, Stat]:
+        with suppress(Missing):
+            found = self.attempt("list", pattern, lambda: self.fs.glob(pattern, detail=True))
+            return {path: self._stat_of(info) for path, info in found.items()}
+        return {}
+
+    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO:
+        if size is None:
+            return self.attempt("read", path, lambda: self.fs.open(path, "rb", block_size=0))
+        return io.BufferedReader(_Ranges(self, path, size), max(read_ahead, 1))
+
+    def read(self, path: str) -> bytes | None:
+        with suppress(Missing):
+            return self.attempt("read", path, lambda: self.fs.cat_file(path))
+        return None
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        return self.attempt("read", path, lambda: self.fs.cat_file(path, start=start, end=stop))
+
+    def create(self, path: str, durable: bool, expected_size: int) -> Sink:
+        return _RemoteSink(self, path)
+
+    def create_new(self, path: str, data: bytes) -> None:
+        """Write a file unless it exists; atomically, where the store can."""
+        if self.stat(path) is None:
+            self.attempt("write", path, lambda: self.fs.pipe_file(path, data))
+
+    def move(self, source: str, target: str) -> None:
+        self.attempt("write", target, lambda: self.fs.cp_file(source, target))
+        self.remove(source)
+
+    def remove(self, path: str) -> None:
+        with suppress(Missing):
+            self.attempt("remove", path, lambda: self.fs.rm_file(path))
+
+    def remove_tree(self, path: str) -> None:
+        # Not fs.rm(recursive=True), which reads brackets and stars in a path as a pattern.
+        for name, found in self.children(path).items():
+            (self.remove_tree if found.is_folder else self.remove)(f"{path}/{name}")
+        with suppress(Exception):  # object stores have no folders
+            self.fs.rmdir(path)
+
+    def make_folder(self, path: str) -> None:
+        self.attempt("create", path, lambda: self.fs.makedirs(path, exist_ok=True))
+
+    def sync_folder(self, path: str) -> None:
+        """A remote write is durable once it is acknowledged."""
+
+
+class _Ranges(io.RawIOBase):
+    """A seekable file of range requests, each retried on its own."""
+
+    def __init__(self, remote: Remote, path: str, size: int) -> None:
+        self._remote, self._path, self._size, self._position = remote, path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, stop = self._position, min(self._position + len(buffer), self._size)
+        if stop <= start:
+            return 0
+        data = self._remote.read_range(self._path, start, stop)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class _RemoteSink(Sink):
+    def __init__(self, remote: Remote, path: str) -> None:
+        self._remote, self._path = remote, path
+        self._file = remote.attempt("write", path, lambda: remote.fs.open(path, "wb"))
+
+    def _once(self, call: Callable[[], object]) -> None:
+        """A write that failed halfway cannot be repeated; resume takes over from here."""
+        try:
+            call()
+        except Exception as error:
+            message = f"Cannot write {self._remote.show(self._path)}: {error}"
+            raise StorageError(scrub(message, self._remote.fs.storage_options)) from None
+
+    def write(self, data: Any) -> None:
+        self._once(lambda: self._file.write(bytes(data)))
+
+    def keep(self) -> None:
+        self._once(self._file.close)
+
+    def drop(self) -> None:
+        with suppress(Exception):
+            self._file.close()
+        with suppress(StorageError):
+            self._remote.remove(self._path)

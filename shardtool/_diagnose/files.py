@@ -1,0 +1,107 @@
+"""What one file holds, from its footer, or from a sample where it has none."""
+
+import io
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from shardtool._core.context import Context
+from shardtool._core.errors import ShardtoolError, reading
+from shardtool._core.schema import schema_to_json
+from shardtool._core.spec import Reading
+from shardtool._core.words import MB
+from shardtool._formats.header import Header
+from shardtool._sources import compression
+from shardtool._sources.files import LABELS, InputFile, identified
+from shardtool._sources.piece import Request
+from shardtool._sources.scan import scan_file, settle
+from shardtool._sources.shards import ShardPiece
+
+SAMPLE = MB
+
+
+@dataclass
+class Described:
+    file: InputFile
+    rows: int | None = None
+    is_estimate: bool = False
+    schema: pa.Schema | None = None
+    header: Header | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)  # columns
+    error: str | None = None
+
+    def to_json(self, with_schema: bool) -> dict[str, Any]:
+        found = {
+            "path": self.file.name,
+            "format": self.file.format or None,
+            "rows": self.rows,
+            "rows_estimated": self.is_estimate,
+            "bytes": self.file.stat.size,
+            "codec": self.file.compression or "none",
+            **self.details,
+            "notices": self.notices,
+        }
+        if with_schema and self.schema is not None:
+            found["schema"] = schema_to_json(self.schema)
+        return found | ({"error": self.error} if self.error else {})
+
+
+def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) -> Described:
+    described = Described(file)
+    try:
+        described.file = file = identified(file.copied(), how.input_format)
+        with reading(file.name, LABELS[file.format]):
+            described.details = _storage_details(file)
+        _count(
+            described, Request(how, keep_rows=False, sample=SAMPLE if is_sampled else None), context
+        )
+    except ShardtoolError as error:
+        if "datasets" in described.details:  # a sound file, which is just not one table
+            described.notices.append(str(error))
+        else:
+            described.error = str(error)
+    return described
+
+
+def _storage_details(file: InputFile) -> dict[str, Any]:
+    if file.format == "parquet" and file.stat.size:
+        from shardtool._diagnose.parquet_sizes import describe_parquet
+
+        return describe_parquet(file)
+    if file.format == "hdf5" and file.stat.size:
+        from shardtool._diagnose.hdf5_tree import describe_hdf5
+
+        return describe_hdf5(file)
+    return {}
+
+
+def _count(described: Described, request: Request, context: Context) -> None:
+    file, seen = described.file, []
+    scanned = scan_file(
+        file, replace(context, advance=lambda rows, size: seen.append(size)), request
+    )
+    settle([scanned], request)
+    described.rows, described.schema = scanned.rows, scanned.schema
+    described.details |= scanned.details
+    described.notices = scanned.notices + list(scanned.unreadable.values())[:3]
+    described.unreadable = list(scanned.unreadable)
+    described.header = next((p.header for p in scanned.pieces if isinstance(p, ShardPiece)), None)
+    if request.sample and sum(seen) >= request.sample:
+        described.rows = max(scanned.rows, round(scanned.rows * _inflated_size(file) / sum(seen)))
+        described.is_estimate = True
+
+
+def _inflated_size(file: InputFile) -> float:
+    if not file.compression:
+        return file.stat.size
+    with file.open(SAMPLE // 4) as raw:
+        head, size = raw.read(SAMPLE // 4), 0
+    with suppress(Exception):  # it ends in the middle, of course
+        stream = compression.inflated(io.BytesIO(head), file.compression)
+        while size < 500 * MB and (data := stream.read(1 << 14)):
+            size += len(data)
+    return file.stat.size * (size / len(head) or 3)

@@ -1,0 +1,135 @@
+"""The `shardtool convert` command that mends what was found in some files."""
+
+import glob
+import math
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import pyarrow as pa
+
+from shardtool._core.schema import is_nested, is_tensor
+from shardtool._core.spec import DEFAULT_SHARD_SIZE
+from shardtool._core.storage import Place
+from shardtool._core.unify import unify
+from shardtool._core.words import MB
+from shardtool._diagnose.files import Described
+from shardtool._formats import FORMATS
+from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
+from shardtool._sources.archives import KEY
+
+
+@dataclass(frozen=True)
+class Limits:
+    largest_group: int  # decoded bytes
+    readers: int | None
+
+    @property
+    def smallest_group(self) -> int:
+        return min(MB, self.largest_group // 8)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Files that make one table: a split of a dataset, or loose files with columns in common."""
+
+    files: list[Described]
+    inputs: list[str]  # names just these files
+    beside: Place  # what the user named, which the output must stay out of
+    flags: list[str]  # for reading
+
+    @property
+    def rows(self) -> int:
+        return sum(each.rows or 0 for each in self.files)
+
+
+def argument(place: Place) -> str:
+    return place.path if place.is_local else str(place)
+
+
+def pattern(folder: Place, ending: str) -> str:
+    return posixpath.join(glob.escape(argument(folder)), ending)
+
+
+def literal(column: str) -> str:
+    """A column's name, where lists and patterns are allowed."""
+    return re.sub(r"[,=]", "?", glob.escape(column))
+
+
+def new_output(beside: Place) -> str:
+    while re.search(r"[*?\[]", beside.parent.path) and beside.parent.stat() is None:
+        beside = beside.parent
+    stem = re.sub(r"[^\w-]+", "_", beside.name.partition(".")[0]).strip("_") or "data"
+    can_write = (
+        os.access(beside.parent.path, os.W_OK)
+        if beside.is_local
+        else beside.url.startswith("s3") and "/" in beside.path
+    )
+    folder = beside.parent if can_write else Place(os.getcwd())
+    if re.search(r"[*?\[]", beside.name) and beside.stat() is None and folder.name:
+        folder, stem = folder.parent, folder.name  # a pattern might match the output too
+    names = (f"{stem}-mended{number if number > 1 else ''}" for number in count(1))
+    return argument(next(folder / name for name in names if (folder / name).stat() is None))
+
+
+def mending_command(family: Family, limits: Limits, extra: list[str] | None = None) -> list[str]:
+    """One command for all of a family's findings, so that its output has none."""
+    first = family.files[0]
+    format = first.file.format if first.file.format in FORMATS else "parquet"
+    words = ["shardtool", "convert", *family.inputs, "-o", new_output(family.beside)]
+    words += [*family.flags, *(extra or ()), *(["-f", format] if format != "parquet" else [])]
+    if format == "parquet":
+        size = min(DEFAULT_GROUP_BYTES, limits.largest_group // 3)
+        words += [
+            "--row-group-size",
+            f"{size // MB}MB" if size >= 4 * MB else f"{size // 1000 or 1}kB",
+        ]
+    if limits.readers and family.rows >= limits.readers:
+        stored = sum(each.file.stat.size for each in family.files)
+        rounds = math.ceil(stored / DEFAULT_SHARD_SIZE / limits.readers)
+        words += ["--num-shards", str(min(family.rows, limits.readers * max(1, rounds)))]
+    if not extra:
+        words += _column_flags(family)
+    words += ["--lossless"] * (format == "tfrecord") + ["--allow-empty"] * (not family.rows)
+    return words + (list(_member_flags(first)) if format == "webdataset" else [])
+
+
+def _column_flags(family: Family) -> Iterator[str]:
+    unreadable = {name for each in family.files for name in each.unreadable}
+    if unreadable:
+        yield from ("--drop", ",".join(map(literal, sorted(unreadable))))
+    united: dict[str, pa.DataType] = {}
+    casts: dict[str, str] = {}
+    for field in (field for each in family.files for field in each.schema or ()):
+        old = united.setdefault(field.name, field.type)
+        try:
+            united[field.name] = unify(old, field.type)
+        except ValueError:
+            is_json = is_nested(old) or is_nested(field.type) or pa.binary() in (old, field.type)
+            casts[field.name] = "json" if is_json else casts.get(field.name, "string")
+    # Text formats settle such a clash by themselves.
+    for name, kind in casts.items() if family.files[0].file.format not in ("csv", "jsonl") else ():
+        yield from ("--cast", f"{literal(name)}={kind}")
+
+
+def _member_flags(described: Described) -> Iterator[str]:
+    """Keep the samples' keys and the members' names."""
+    if described.header:
+        layout = described.header.layout
+        key, names = layout["key"], {c: m["name"] for c, m in layout["members"].items()}
+    else:
+        key = KEY
+        names = {
+            field.name: field.name
+            for field in described.schema or ()
+            if field.type in (pa.binary(), pa.int64())
+            or is_tensor(field.type)
+            or field.name == "txt"
+        }
+    yield from ("--key", key) if key else ()
+    for column, name in names.items():
+        if re.fullmatch(r"[a-z0-9]+(\.[a-z0-9]+)*", name) and name != "json" and "=" not in column:
+            yield from ("--member", f"{column}={name}")

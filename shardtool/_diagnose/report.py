@@ -1,0 +1,157 @@
+"""All that `inspect` says of some paths."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from shardtool._core.context import Context
+from shardtool._core.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest
+from shardtool._core.parallel import ordered_map
+from shardtool._core.schema import schema_to_json
+from shardtool._core.storage import Place
+from shardtool._core.words import MB
+from shardtool._diagnose.files import SAMPLE, Described, describe
+from shardtool._diagnose.findings import Finding, findings_of
+from shardtool._diagnose.fixes import Family, Limits, argument, new_output, pattern
+from shardtool._pipeline.command import flags_for
+from shardtool._pipeline.output import COMMAND
+from shardtool._sources.files import format_by_name
+from shardtool._sources.inputs import Inputs, Unfinished
+from shardtool._sources.options import reading_from
+
+_COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
+
+
+@dataclass(frozen=True)
+class Table:
+    """A family of files, as it is shown."""
+
+    name: str
+    files: list[Described]
+    manifest: Manifest | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    tables: list[Table]
+    findings: list[Finding]
+    errors: list[str]
+    notices: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        files = [each for table in self.tables for each in table.files]
+        first = next((each.schema for each in files if each.schema is not None), None)
+        return {
+            "rows": sum(each.rows or 0 for each in files),
+            "rows_estimated": any(each.is_estimate for each in files),
+            "bytes": sum(each.file.stat.size for each in files),
+            "schema": None if first is None else schema_to_json(first),
+            "files": [each.to_json(each is files[0] or each.schema != first) for each in files],
+            "datasets": [
+                {
+                    "path": t.name,
+                    "format": m.format,
+                    "rows": m.rows,
+                    "splits": m.splits,
+                    "stats": m.stats,
+                }
+                for t in self.tables
+                if (m := t.manifest)
+            ],
+            "findings": [finding.to_json() for finding in self.findings],
+            "errors": self.errors,
+        }
+
+
+def inspect(
+    paths: list[str], options: Mapping[str, Any], limits: Limits, context: Context
+) -> Report:
+    how, flags = reading_from(options), flags_for(options)
+    inputs = Inputs(paths, options.get("storage_options"), context.scratch, strict=False)
+    sizes = (
+        f.stat.size * (8 if f.compression or f.name.endswith("z") else 1) for f in inputs.files
+    )
+    tasks = [
+        (file, file.stat.size > SAMPLE // 8 and (total > _COUNTED_WHOLE or not file.place.is_local))
+        for file, total in zip(inputs.files, accumulate(sizes), strict=True)
+    ]
+    threads = 1 if all(file.place.is_local for file in inputs.files) else 8
+    described = list(
+        ordered_map(lambda task: describe(task[0], how, task[1], context), tasks, threads)
+    )
+
+    errors = [str(fault) for fault in inputs.faults if not isinstance(fault, Unfinished)]
+    errors += [each.error for each in described if each.error]
+    findings = [_unfinished(f.folder, flags) for f in inputs.faults if isinstance(f, Unfinished)]
+    tables = []
+    loose: list[Described] = []
+    by_dataset: dict[Place, list[Described]] = defaultdict(list)
+    for each in described:
+        is_shard = each.file.shard and each.file.place.parent in inputs.datasets
+        (by_dataset[each.file.place.parent] if is_shard else loose).append(each)
+    for folder, manifest in inputs.datasets.items():
+        tables.append(Table(str(folder), by_dataset[folder], manifest))
+        for family in _splits(folder, manifest, by_dataset[folder], flags):
+            findings += findings_of(family, limits)
+    groups = _families([each for each in loose if not each.error])
+    is_all = len(groups) == 1 and not (inputs.faults or errors or inputs.datasets)
+    for files in groups:
+        root = next((r for r in inputs.roots if r.holds(files[0].file.place)), files[0].file.place)
+        name = files[0].file.name if len(files) == 1 else str(files[0].file.place.parent)
+        tables.append(
+            Table(str(root) if len(files) > 1 and root.holds(files[-1].file.place) else name, files)
+        )
+        named = list(map(argument, inputs.roots if is_all else (each.file.place for each in files)))
+        beside = inputs.roots[0] if is_all and inputs.roots else root
+        family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
+        findings += findings_of(family, limits)
+    tables += [Table(each.file.name, [each]) for each in loose if each.error]
+    return Report(tables, findings, errors, inputs.notices)
+
+
+def _splits(
+    folder: Place, manifest: Manifest, files: list[Described], flags: list[str]
+) -> Iterator[Family]:
+    for split in manifest.splits or [None]:
+        own = [f for f in files if f.file.shard and f.file.shard.split == split and not f.error]
+        inputs = pattern(folder, f"{split}-[0-9]*-of-*") if split else argument(folder)
+        if own:
+            yield Family(
+                own, [inputs], folder.parent / f"{folder.name}-{split}" if split else folder, flags
+            )
+
+
+def _families(files: list[Described]) -> list[list[Described]]:
+    families: list[tuple[str, set[str], list[Described]]] = []
+    for each in files:
+        names = set(each.schema.names if each.schema is not None else ())
+        for format, known, members in families:
+            if format == each.file.format and names & known:
+                members.append(each)
+                known |= names
+                break
+        else:
+            families.append((each.file.format, names, [each]))
+    return [members for _, _, members in families]
+
+
+def _unfinished(folder: Place, flags: list[str]) -> Finding:
+    reason = f"{folder} has no {MANIFEST}: its conversion is still running, or was cut off."
+    with suppress(ValueError, TypeError):
+        words = json.loads((folder / WORK_FOLDER / COMMAND).read() or b"")
+        command = ["shardtool", "convert", *map(str, words), "-o", argument(folder)]
+        return Finding("unfinished-dataset", f"{reason} The same command resumes it.", command)
+    shards = sorted(filter(SHARD_NAME.fullmatch, folder.children()))
+    if not shards:
+        return Finding("unfinished-dataset", f"{reason} Run the command that made it again.", None)
+    command = ["shardtool", "convert", pattern(folder, "*-of-*"), "-o", new_output(folder), *flags]
+    format = format_by_name(shards[0]) or "parquet"
+    command += ["-f", format] + ["--lossless"] * (format == "tfrecord")
+    advice = (
+        "Best run the command that made it again. This one only saves the shards that are there."
+    )
+    return Finding("unfinished-dataset", f"{reason} {advice}", command)

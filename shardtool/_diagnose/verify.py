@@ -1,0 +1,73 @@
+"""Checking a dataset against its manifest."""
+
+from typing import Any
+
+from shardtool._core.context import Reporter
+from shardtool._core.errors import DataError, ShardtoolError, StorageError
+from shardtool._core.manifest import MANIFEST, SHARD_NAME, Manifest, Shard, read_manifest
+from shardtool._core.parallel import ordered_map
+from shardtool._core.storage import Place, Stat
+from shardtool._formats.stream import parse_index
+from shardtool._pipeline.receipt import digest_of
+from shardtool._sources.files import InputFile, format_by_name, identified
+from shardtool._sources.shards import embedded_header
+
+
+def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
+    folder = folder.parent if folder.name == MANIFEST else folder
+    manifest = read_manifest(folder)
+    if manifest is None:
+        if folder.stat() is None:
+            raise StorageError(f"{folder}: no such folder.")
+        raise DataError(f"{folder} has no {MANIFEST}, so it is an unfinished dataset, or none.")
+    children = folder.children()
+    reporter.step("Verifying", size=sum(shard.bytes for shard in manifest.shards))
+
+    def check(shard: Shard) -> tuple[str, str] | None:
+        fault = _fault(folder / shard.path, children.get(shard.path), shard, manifest)
+        reporter.advance(shard.rows, shard.bytes)
+        return fault
+
+    faults = dict(
+        zip(
+            (s.path for s in manifest.shards),
+            ordered_map(check, manifest.shards, threads),
+            strict=True,
+        )
+    )
+    for name in sorted(children.keys() - faults.keys()):
+        is_data = SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format
+        if is_data and not children[name].is_folder:
+            faults[name] = "stray", "the manifest does not list it, but a glob would read it"
+    problems = [{"path": name, "problem": f[0], "detail": f[1]} for name, f in faults.items() if f]
+    return {
+        "path": str(folder),
+        "ok": not problems,
+        "format": manifest.format,
+        "shards": len(manifest.shards),
+        "rows": manifest.rows,
+        "problems": problems,
+    }
+
+
+def _fault(
+    place: Place, found: Stat | None, shard: Shard, manifest: Manifest
+) -> tuple[str, str] | None:
+    if found is None:
+        return "missing", "the manifest lists it, but it is not there"
+    if found.size != shard.bytes:
+        kind = "cut" if found.size < shard.bytes else "changed"
+        return kind, f"it has {found.size:,} bytes, and the manifest says {shard.bytes:,}"
+    try:
+        if digest_of(place, found.size) != shard.sha256:
+            return "changed", "its SHA-256 checksum is not the manifest's"
+        header = embedded_header(identified(InputFile(str(place), place, found), manifest.format))
+    except ShardtoolError as error:
+        return "unreadable", str(error)
+    # The bytes are as written, so what remains to doubt is the manifest.
+    rows = header.rows if header else int(parse_index(shard.blocks)[:, 0].sum())
+    if rows != shard.rows:
+        return "changed", f"it has {rows:,} rows, and the manifest says {shard.rows:,}"
+    if header and not header.schema.equals(manifest.schema):
+        return "changed", "its schema is not the manifest's"
+    return None

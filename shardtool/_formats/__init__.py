@@ -1,0 +1,50 @@
+"""The output formats. Each has a folder of its own, and a line in the table below."""
+
+import importlib
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from shardtool._core.errors import UsageError
+from shardtool._core.spec import Encoding, check_choice
+from shardtool._formats.base import Format
+
+FORMATS = {"parquet": "Parquet", "tfrecord": "TFRecord", "webdataset": "WebDataset"}
+_FLAGS = {
+    "lossless": "--lossless",
+    "key": "--key",
+    "members": "--member",
+    "row_group_rows": "--row-group-size",
+    "row_group_bytes": "--row-group-size",
+}
+
+
+def format_named(name: str) -> type[Format]:
+    check_choice(name, FORMATS, "--format")
+    return getattr(importlib.import_module(f"{__name__}.{name}"), FORMATS[name])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a task needs to set a format up for itself."""
+
+    schema: pa.Schema
+    encoding: Encoding
+
+    def build(self) -> Format:
+        return format_named(self.encoding.format)(self.schema, self.encoding)
+
+
+def settle(encoding: Encoding) -> Encoding:
+    """Refuse options that the format does not take, and fill in its codec."""
+    kind = format_named(encoding.format)
+    for option, flag in _FLAGS.items():
+        if getattr(encoding, option) and option not in kind.options:
+            raise UsageError(f"{flag} does not apply to --format {encoding.format}.")
+    compression = (encoding.compression or next(iter(kind.codecs))).lower()
+    check_choice(compression, kind.codecs, f"--compression for {encoding.format}")
+    levels, level = kind.codecs[compression], encoding.compression_level
+    if level is not None and level not in levels:
+        allowed = f"from {levels[0]} to {levels[-1]}" if levels else "no value"
+        raise UsageError(f"--compression-level takes {allowed} with --compression {compression}.")
+    return replace(encoding, compression=compression)

@@ -1,0 +1,92 @@
+"""What a format must do. It knows nothing of paths or sharding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, ClassVar
+
+import pyarrow as pa
+
+from shardtool._core.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.errors import DataError
+from shardtool._core.schema import plain_schema, walk
+from shardtool._core.spec import Encoding
+from shardtool._formats.header import Header
+
+Write = Callable[[Any], object]
+
+
+@dataclass
+class Encoded:
+    """A block as bytes, which do not depend on where in the shard it will lie."""
+
+    parts: list[Any]
+    rows: int
+    notices: list[str] = field(default_factory=list)
+    detail: Any = None  # for the format's own writer
+
+
+class ShardWriter(ABC):
+    size: int  # of the shard if it ended now, or very nearly
+
+    @abstractmethod
+    def add(self, encoded: Encoded) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> str:
+        """Returns the shard's block index, if the format needs one."""
+
+
+class Format(ABC):
+    """A format, set up for one schema. Creating it refuses what the format cannot hold."""
+
+    codecs: ClassVar[dict[str, range]]  # with their levels; the first is the default
+    options: ClassVar[set[str]]  # the fields of Encoding that are its own
+
+    layout: dict[str, Any]  # how each column is encoded
+    scale: Scale
+    block_bytes: int
+    block_rows = 2**62
+
+    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
+        self.schema, self.encoding = schema, encoding
+        self.plain = plain_schema(schema)
+        self.notices: list[str] = []
+        for column in self.plain:
+            if any(kind == pa.struct([]) for kind in walk(column.type)):
+                raise cannot_hold(column.name, "a struct with no fields")
+
+    @staticmethod
+    @abstractmethod
+    def extension_for(encoding: Encoding) -> str: ...
+
+    @staticmethod
+    def usual_block_for(encoding: Encoding) -> int:
+        """The weight of a block that memory is planned for."""
+        return CHUNK_BYTES
+
+    def header(self, rows: int) -> Header:
+        return Header(self.encoding.format, rows, self.schema, self.layout)
+
+    @abstractmethod
+    def memory(self, weight: int) -> int:
+        """The most that a block of this weight holds, until it is written."""
+
+    @abstractmethod
+    def encode(self, block: Block, first_row: int) -> Encoded:
+        """Safe to call from many threads. Raises BadValue."""
+
+    @abstractmethod
+    def writer(self, write: Write, rows: int) -> ShardWriter: ...
+
+    @staticmethod
+    @abstractmethod
+    def read_header(raw: BinaryIO, inflated: BinaryIO) -> Header | None:
+        """From a file's bytes or its decompressed content. None if another tool wrote it."""
+
+
+def cannot_hold(column: str, what: str) -> DataError:
+    return DataError(
+        f"Column {column!r} holds {what}, which this format cannot. "
+        f"Use --cast {column}=json to keep it as text, or --drop it."
+    )

@@ -1,0 +1,186 @@
+"""Parquet: a block is a row group."""
+
+from functools import lru_cache
+from typing import Any, BinaryIO, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardtool._core import arrays
+from shardtool._core.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.conform import FAILURES, conform, first_failure
+from shardtool._core.errors import BadValue
+from shardtool._core.schema import is_bytes, is_nested
+from shardtool._core.spec import Encoding
+from shardtool._core.words import MB, brief
+from shardtool._formats.base import Encoded, Format, ShardWriter, Write
+from shardtool._formats.header import Header
+from shardtool._formats.parquet import footer
+
+HEADER_KEY = "shardtool"
+DEFAULT_GROUP_BYTES = 32 * MB
+_LARGEST_GROUP = 1500 * MB  # Arrow's offsets have 32 bits
+_SAMPLE = 2048
+_PAGE_ROWS = 200_000
+
+
+class Parquet(Format):
+    codecs: ClassVar = {
+        "zstd": range(1, 23),
+        "snappy": range(0),
+        "gzip": range(1, 10),
+        "lz4": range(0),
+        "brotli": range(12),
+        "none": range(0),
+    }
+    options: ClassVar = {"row_group_rows", "row_group_bytes", "lossless"}
+
+    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
+        super().__init__(schema, encoding)
+        self.layout = {}
+        self.scale = Scale(self.plain)
+        self.block_rows = encoding.row_group_rows or self.block_rows
+        default = _LARGEST_GROUP if encoding.row_group_rows else DEFAULT_GROUP_BYTES
+        self.block_bytes = min(encoding.row_group_bytes or default, _LARGEST_GROUP)
+        nested = tuple(f"{field.name}." for field in self.plain if is_nested(field.type))
+        # Settings go by dotted path, which a flat name such as "a.b" may share with a field.
+        self._flat = [
+            (position, field)
+            for position, field in enumerate(self.plain)
+            if not is_nested(field.type) and not field.name.startswith(nested)
+        ]
+        self._changed = [i for i, field in enumerate(schema) if field.type != self.plain[i].type]
+        self._template = lru_cache(4)(self._make_template)
+
+    @staticmethod
+    def extension_for(encoding: Encoding) -> str:
+        return ".parquet"
+
+    @staticmethod
+    def usual_block_for(encoding: Encoding) -> int:
+        return min(encoding.row_group_bytes or DEFAULT_GROUP_BYTES, _LARGEST_GROUP)
+
+    def memory(self, weight: int) -> int:
+        return 2 * weight + 2 * CHUNK_BYTES
+
+    def encode(self, block: Block, first_row: int) -> Encoded:
+        table = pa.Table.from_batches(block.chunks)
+        file = _Parts()
+        output = pa.BufferedOutputStream(pa.PythonFile(file, "w"), MB)
+        with output, self._open(output, **self._settings(table)) as writer:
+            writer.write_table(self._true_table(table), row_group_size=block.rows)
+        pages, ending = footer.split_file(file.parts)
+        return Encoded(pages, block.rows, detail=footer.group_entry(ending))
+
+    def _open(self, output: Any, **settings: Any) -> pq.ParquetWriter:
+        return pq.ParquetWriter(
+            output,
+            self.schema,
+            compression=self.encoding.compression,
+            compression_level=self.encoding.compression_level,
+            data_page_version="1.0",  # what every reader knows
+            write_page_checksum=True,
+            **settings,
+        )
+
+    def _true_table(self, table: pa.Table) -> pa.Table:
+        columns = table.columns
+        for position in self._changed:
+            field, plain = self.schema.field(position), columns[position].combine_chunks()
+            try:
+                columns[position] = conform(plain, field.type)
+            except FAILURES as error:
+                row = first_failure(plain, lambda part, kind=field.type: conform(part, kind))  # type: ignore[misc]
+                problem = f"{brief(plain[row].as_py())} does not fit {field.type} ({error})."
+                raise BadValue(row, field.name, f"{problem} Widen it with --cast.") from error
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def _settings(self, table: pa.Table) -> dict[str, Any]:
+        """Dictionaries where values repeat, deltas for other integers: both beat the defaults."""
+        dictionaries, deltas, page_rows = [], {}, _PAGE_ROWS
+        columns = table.columns
+        for position, field in self._flat:
+            column = columns[position]
+            if _repeats(column):
+                dictionaries.append(field.name)
+            elif pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type):
+                deltas[field.name] = "DELTA_BINARY_PACKED"
+            if field.type in (pa.string(), pa.binary()):
+                size = sum(len(arrays.content(chunk)) for chunk in column.chunks)
+                page_rows = min(page_rows, MB * len(column) // (size + 1) + 1)
+        return {
+            "use_dictionary": dictionaries,
+            "column_encoding": deltas or None,
+            "write_statistics": [f.name for _, f in self._flat if not is_bytes(f.type)],
+            # Readers hold a page of each column, and by default one is 1,024 values at least.
+            "max_rows_per_page": page_rows,
+            "store_schema": False,
+        }
+
+    def _make_template(self, rows: int) -> footer.Template:
+        output = pa.BufferOutputStream()
+        with self._open(output) as writer:
+            writer.add_key_value_metadata({HEADER_KEY: self.header(rows).to_json()})
+        return footer.Template(footer.split_file([output.getvalue().to_pybytes()])[1])
+
+    def writer(self, write: Write, rows: int) -> ShardWriter:
+        return _Writer(write, rows, self._template(rows))
+
+    @staticmethod
+    def read_header(raw: BinaryIO, inflated: BinaryIO) -> Header | None:
+        return header_in(pq.read_metadata(raw))
+
+
+def header_in(metadata: pq.FileMetaData) -> Header | None:
+    text = (metadata.metadata or {}).get(HEADER_KEY.encode())
+    return Header.from_json(text) if text else None
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    kind = column.type
+    if pa.types.is_boolean(kind) or pa.types.is_null(kind) or pa.types.is_float16(kind):
+        return False
+    sample = column.chunk(0)[:_SAMPLE]
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
+        values = np.sort(arrays.numbers(sample))
+        return int(np.count_nonzero(values[1:] != values[:-1])) < 0.7 * len(values)
+    return len(sample.unique()) < 0.9 * len(sample)
+
+
+class _Parts:
+    """Takes a writer's output as it comes. A growing buffer would hold twice as much."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.parts: list[bytes] = []
+        self.write = self.parts.append
+
+    def close(self) -> None:
+        self.closed = True
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+
+class _Writer(ShardWriter):
+    def __init__(self, write: Write, rows: int, template: footer.Template) -> None:
+        self._write, self._rows, self._template = write, rows, template
+        self._entries: list[bytes] = []
+        self._pages = 0
+        self.size = template.size
+        write(footer.MAGIC)
+
+    def add(self, encoded: Encoded) -> None:
+        self._entries.append(encoded.detail.placed(self._pages, len(self._entries)))
+        for part in encoded.parts:
+            self._write(part)
+        stored = sum(map(len, encoded.parts))
+        self._pages += stored
+        self.size += stored + len(self._entries[-1])
+
+    def finish(self) -> str:
+        for part in self._template.filled(self._rows, self._entries):
+            self._write(part)
+        return ""

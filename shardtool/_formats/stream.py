@@ -1,0 +1,125 @@
+"""What TFRecord and tar share: a shard is blocks of records, plain or in one gzip member.
+
+Each block is deflated on its own and ends with a sync flush, as pigz does it. Many threads can
+then fill one member, and a block can be inflated alone. TensorFlow drops records from some files
+of several members, so there is never a second one.
+"""
+
+import base64
+import struct
+import zlib
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+import pyarrow as pa
+from isal import isal_zlib
+
+from shardtool._core.blocks import CHUNK_BYTES
+from shardtool._core.context import Context
+from shardtool._core.errors import Malformed
+from shardtool._formats.base import Encoded, Format, ShardWriter, Write
+from shardtool._formats.header import MAX_HEADER, Header
+
+GZIP_LEVELS = range(1, 10)
+_DEFAULT_LEVEL = 2
+_LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
+_GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
+_LAST_BLOCK = b"\x03\0"
+
+
+@dataclass(frozen=True)
+class Checksum:
+    crc: int
+    size: int
+
+
+class Decoder(Protocol):
+    def decode(self, records: Any, wanted: pa.Schema) -> pa.RecordBatch:
+        """Records, as `split` gives them, into these plain columns."""
+
+
+class StreamFormat(Format):
+    block_bytes = CHUNK_BYTES
+
+    def memory(self, weight: int) -> int:
+        return 4 * weight
+
+    @property
+    def is_gzip(self) -> bool:
+        return self.encoding.compression == "gzip"
+
+    def packed(self, parts: list[Any], rows: int) -> Encoded:
+        crc = 0
+        for part in parts:
+            crc = isal_zlib.crc32(part, crc)
+        checksum = Checksum(crc, sum(map(len, parts)))
+        if self.is_gzip:
+            level = self.encoding.compression_level or _DEFAULT_LEVEL
+            library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
+            deflater = library.compressobj(level, zlib.DEFLATED, -15)
+            parts = [*map(deflater.compress, parts), deflater.flush(library.Z_SYNC_FLUSH)]
+        return Encoded(parts, rows, detail=checksum)
+
+    @staticmethod
+    @abstractmethod
+    def split(stream: BinaryIO, context: Context, trusted: bool = False) -> Iterator[Any]:
+        """Runs of records from a whole file, or from a block that its checksum vouches for."""
+
+    @staticmethod
+    @abstractmethod
+    def decoder(header: Header) -> Decoder: ...
+
+
+class StreamWriter(ShardWriter):
+    def __init__(self, format: StreamFormat, write: Write, gzip_comment: bytes) -> None:
+        self._is_gzip, self._write = format.is_gzip, write
+        self._index: list[tuple[int, int, int]] = []
+        self._crc = self._inflated = self.size = 0
+        if self._is_gzip:
+            self.add(Encoded([_GZIP_START + gzip_comment + b"\0"], 0, detail=Checksum(0, 0)))
+
+    def add(self, encoded: Encoded) -> None:
+        for part in encoded.parts:
+            self._write(part)
+        stored, checksum = sum(map(len, encoded.parts)), encoded.detail
+        self._index.append((encoded.rows, stored, checksum.crc))
+        self._crc = isal_zlib.crc32_combine(self._crc, checksum.crc, checksum.size)
+        self._inflated += checksum.size
+        self.size += stored
+
+    def finish(self) -> str:
+        if self._is_gzip:
+            self._write(_LAST_BLOCK + struct.pack("<II", self._crc, self._inflated % 2**32))
+        return base64.b64encode(np.array(self._index, "<u4").tobytes()).decode()
+
+
+def parse_index(text: str) -> np.ndarray:
+    """A row for each block: its rows, its stored bytes and the CRC-32 of its content."""
+    return np.frombuffer(base64.b64decode(text), "<u4").reshape(-1, 3).astype(np.int64)
+
+
+def unpack_block(stored: bytes, crc: int, is_gzip: bool) -> bytes:
+    content = isal_zlib.decompressobj(-15).decompress(stored) if is_gzip else stored
+    if isal_zlib.crc32(content) != crc:
+        raise Malformed("a block fails its checksum")
+    return content
+
+
+def gzip_comment(raw: BinaryIO) -> bytes:
+    """The comment of a gzip file that starts as ours do."""
+    if raw.read(len(_GZIP_START)) != _GZIP_START:
+        return b""
+    comment = b""
+    while b"\0" not in comment and len(comment) < MAX_HEADER and (more := raw.read(1 << 16)):
+        comment += more
+    return comment.partition(b"\0")[0]
+
+
+def read_exactly(stream: BinaryIO, size: int, what: str) -> bytes:
+    data = stream.read(size)
+    if len(data) < size:
+        raise Malformed(f"it ends in the middle of {what}")
+    return data

@@ -1,0 +1,70 @@
+"""TFRecord: a row is a `tf.train.Example`."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, ClassVar
+
+import pyarrow as pa
+
+from shardtool._core.blocks import Block, Scale
+from shardtool._core.context import Context
+from shardtool._core.schema import is_nested, walk
+from shardtool._core.spec import Encoding
+from shardtool._core.words import listed
+from shardtool._formats.base import Encoded, ShardWriter, Write
+from shardtool._formats.header import Header
+from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter, gzip_comment
+from shardtool._formats.tfrecord import framing
+from shardtool._formats.tfrecord.decode import ExampleDecoder
+from shardtool._formats.tfrecord.encode import ExampleEncoder
+from shardtool._formats.tfrecord.features import feature_kinds
+
+
+class TFRecord(StreamFormat):
+    codecs: ClassVar = {"gzip": GZIP_LEVELS, "none": range(0)}
+    options: ClassVar = {"lossless"}
+
+    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
+        super().__init__(schema, encoding)
+        lossless = encoding.lossless
+        self.layout = {"lossless": lossless, "features": feature_kinds(self.plain, lossless)}
+        self.scale = Scale(self.plain, _padding)
+        self._encoder = ExampleEncoder(self.plain, lossless)
+        narrowed = [column.name for column in self.plain if pa.float64() in walk(column.type)]
+        if narrowed and not lossless:
+            self.notices.append(
+                f"TFRecord holds floats in 32 bits, so float64 is rounded in {listed(narrowed, 20)}"
+                ". Use --lossless to keep every bit."
+            )
+
+    @staticmethod
+    def extension_for(encoding: Encoding) -> str:
+        return ".tfrecord.gz" if encoding.compression == "gzip" else ".tfrecord"
+
+    def encode(self, block: Block, first_row: int) -> Encoded:
+        examples, notices = self._encoder.encode(block.batch, framing.PLACEHOLDER)
+        encoded = self.packed(framing.frame(examples), block.rows)
+        encoded.notices = notices
+        return encoded
+
+    def writer(self, write: Write, rows: int) -> ShardWriter:
+        return StreamWriter(self, write, self.header(rows).to_comment())
+
+    @staticmethod
+    def split(stream: BinaryIO, context: Context, trusted: bool = False) -> Iterator[pa.Array]:
+        return framing.read_records(stream, context, trusted)
+
+    @staticmethod
+    def decoder(header: Header) -> ExampleDecoder:
+        return ExampleDecoder(header.layout["lossless"])
+
+    @staticmethod
+    def read_header(raw: BinaryIO, inflated: BinaryIO) -> Header | None:
+        return Header.from_comment(gzip_comment(raw))
+
+
+def _padding(column: pa.Field) -> int:
+    if not is_nested(column.type):
+        return len(column.name) + 10
+    leaves = [kind for kind in walk(column.type) if not is_nested(kind)]
+    is_copied = all(kind == pa.float32() or kind == pa.bool_() for kind in leaves)
+    return 0 if is_copied else 8

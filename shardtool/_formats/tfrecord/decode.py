@@ -1,0 +1,92 @@
+"""Our own Examples back into columns of their true types: the inverse of encode.py."""
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.conform import conform
+from shardtool._core.errors import Malformed
+from shardtool._core.schema import is_listlike, item_type
+from shardtool._formats.tfrecord.features import (
+    BYTES,
+    features_of,
+    is_raw,
+    leaf_kind,
+    lengths_name,
+    nulls_name,
+)
+from shardtool._formats.tfrecord.parse import Feature, parse, per_row
+
+_ABSENT = Feature(np.empty(0, np.int64), np.empty(0, np.int64), pa.nulls(0))
+
+
+class ExampleDecoder:
+    def __init__(self, lossless: bool) -> None:
+        self.lossless = lossless
+
+    def decode(self, records: pa.Array, wanted: pa.Schema) -> pa.RecordBatch:
+        names = {name for f in wanted for name, _ in features_of(f.name, f.type, self.lossless)}
+        columns = _Columns(dict(parse(records, names.__contains__)), len(records), self.lossless)
+        return pa.record_batch([columns.column(f.name, f.type) for f in wanted], schema=wanted)
+
+
+class _Columns:
+    def __init__(self, features: dict[str, Feature], rows: int, lossless: bool) -> None:
+        self._features, self._rows, self._lossless = features, rows, lossless
+
+    def column(self, name: str, kind: pa.DataType) -> pa.Array:
+        if pa.types.is_struct(kind):
+            children = [self.column(f"{name}/{field.name}", field.type) for field in kind]
+            valid = per_row(self._features.get(name, _ABSENT), self._rows)[1]
+            for child in children:
+                valid |= arrays.numbers(child.is_valid())
+            return arrays.make_struct(kind, children, self._rows, valid)
+        if is_listlike(kind):
+            feature = self._items(name, item_type(kind), 1)
+            sizes, present = per_row(feature, self._rows)
+            return arrays.make_list(kind, sizes, feature.values, None if present.all() else present)
+        feature = self._leaves(name, kind)
+        if (feature.sizes != 1).any():
+            raise Malformed(f"the feature {name!r} does not hold one value in each record")
+        return arrays.spread(feature.values, feature.rows, self._rows)
+
+    def _items(self, name: str, kind: pa.DataType, depth: int) -> Feature:
+        nulls = self._features.get(nulls_name(name, depth))
+        if pa.types.is_struct(kind):
+            fields = [self._items(f"{name}/{field.name}", field.type, depth) for field in kind]
+            shape, children = fields[0], [field.values for field in fields]
+            values = arrays.make_struct(kind, children, len(children[0]), self._valid(shape, nulls))
+        elif is_listlike(kind):
+            shape = self._features.get(lengths_name(name, depth), _ABSENT)
+            inner = self._items(name, item_type(kind), depth + 1).values
+            sizes = arrays.numbers(shape.values)
+            values = arrays.make_list(kind, sizes, inner, self._valid(shape, nulls))
+        else:
+            return self._leaves(name, kind, nulls)
+        return Feature(shape.rows, shape.sizes, values)
+
+    def _valid(self, shape: Feature, nulls: Feature | None) -> np.ndarray | None:
+        if nulls is None:
+            return None
+        edges = arrays.edges_of(per_row(shape, self._rows)[0])
+        valid = np.ones(edges[-1], bool)
+        valid[np.repeat(edges[nulls.rows], nulls.sizes) + arrays.numbers(nulls.values)] = False
+        return valid
+
+    def _leaves(self, name: str, kind: pa.DataType, nulls: Feature | None = None) -> Feature:
+        feature = self._features.get(name, _ABSENT)
+        if is_raw(kind, self._lossless) and len(feature.rows):
+            doubles = arrays.from_numbers(arrays.content(feature.values).view("<f8"), kind, None)
+            feature = Feature(feature.rows, arrays.lengths(feature.values) // 8, doubles)
+        values, valid = feature.values, self._valid(feature, nulls)
+        if pa.types.is_floating(kind) or leaf_kind(kind, self._lossless) != BYTES:
+            return Feature(
+                feature.rows,
+                feature.sizes,
+                arrays.from_numbers(arrays.numbers(values), kind, valid),
+            )
+        if valid is not None:
+            values = arrays.binary(arrays.offsets(values), arrays.content(values), valid)
+        if pa.types.is_decimal(kind):
+            values = values.cast(pa.string())
+        return Feature(feature.rows, feature.sizes, conform(values, kind))

@@ -1,0 +1,68 @@
+"""Sample keys. Readers end a key at its first dot, and merge neighbours that share one."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core import arrays
+from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.names import unknown
+from shardtool._core.words import brief
+from shardtool._formats.webdataset.tar import NAME_BYTES
+
+_DIGITS = 9
+_HINT = "Choose another --key, or leave it out to number the samples."
+_FAULTS = (
+    (r"\.[^/]*$", "has a dot, where readers would end it"),
+    (r"^$|^/|/$|//|(^|/)\.", "is empty, or is not a plain relative name"),
+    (r"[\x00-\x1f\x7f\\]", "has a control character or a backslash"),
+    (r"^__[^/]*__(/|$)", "looks like metadata, which readers skip"),
+)
+
+
+def key_column(schema: pa.Schema, name: str | None) -> str | None:
+    if name is not None:
+        if name not in schema.names:
+            raise unknown(name, schema.names, "--key")
+        kind = schema.field(name).type
+        if not (pa.types.is_string(kind) or pa.types.is_integer(kind)):
+            raise UsageError(f"--key needs text or integers, and {name!r} is {kind}. Use --cast.")
+    return name
+
+
+def numbered(first: int, count: int) -> pa.Array:
+    numbers = pa.array(np.arange(first, first + count)).cast(pa.string())
+    return arrays.as_binary(pc.ascii_lpad(numbers, _DIGITS, "0"))
+
+
+def from_column(name: str, column: pa.Array) -> pa.Array:
+    keys = column.cast(pa.string())
+    if keys.null_count:
+        raise BadValue(_first(keys.is_null()), name, f"the key is null. {_HINT}")
+    for pattern, fault in _FAULTS if pa.types.is_string(column.type) else ():
+        if pc.any(found := pc.match_substring_regex(keys, pattern)).as_py():
+            row = _first(found)
+            raise BadValue(row, name, f"the key {brief(keys[row].as_py())} {fault}. {_HINT}")
+    codes = arrays.numbers(keys.dictionary_encode().indices)
+    if codes[-1] != len(keys) - 1:
+        row = int((codes != np.arange(len(keys))).argmax())
+        raise BadValue(row, name, repeated(keys[row].as_py()))
+    return arrays.as_binary(keys)
+
+
+def repeated(key: str) -> str:
+    return f"the key {brief(key)} is repeated, which can merge samples. {_HINT}"
+
+
+def member_names(keys: pa.Array, suffixes: arrays.Part, column: str | None) -> pa.Array:
+    names = arrays.join([keys, b".", suffixes])
+    too_long = arrays.lengths(names) > NAME_BYTES
+    if too_long.any():
+        row = int(too_long.argmax())
+        problem = f"the name {brief(names[row].as_py().decode())} is over {NAME_BYTES} bytes long."
+        raise BadValue(row, column or "", f"{problem} {_HINT}")
+    return names
+
+
+def _first(flags: pa.Array) -> int:
+    return int(arrays.numbers(flags).argmax())

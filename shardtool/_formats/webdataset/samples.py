@@ -1,0 +1,116 @@
+"""Rows as the contents of tar members, and back."""
+
+import io
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core import arrays, jsontext
+from shardtool._core.conform import conform, first_failure
+from shardtool._core.errors import BadValue
+from shardtool._formats.webdataset.members import SHARED, SNIFFED, Members
+from shardtool._formats.webdataset.tar import Sample
+
+_SIGNATURES = {"jpg": {0: b"\xff\xd8\xff"}, "png": {0: b"\x89PNG"}, "wav": {0: b"RIFF", 8: b"WAVE"}}
+_EXTENSIONS = [*_SIGNATURES, "bin"]
+
+
+def encode_members(
+    batch: pa.RecordBatch, members: Members
+) -> Iterator[tuple[arrays.Part, list[arrays.Part]]]:
+    """For each member: the end of its name, and the parts of its content (null for no member)."""
+    shared = [name for name in batch.schema.names if name not in members]
+    if shared:
+        yield SHARED.encode(), [jsontext.objects(shared, batch.select(shared).columns)]
+    elif all(column.null_count for column in batch.columns):
+        # A row of nulls still needs a member, or it would vanish.
+        bare = np.logical_and.reduce([arrays.numbers(c.is_null()) for c in batch.columns])
+        yield SHARED.encode(), [arrays.matrix_rows(arrays.tiled(b"{}", len(bare)), bare)]
+    for name, member in members.items():
+        payload = _payload(name, batch.column(name), member["holds"])
+        suffix = member["name"].removesuffix("*").encode()
+        if member["name"].endswith(SNIFFED):
+            suffix = pa.array([suffix + e.encode() for e in _EXTENSIONS]).take(_sniff(payload[0]))
+        yield suffix, payload
+
+
+def _payload(name: str, column: pa.Array, holds: str) -> list[arrays.Part]:
+    if holds == "json":
+        return [jsontext.to_json(column)]
+    if holds != "npy":
+        return [arrays.as_binary(jsontext.to_text(column) if holds == "text" else column)]
+    try:
+        return [_npy_header(column.type), _tensor_bytes(column)]
+    except ValueError as error:
+        problem = f"{error}. Use --cast {name}=json or --member {name}=values.json."
+        raise BadValue(first_failure(column, _tensor_bytes), name, problem) from None
+
+
+def _npy_header(kind: pa.DataType) -> bytes:
+    header = io.BytesIO()
+    dtype = arrays.numpy_type(kind.value_type).str
+    description = {"descr": dtype, "fortran_order": False, "shape": tuple(kind.shape)}
+    np.lib.format.write_array_header_1_0(header, description)
+    return header.getvalue()
+
+
+def _tensor_bytes(column: pa.Array) -> pa.Array:
+    sizes, items = arrays.list_parts(column)
+    if items.null_count:
+        raise ValueError("the tensor holds a null, which .npy cannot")
+    values = arrays.numbers(items)
+    edges = arrays.edges_of(sizes) * values.itemsize
+    return arrays.binary(edges, values.view(np.uint8), arrays.validity(column))
+
+
+def _sniff(values: pa.Array) -> np.ndarray:
+    picks = np.full(len(values), len(_SIGNATURES))
+    for pick, signature in enumerate(_SIGNATURES.values()):
+        matches = np.ones(len(values), bool)
+        for at, magic in signature.items():
+            matches &= arrays.numbers(pc.equal(pc.binary_slice(values, at, at + len(magic)), magic))
+        picks[matches] = pick
+    return picks
+
+
+class SampleDecoder:
+    def __init__(self, members: Members) -> None:
+        self._members = members
+
+    def decode(self, records: list[Sample], wanted: pa.Schema) -> pa.RecordBatch:
+        columns = {}
+        if shared := [field for field in wanted if field.name not in self._members]:
+            rows = _from_json([sample.members[SHARED] for sample in records], pa.struct(shared))
+            columns = dict(zip((field.name for field in shared), rows.flatten(), strict=True))
+        for field in wanted:
+            if field.name in self._members:
+                columns[field.name] = _from_members(
+                    records, field.type, **self._members[field.name]
+                )
+        return pa.record_batch([columns[name] for name in wanted.names], schema=wanted)
+
+
+def _from_json(texts: list[bytes], kind: pa.DataType) -> pa.Array:
+    values = json.loads(b"[" + b",".join(texts) + b"]")
+    return conform(pa.array(values, jsontext.wire_type(kind)), kind, jsontext.from_wire)
+
+
+def _from_members(samples: list[Sample], kind: pa.DataType, name: str, holds: str) -> pa.Array:
+    names = [name[:-1] + e for e in _EXTENSIONS] if name.endswith(SNIFFED) else [name]
+    found = [next((s.members[n] for n in names if n in s.members), None) for s in samples]
+    if holds == "json":
+        return _from_json([text or b"null" for text in found], kind)
+    contents = pa.array(found, pa.binary())
+    if holds == "bytes":
+        return contents.cast(kind)
+    if holds == "text":
+        return conform(contents.cast(pa.string()), kind, jsontext.from_wire)
+    dtype, edges = arrays.numpy_type(kind.value_type), arrays.offsets(contents)
+    present = arrays.numbers(contents.is_valid())
+    sizes = present * kind.storage_type.list_size
+    data = arrays.cut_out(arrays.content(contents), edges[1:] - sizes * dtype.itemsize, edges[1:])
+    items = arrays.from_numbers(arrays.content(data).view(dtype), kind.value_type, None)
+    return arrays.make_list(kind, sizes, items, arrays.validity(contents))

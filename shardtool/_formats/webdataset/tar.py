@@ -1,0 +1,180 @@
+"""Tar: headers for many members at a time, and a reader that notices a cut.
+
+Python's tarfile ends in silence where a file is cut at a header, and reads an extended header of
+any claimed size into memory.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.errors import DataError, Malformed
+from shardtool._formats.header import MAX_HEADER
+from shardtool._formats.stream import read_exactly
+
+BLOCK = 512
+NAME_BYTES = 100
+END = bytes(2 * BLOCK)
+
+_OWNER = b"0000644\0" + b"0000000\0" * 2
+_NUMBERS = b"0" * 11 + b"\0" + b"0" * 11 + b"\0" + b" " * 8  # size, time and checksum
+_ZEROS = pa.array([bytes(count) for count in range(BLOCK)], pa.binary())
+_FILES, _FOLDER, _EXTENDED, _GLOBAL, _LONG_NAME = b"0\x007", b"5", b"x", b"g", b"L"
+
+
+def _rest(kind: bytes) -> bytes:
+    return (kind + bytes(100) + b"ustar\x0000").ljust(BLOCK - 156, b"\0")
+
+
+def member_parts(
+    names: pa.Array, content: list[arrays.Part], kind: bytes = b"0"
+) -> list[arrays.Part]:
+    """The parts of each row's member. Its content ends in an array, whose nulls make no member."""
+    sizes = arrays.lengths(content[-1]).astype(np.int64) + sum(map(len, content[:-1]))
+    numbers = arrays.tiled(_NUMBERS, len(names))
+    _put_octal(numbers[:, :11], sizes)
+    sums = np.add.reduceat(arrays.content(names), arrays.offsets(names)[:-1], dtype=np.int64)
+    sums += numbers.sum(axis=1, dtype=np.int64) + sum(_OWNER + _rest(kind))
+    _put_octal(numbers[:, 24:30], sums)
+    numbers[:, 30] = 0
+    name_padding = _ZEROS.take(NAME_BYTES - arrays.lengths(names))
+    header = [names, name_padding, _OWNER, arrays.matrix_rows(numbers), _rest(kind)]
+    parts = [*header, *content, _ZEROS.take(-sizes % BLOCK)]
+    return [arrays.join(parts)] if content[-1].null_count else parts
+
+
+def _put_octal(digits: np.ndarray, values: np.ndarray) -> None:
+    digits[:] = ord("0") + (values[:, None] >> 3 * np.arange(digits.shape[1])[::-1] & 7)
+
+
+def global_header(comment: bytes) -> np.ndarray:
+    record = b" comment=" + comment + b"\n"
+    size = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
+    content = pa.array([b"%d%s" % (size, record)])
+    parts = member_parts(pa.array([b"pax_global_header"]), [content], _GLOBAL)
+    return arrays.content(arrays.join(parts))
+
+
+def global_comment(stream: BinaryIO) -> bytes:
+    header = stream.read(BLOCK)
+    if header[156:157] != _GLOBAL:
+        return b""
+    return _pax_fields(_extension(stream, _size(header))).get(b"comment", b"")
+
+
+def starts_an_archive(head: bytes) -> bool:
+    return len(head) >= BLOCK and _has_checksum(head[:BLOCK])
+
+
+def _has_checksum(header: bytes) -> bool:
+    stated = header[148:156].strip(b" \0")
+    # The low half of Adler-32 is one plus the sum of the bytes, modulo 65521.
+    total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + 8 * ord(" ")
+    return stated.isdigit() and max(stated) < ord("8") and (int(stated, 8) - total) % 65521 == 0
+
+
+def _size(header: bytes) -> int:
+    field = header[124:136]
+    return (
+        int.from_bytes(field[1:]) if field[0] & 0x80 else abs(int(field.strip(b" \0") or b"0", 8))
+    )
+
+
+def _padded(stream: BinaryIO, size: int, what: str) -> bytes:
+    content = read_exactly(stream, size, what)
+    read_exactly(stream, -size % BLOCK, what)
+    return content
+
+
+def _extension(stream: BinaryIO, size: int) -> bytes:
+    if size > MAX_HEADER:
+        raise Malformed(f"an extended header claims {size:,} bytes")
+    return _padded(stream, size, "an extended header")
+
+
+def _pax_fields(data: bytes) -> dict[bytes, bytes]:
+    fields, at = {}, 0
+    while found := re.compile(rb"([1-9]\d{0,8}) ([^=]*)=").match(data, at):
+        at += int(found[1])
+        fields[found[2]] = data[found.end() : at - 1]
+    return fields
+
+
+def _members(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[tuple[str, bytes]]:
+    overrides: dict[bytes, bytes] = {}
+    ended = trusted
+    while header := stream.read(BLOCK):
+        if header == END[:BLOCK]:  # read on: archives may have been concatenated
+            ended = True
+            continue
+        ended = trusted
+        if not trusted and not starts_an_archive(header):
+            raise Malformed("a member's header is cut short or fails its checksum")
+        size, kind = _size(header), header[156:157]
+        if kind in (_EXTENDED, _GLOBAL, _LONG_NAME, b"K"):
+            data = _extension(stream, size)
+            if kind == _EXTENDED:
+                overrides |= _pax_fields(data)
+            elif kind == _LONG_NAME:
+                overrides[b"path"] = data.rstrip(b"\0")
+            continue
+        path = header[:NAME_BYTES].partition(b"\0")[0]
+        if header[345] and header[257:263] == b"ustar\0":
+            path = header[345:500].partition(b"\0")[0] + b"/" + path
+        name = overrides.get(b"path", path).decode(errors="backslashreplace")
+        size, overrides = abs(int(overrides.get(b"size", size))), {}
+        if kind in _FILES:
+            if size > context.batch_bytes:
+                _check_size(context, size, name)
+            yield name, _padded(stream, size, "a member")
+        elif kind != _FOLDER:
+            raise Malformed(
+                f"the member {name!r} is a link or a special file. "
+                "Pack it again with tar --dereference --hard-dereference"
+            )
+    if not ended:
+        raise Malformed("it ends without tar's end mark, so members may be missing")
+
+
+def _check_size(context: Context, size: int, name: str) -> None:
+    try:
+        context.check_row(size, f"the member {name!r}")
+    except DataError as error:
+        raise Malformed(error) from None
+
+
+class Sample(NamedTuple):
+    key: str  # a file that belongs to no sample has its name here, and no members
+    members: dict[str, bytes]
+
+
+def read_samples(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[list[Sample]]:
+    samples: list[Sample] = []
+    current, size = Sample("", {}), 0
+    for name, content in _members(stream, context, trusted):
+        folder, slash, base = name.rpartition("/")
+        stem, _, field = base.partition(".")
+        if not (stem and field):
+            samples.append(Sample(name, {}))
+            continue
+        key = folder + slash + stem
+        if key != current.key:
+            if size >= context.batch_bytes and not trusted:
+                yield samples
+                samples, size = [], 0
+            current = Sample(key, {})
+            samples.append(current)
+        elif field in current.members:
+            raise Malformed(f"the member {name!r} is there twice")
+        elif size > 2 * context.batch_bytes and not trusted:
+            _check_size(context, size - context.batch_bytes, name)
+        current.members[field] = content
+        size += len(content) + BLOCK
+    if samples:
+        yield samples

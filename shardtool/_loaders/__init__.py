@@ -1,0 +1,1 @@
+"""Reading datasets back: the dataset object, and loaders for PyTorch and TensorFlow."""

@@ -1,0 +1,91 @@
+"""Any input as JSON lines or CSV, starting at once even where types need every row."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core import arrays, jsontext
+from shardtool._core.blocks import Scale, blocks
+from shardtool._core.budget import budget_from
+from shardtool._core.context import Context, Reporter
+from shardtool._core.errors import DataError
+from shardtool._core.parallel import ordered_map
+from shardtool._core.schema import is_nested
+from shardtool._core.scratch import Scratch
+from shardtool._core.spec import Columns, Names, as_names
+from shardtool._core.words import MB, listed
+from shardtool._sources.inputs import Inputs
+from shardtool._sources.options import reading_from
+from shardtool._sources.piece import Request
+from shardtool._sources.rows import Rows
+from shardtool._sources.scan import scan
+
+_LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
+
+
+def stream_text(
+    paths: list[str],
+    options: Mapping[str, Any],
+    form: str,
+    columns: Names,
+    split: str | None,
+    limit: int | None,
+    reporter: Reporter,
+) -> Iterator[Any]:
+    with closing(Scratch()) as scratch:
+        context = Context.of(budget_from(), scratch)
+        how = reading_from(options)
+        inputs = Inputs(paths, options.get("storage_options"), scratch, split)
+        inputs.identify(how.input_format)
+        request = Request(how, Columns(as_names(columns)), limit=limit, trust_manifest=True)
+        first = scan(inputs, replace(request, sample=_LOOK_AHEAD), context)
+        for notice in first.notices:
+            reporter.notice(notice)
+        if form == "csv" and first.schema.names:
+            yield _lines(
+                pa.record_batch([[name] for name in first.schema.names], first.schema.names), form
+            )
+        yield from _text(first.rows, form, context)
+        if not first.is_sample:
+            return
+        whole = scan(inputs, request, context)
+        if changed := [f.name for f in whole.schema if f not in list(first.schema)]:
+            if form == "csv" and whole.schema.names != first.schema.names:
+                raise DataError(
+                    f"The columns {listed(changed)} show only after the CSV header was printed. Use --to jsonl."
+                )
+            reporter.notice(
+                f"Later rows change the type of {listed(changed)}; the first {len(first.rows):,} "
+                "were printed with the earlier one. `shardtool convert` types all rows alike."
+            )
+        for notice in whole.notices:
+            if notice not in first.notices:
+                reporter.notice(notice)
+        yield from _text(whole.rows.between(len(first.rows), len(whole.rows)), form, context)
+
+
+def _text(rows: Rows, form: str, context: Context) -> Iterator[Any]:
+    small = blocks(rows.read(context), Scale(rows.selection.plain, lambda field: 8), MB)
+    return ordered_map(lambda block: _lines(block.batch, form), small, min(4, context.threads))
+
+
+def _lines(batch: pa.RecordBatch, form: str) -> Any:
+    if form == "jsonl":
+        return arrays.content(jsontext.objects(batch.schema.names, batch.columns, b"\n"))
+    parts = [part for column in batch.columns for part in (_cells(column), b",")]
+    return arrays.content(arrays.join([*parts[:-1], b"\n"], null_as=b""))
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    """A null is an empty cell, and an empty string is a pair of quotes."""
+    text = arrays.as_binary(
+        (jsontext.to_json if is_nested(column.type) else jsontext.to_text)(column)
+    )
+    if pa.types.is_primitive(column.type):
+        return text
+    quoted = arrays.join([b'"', pc.replace_substring(text, '"', '""'), b'"'])
+    return pc.if_else(pc.match_substring_regex(text, r'^$|^ | $|[",\r\n]'), quoted, text)

@@ -1,0 +1,121 @@
+"""The object that `shardtool.open` returns."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.conform import conform_batch
+from shardtool._core.errors import import_extra
+from shardtool._core.spec import check_least
+from shardtool._loaders.epochs import Sampling, in_batches
+from shardtool._loaders.handle import Handle
+from shardtool._loaders.random_access import RandomAccess, as_dicts
+
+_Row = dict[str, Any]
+
+
+class Dataset:
+    """Rows on disk or in a remote store. Get one from `shardtool.open`.
+
+    It is a small handle: it pickles to about a kilobyte, and holds no file open.
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._access = handle, RandomAccess(handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._handle,)
+
+    def __repr__(self) -> str:
+        return f"<shardtool.Dataset of {len(self):,} rows and {len(self.schema):,} columns>"
+
+    def __len__(self) -> int:
+        return len(self._handle.rows)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._handle.rows.schema
+
+    def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
+        """All rows in order: `batch_size` at a time, or else a few megabytes at a time."""
+        check_least(batch_size, 1, "batch_size")
+        batches = self._handle.rows.read(self._handle.context)
+        if batch_size:
+            runs = in_batches(batches, batch_size)
+            batches = (
+                run.slice(at, batch_size) for run in runs for at in range(0, len(run), batch_size)
+            )
+        return (conform_batch(batch, self.schema) for batch in batches)
+
+    def to_arrow(self) -> pa.Table:
+        """All rows, in memory."""
+        return pa.Table.from_batches(self.batches(), self.schema).unify_dictionaries()
+
+    def __iter__(self) -> Iterator[_Row]:
+        for batch in self._handle.rows.read(self._handle.context):
+            yield from as_dicts(batch, self.schema)
+
+    @overload
+    def __getitem__(self, index: int) -> _Row: ...
+    @overload
+    def __getitem__(self, index: slice | Iterable[int]) -> list[_Row]: ...
+    def __getitem__(self, index: Any) -> Any:
+        """A row as a dict of Python and NumPy values; for a slice or several indices, a list."""
+        if isinstance(index, slice):
+            return self._access.rows(np.arange(*index.indices(len(self))))
+        if isinstance(index, Iterable) and getattr(index, "shape", None) != ():
+            return self._access.rows(np.array([self._position(each) for each in index], np.int64))
+        return self._access.row(self._position(index))
+
+    def __getitems__(self, indices: list[int]) -> list[_Row]:
+        """PyTorch's DataLoader fetches a whole batch through this."""
+        return self[indices]
+
+    def _position(self, index: Any) -> int:
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"row {position:,} is out of range for {len(self):,} rows")
+        return position % len(self)
+
+    def to_torch(
+        self,
+        batch_size: int = 256,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        shuffle_buffer: int | str = "64MB",
+    ) -> Any:
+        """A `torch.utils.data.IterableDataset` of batches, each a dict of tensors."""
+        import_extra("torch", "torch", "to_torch()")
+        from shardtool._loaders.torch_loader import TorchLoader
+
+        sampling = Sampling.of(
+            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer
+        )
+        return TorchLoader(self._handle, sampling)
+
+    def to_tensorflow(
+        self,
+        batch_size: int = 256,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        shuffle_buffer: int | str = "64MB",
+    ) -> Any:
+        """A `tf.data.Dataset` of batches, each a dict of tensors."""
+        import_extra("tensorflow", "tensorflow", "to_tensorflow()")
+        from shardtool._loaders.tensorflow_loader import make_dataset
+
+        sampling = Sampling.of(
+            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer
+        )
+        return make_dataset(self._handle, sampling.settled())

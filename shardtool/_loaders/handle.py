@@ -1,0 +1,129 @@
+"""An opened input that pickles as its name alone, and opens itself again where it lands."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from shardtool._core.budget import budget_from
+from shardtool._core.context import Context, Log
+from shardtool._core.errors import DataError, reading
+from shardtool._core.scratch import Scratch
+from shardtool._core.spec import Columns, Names, as_names
+from shardtool._core.storage import Place
+from shardtool._formats.header import Header
+from shardtool._pipeline.shard_writing import has_nulls
+from shardtool._sources.inputs import Inputs, Paths, as_paths, from_anywhere
+from shardtool._sources.options import reading_from
+from shardtool._sources.piece import Request
+from shardtool._sources.rows import Part, Rows
+from shardtool._sources.scan import scan
+from shardtool._sources.shards import ShardPiece
+
+
+@dataclass(frozen=True)
+class _Address:
+    paths: list[str]
+    split: str | None
+    columns: tuple[str, ...]
+    max_memory: int | str | None
+    scratch: str | None
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    rows: Rows
+    context: Context
+    nulls: list[str] | None
+    mark: tuple[int, str]  # tells a dataset from one that replaced it
+
+
+class Handle:
+    def __init__(self, address: _Address, mark: tuple[int, str] | None = None) -> None:
+        self._address, self._mark = address, mark
+
+    @classmethod
+    def opened(
+        cls,
+        paths: Paths,
+        split: str | None,
+        columns: Names,
+        max_memory: int | str | None,
+        scratch: str | os.PathLike | None,
+        options: dict[str, Any],
+    ) -> "Handle":
+        found = list(map(from_anywhere, as_paths(paths)))
+        folder = None if scratch is None else os.path.abspath(scratch)
+        handle = cls(_Address(found, split, as_names(columns), max_memory, folder, options))
+        handle._mark = handle._opened.mark
+        return handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self._address, self._mark)
+
+    @cached_property
+    def _opened(self) -> _Opened:
+        address = self._address
+        scratch = Scratch(Place(address.scratch) if address.scratch else None)
+        context = Context.of(budget_from(address.max_memory), scratch)
+        how = reading_from(address.options)
+        inputs = Inputs(
+            address.paths, address.options.get("storage_options"), scratch, address.split
+        )
+        inputs.identify(how.input_format)
+        request = Request(how, Columns(keep=address.columns), trust_manifest=True)
+        source = scan(inputs, request, context)
+        manifests = list(inputs.datasets.values())
+        mark = len(source.rows), "".join(manifest.job[:8] for manifest in manifests[:4])
+        if self._mark not in (None, mark):
+            raise DataError(f"{inputs.files[0].place.parent} has changed since it was opened.")
+        for notice in source.notices if self._mark is None else ():
+            Log().notice(notice)
+        is_one_dataset = len(manifests) == 1 and all(file.shard for file in inputs.files)
+        parts = [_within_memory(part, context) for part in source.rows.parts]
+        nulls = manifests[0].nulls if is_one_dataset else None
+        return _Opened(Rows(parts, source.rows.selection), context, nulls, mark)
+
+    @property
+    def rows(self) -> Rows:
+        return self._opened.rows
+
+    @property
+    def context(self) -> Context:
+        return self._opened.context
+
+    @cached_property
+    def nulls(self) -> frozenset[str]:
+        """The columns that hold a null. Without a manifest, finding out takes a pass."""
+        if self._opened.nulls is not None:
+            return frozenset(self._opened.nulls)
+        found: set[str] = set()
+        for batch in self.rows.read(self.context):
+            found.update(
+                n for n, c in zip(batch.schema.names, batch.columns, strict=True) if has_nulls(c)
+            )
+        return frozenset(found)
+
+    @property
+    def tfrecord_header(self) -> Header | None:
+        """If all rows lie in our own TFRecord shards of one kind, what those say of themselves."""
+        pieces = [part.piece for part in self.rows.parts if not part.origin.constants]
+        headers = [
+            p.header for p in pieces if isinstance(p, ShardPiece) and p.header.format == "tfrecord"
+        ]
+        if not headers or len(headers) < len(self.rows.parts):
+            return None
+        first = headers[0]
+        return (
+            first
+            if all((h.schema, h.layout) == (first.schema, first.layout) for h in headers)
+            else None
+        )
+
+
+def _within_memory(part: Part, context: Context) -> Part:
+    if part.piece.memory <= context.memory // 2:
+        return part
+    with reading(part.origin.name, part.origin.kind):
+        return replace(part, piece=part.piece.staged(context))

@@ -1,0 +1,81 @@
+"""Rows by number, as Python values."""
+
+from bisect import bisect_right
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.conform import conform
+from shardtool._core.errors import reading
+from shardtool._core.schema import is_tensor
+from shardtool._loaders.handle import Handle
+
+_READ_AHEAD = 4096  # rows, once indices are seen to come in order
+
+
+class RandomAccess:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._window: tuple[int, Any] = (-1, ())  # a first row, and a batch from there
+
+    def row(self, index: int) -> dict[str, Any]:
+        start, batch = self._window
+        if not start <= index < start + len(batch):
+            count = _READ_AHEAD if index == start + len(batch) else 1
+            start, batch = (
+                index,
+                next(self._handle.rows.read(self._handle.context, index, index + count)),
+            )
+            self._window = start, batch
+        return as_dicts(batch.slice(index - start, 1), self._handle.rows.schema)[0]
+
+    def rows(self, indices: np.ndarray) -> list[dict[str, Any]]:
+        """Indices that share a block or a row group are served by one read of it."""
+        rows, context = self._handle.rows, self._handle.context
+        wanted, places = np.unique(indices, return_inverse=True)
+        found = []
+        while len(wanted):
+            at = int(wanted[0])
+            near = wanted[: wanted.searchsorted(self._next_seek_point(at))]
+            for batch in rows.read(context, at, int(near[-1]) + 1):
+                found.append(batch.take(near[(near >= at) & (near < at + len(batch))] - at))
+                at += len(batch)
+            wanted = wanted[len(near) :]
+        return as_dicts(arrays.one_batch(found).take(places), rows.schema) if found else []
+
+    def _next_seek_point(self, row: int) -> int:
+        rows = self._handle.rows
+        number = bisect_right(rows.edges, row) - 1
+        part, edge = rows.parts[number], rows.edges[number]
+        with reading(part.origin.name, part.origin.kind):
+            points = part.piece.seek_points()
+        following = bisect_right(points, row - edge)
+        return edge + (points[following] if following < len(points) else len(part))
+
+
+def as_dicts(batch: pa.RecordBatch, schema: pa.Schema) -> list[dict[str, Any]]:
+    columns = [
+        _values(column, field.type) for column, field in zip(batch.columns, schema, strict=True)
+    ]
+    names = schema.names
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _values(column: pa.Array, kind: pa.DataType) -> list[Any]:
+    if is_tensor(kind):
+        items = arrays.list_parts(column)[1].to_numpy(zero_copy_only=False, writable=True)
+        tensors = iter(items.reshape(len(column) - column.null_count, *kind.shape))
+        return [next(tensors) if valid else None for valid in column.is_valid().to_pylist()]
+    try:
+        return (conform(column, kind) if kind == pa.uuid() else column).to_pylist()
+    except (ValueError, OverflowError):  # finer than a microsecond, or past the year 9999
+        if not pa.types.is_temporal(kind):
+            raise
+        code = "m" if pa.types.is_duration(kind) or pa.types.is_time(kind) else "M"
+        unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+        times = arrays.numbers(column).astype(f"{code}8[{unit}]")
+        return [
+            t if ok else None for t, ok in zip(times, column.is_valid().to_pylist(), strict=True)
+        ]

@@ -1,0 +1,164 @@
+"""TensorFlow: a tf.data.Dataset of whole batches.
+
+Rows are dealt, checked and shuffled in Python, as for PyTorch. TFRecord shards of flat columns are
+then handed over as records, since TensorFlow's parser uses every core; all else goes as arrays.
+"""
+
+import itertools
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.errors import reading
+from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, is_raw, leaf_kind
+from shardtool._loaders.epochs import Read, Sampling, one_pass
+from shardtool._loaders.handle import Handle
+from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
+from shardtool._sources.rows import Rows
+from shardtool._sources.shards import ShardPiece
+
+_PARSED = {INTS: tf.int64, FLOATS: tf.float32, BYTES: tf.string}
+Passes = Callable[[Read], Iterator[pa.RecordBatch]]
+
+
+def make_dataset(handle: Handle, sampling: Sampling) -> tf.data.Dataset:
+    rows, counter = handle.rows, itertools.count()
+    leaves = empty_leaves(rows.selection.plain, handle.nulls)
+
+    def next_pass(read: Read) -> Iterator[pa.RecordBatch]:
+        return one_pass(rows, read, sampling, 0, next(counter))
+
+    header = handle.tfrecord_header
+    if header and all(not leaf.lengths and not (leaf.shape and leaf.is_masked) for leaf in leaves):
+        dataset = _from_records(
+            handle, next_pass, leaves, sampling.batch_size, header.layout["lossless"]
+        )
+    else:
+        dataset = _from_arrays(handle, next_pass, leaves, sampling.batch_size)
+    count = tf.data.experimental.assert_cardinality(sampling.batch_count(len(rows)))
+    options = tf.data.Options()
+    # rank and world_size have dealt the rows already.
+    is_dealt = sampling.world_size != 1
+    policies = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policies.OFF if is_dealt else policies.DATA
+    return dataset.apply(count).with_options(options).prefetch(4)
+
+
+def _dtype(leaf: Leaf) -> tf.DType:
+    return tf.string if leaf.is_text else tf.as_dtype(leaf.numbers().dtype)
+
+
+def _from_arrays(
+    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int
+) -> tf.data.Dataset:
+    def parts(leaf: Leaf) -> tuple[np.ndarray, ...]:
+        if leaf.is_text:
+            texts = arrays.as_binary(leaf.texts()).fill_null(b"")
+            values = texts.to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
+        else:
+            values = leaf.numbers()
+        masks = [leaf.mask()] if leaf.is_masked else []
+        return values, *masks, *(sizes.astype(np.int64) for sizes in leaf.lengths)
+
+    def generate() -> Iterator[tuple]:
+        for run in next_pass(lambda rows: rows.read(handle.context)):
+            for at in range(0, len(run), size):
+                yield tuple(map(parts, leaves_of(run.slice(at, size), handle.nulls)))
+
+    def assemble(*given: tuple[tf.Tensor, ...]) -> dict[str, Any]:
+        batch = {}
+        for leaf, tensors in zip(leaves, given, strict=True):
+            names = [leaf.name, leaf.name + MASK][: 1 + leaf.is_masked]
+            for name, values in zip(names, tensors, strict=False):
+                batch[name] = tf.RaggedTensor.from_nested_row_lengths(
+                    values, tensors[len(names) :], validate=False
+                )
+        return batch
+
+    def signature(leaf: Leaf) -> tuple[tf.TensorSpec, ...]:
+        dtypes = [_dtype(leaf), tf.bool][: 1 + leaf.is_masked]
+        specs = [tf.TensorSpec((None, *leaf.shape), dtype) for dtype in dtypes]
+        return *specs, *[tf.TensorSpec([None], tf.int64)] * len(leaf.lengths)
+
+    dataset = tf.data.Dataset.from_generator(
+        generate, output_signature=tuple(map(signature, leaves))
+    )
+    return dataset.map(tf.autograph.experimental.do_not_convert(assemble))
+
+
+def _records(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:
+    for part in rows.parts:
+        assert isinstance(part.piece, ShardPiece)
+        with reading(part.origin.name, part.origin.kind):
+            for records in part.piece.records(part.start, part.stop, context):
+                yield pa.record_batch([records], ["record"])
+
+
+def _from_records(
+    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int, lossless: bool
+) -> tf.data.Dataset:
+    def generate() -> Iterator[np.ndarray]:
+        for run in next_pass(lambda rows: _records(rows, replace(handle.context, threads=1))):
+            yield run.column(0).to_numpy(zero_copy_only=False)
+
+    readers = [_FeatureReader(leaf, lossless) for leaf in leaves]
+
+    def parse(records: tf.Tensor) -> dict[str, tf.Tensor]:
+        parsed = tf.io.parse_example(records, {r.leaf.name: r.feature() for r in readers})
+        return {name: tensor for r in readers for name, tensor in r.tensors(parsed[r.leaf.name])}
+
+    runs = tf.data.Dataset.from_generator(
+        generate, output_signature=tf.TensorSpec([None], tf.string)
+    )
+    # Whole runs are parsed at once, which spreads the cost of each op over thousands of rows.
+    parsed = runs.map(
+        tf.autograph.experimental.do_not_convert(parse),
+        num_parallel_calls=min(4, handle.context.threads + 1),
+    )
+    return parsed.prefetch(1).rebatch(size)
+
+
+class _FeatureReader:
+    """An absent feature gets a default that was drawn at random, by which the mask knows it."""
+
+    def __init__(self, leaf: Leaf, lossless: bool) -> None:
+        self.leaf = leaf
+        self._is_raw = is_raw(leaf.values.type, lossless)
+        self._kind = leaf_kind(leaf.values.type, lossless)
+        self._absent: Any = {
+            INTS: secrets.randbits(62) - 2**63 + 1,
+            FLOATS: 0x7FC00001 + secrets.randbits(21),  # the bits of a NaN
+            BYTES: secrets.token_bytes(6) + b"\xf8\x7f",  # a NaN too, if it is read as a double
+        }[self._kind]
+
+    def feature(self) -> tf.io.FixedLenFeature:
+        default = (
+            tf.bitcast(tf.constant(self._absent), tf.float32)
+            if self._kind == FLOATS
+            else self._absent
+        )
+        shape = () if self._is_raw else self.leaf.shape
+        return tf.io.FixedLenFeature(
+            shape, _PARSED[self._kind], default if self.leaf.is_masked else None
+        )
+
+    def tensors(self, values: tf.Tensor) -> Iterator[tuple[str, tf.Tensor]]:
+        leaf, dtype = self.leaf, _dtype(self.leaf)
+        if leaf.is_masked:
+            bits = tf.bitcast(values, tf.int32) if self._kind == FLOATS else values
+            mask = tf.not_equal(bits, self._absent)
+            yield leaf.name + MASK, mask
+            if not dtype.is_floating:
+                values = tf.where(mask, values, tf.zeros([], values.dtype))
+        if self._is_raw:
+            doubles = tf.io.decode_raw(values, tf.float64, fixed_length=8 * math.prod(leaf.shape))
+            values = tf.reshape(doubles, (-1, *leaf.shape))
+        yield leaf.name, tf.bitcast(values, dtype) if dtype == tf.uint64 else tf.cast(values, dtype)

@@ -1,0 +1,1 @@
+"""A conversion. Start at run.py, where its steps read from top to bottom."""

@@ -1,0 +1,54 @@
+"""Where tasks run. A task is a top-level function of a small value and a Context."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, Self, TypeVar
+
+from shardtool._core.context import Context
+from shardtool._core.parallel import ordered_map
+
+T = TypeVar("T")
+R = TypeVar("R")
+Task = Callable[[Any, Context], Any]
+
+THREADS_PER_PROCESS = 4  # beyond which they mostly wait for the GIL
+_GROUP = 64
+
+
+class Engine(ABC):
+    context: Context  # what each process may use
+    lanes: int  # how many processes run tasks at once
+
+    def map(
+        self, function: Callable[[T, Context], R], tasks: list[T], side_by_side: bool = False
+    ) -> Iterator[R]:
+        """Results in order. A task has its process to itself, unless they run side by side."""
+        if not side_by_side:
+            return self._map(function, tasks)
+        size = len(tasks) if self.lanes == 1 else min(_GROUP, -(-len(tasks) // self.lanes))
+        groups = [tasks[at : at + size] for at in range(0, len(tasks), size or 1)]
+        return chain.from_iterable(self._map(partial(_run_group, function), groups))
+
+    @abstractmethod
+    def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def reserve(self, working: int) -> None:
+        """Use so few processes that each has this much memory for data."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _run_group(function: Task, tasks: list[Any], context: Context) -> list[Any]:
+    ways = min(context.threads, len(tasks))
+    shared = context.shared(ways)
+    return list(ordered_map(lambda task: function(task, shared), tasks, ways))

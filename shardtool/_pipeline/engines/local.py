@@ -1,0 +1,120 @@
+"""This machine: threads, and on many cores several processes of them."""
+
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from shardtool._core.budget import Budget
+from shardtool._core.context import Context, Reporter
+from shardtool._core.errors import ShardtoolError
+from shardtool._core.parallel import ordered_map
+from shardtool._core.scratch import Scratch
+from shardtool._core.words import MB
+from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
+
+WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to start
+_PROCESS_WORKING = 300 * MB
+
+
+class LocalEngine(Engine):
+    def __init__(self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> None:
+        self._budget, self._scratch, self._reporter = budget, scratch, reporter
+        self._workers: list[_Worker] = []
+        self.lanes = -(-budget.workers // THREADS_PER_PROCESS) if size >= WORTH_PROCESSES else 1
+        self.reserve(_PROCESS_WORKING)
+
+    def reserve(self, working: int) -> None:
+        for_workers = replace(self._budget, memory=self._budget.memory - self._budget.overhead)
+        while self.lanes > 1 and for_workers.working(self.lanes) < working:
+            self.lanes -= 1
+            self.close()
+        budget = self._budget if self.lanes == 1 else for_workers
+        self.context = Context.of(budget, self._scratch, self.lanes)
+
+    def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
+        if self.lanes == 1 or len(tasks) == 1:
+            self.close()  # so that all the memory is free for this process
+            whole = replace(Context.of(self._budget, self._scratch), advance=self._reporter.advance)
+            yield from (function(task, whole) for task in tasks)
+            return
+        while len(self._workers) < min(self.lanes, len(tasks)):
+            self._workers.append(_Worker())
+        idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            idle.put(worker)
+        failures: list[BaseException] = []
+
+        def run(task: Any) -> Any:
+            worker = idle.get()
+            try:
+                return worker.call((function, task, self.context), self._reporter)
+            except BaseException as error:
+                failures.append(error)
+                self._kill()  # or the error would wait for all earlier tasks
+                raise failures[0] from failures[0].__cause__
+            finally:
+                idle.put(worker)
+
+        yield from ordered_map(run, tasks, len(self._workers), on_stop=self._kill)
+
+    def _kill(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+
+    def close(self) -> None:
+        self._kill()
+        while self._workers:
+            self._workers.pop().close()
+
+
+class _Worker:
+    """A fresh interpreter. multiprocessing would import the caller's main script again."""
+
+    def __init__(self) -> None:
+        # Its own session keeps Ctrl-C for the driver. It ends when its input closes.
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def call(self, message: Any, reporter: Reporter) -> Any:
+        assert self.process.stdin and self.process.stdout
+        try:
+            pickle.dump(message, self.process.stdin)
+            self.process.stdin.flush()
+            while (reply := pickle.load(self.process.stdout))[0] == "advance":
+                reporter.advance(*reply[1])
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            code = self.process.wait()
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited ({code})"
+            raise ShardtoolError(
+                f"A worker process {how}. If the machine ran out of memory, lower --max-memory. "
+                "Run the same command again to resume."
+            ) from None
+        if reply[0] == "error":
+            raise reply[1]
+        return reply[1]
+
+    def close(self) -> None:
+        self.process.wait()
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+
+
+_BOOT = """\
+import sys
+sys.path[:] = sys.argv[1:]
+from shardtool._core.process import tune_process
+tune_process()
+from shardtool._pipeline.engines.worker import serve
+serve()
+"""

@@ -1,0 +1,232 @@
+"""The partition step: an external sort, whose order the budget cannot change.
+
+Rows are sorted a memory-load at a time into *runs*. Each span of a run leaves its first key with
+the driver, as a *fence*. Sorted fences cut the key space into ranges that fit in memory, and a
+task loads what each run has of its range and sorts that. Keys are unique, so a huge group is cut
+like anything else. With too many runs, groups of them are first merged into longer ones.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.blocks import Block, Scale, blocks
+from shardtool._core.context import Context, Reporter
+from shardtool._core.parallel import ordered_map
+from shardtool._core.words import MB
+from shardtool._pipeline.cut import Stretch
+from shardtool._pipeline.engines import Engine
+from shardtool._pipeline.order.keys import FIRST, RANK, SPLIT, Key
+from shardtool._sources.rows import Origin, Part, Rows
+from shardtool._sources.selection import Selection
+from shardtool._sources.staged import Staged, serialize, stage
+
+_SORTING_BYTES = 48  # for each row, in keys and indices
+_SPANS_IN_A_LOAD = 128
+_LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
+_CACHED_LOAD = 48 * MB  # sorts fastest, so larger loads are used only to keep the runs few
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """A sorted file. A run is a list of them, in order."""
+
+    staged: Staged
+    fences: pa.RecordBatch
+    weights: np.ndarray  # of each span
+
+
+@dataclass(frozen=True)
+class _Range:
+    sources: list[Staged]
+    first_rank: int | None  # of the fence that starts it
+    next_rank: int | None  # of the fence that starts the next
+
+
+def partition(
+    rows: Rows,
+    key: Key,
+    names: list[str | None],
+    kept: list[str],
+    engine: Engine,
+    reporter: Reporter,
+) -> list[Stretch]:
+    """A stretch of the columns `kept` for each of the splits `names`."""
+    context, weight = engine.context, rows.size + len(rows) * _SORTING_BYTES
+    context.scratch.require(2 * (rows.size + 16 * len(rows)), "putting the rows in order")
+    affordable = (context.memory - rows.memory) // (2 * context.threads + 1)
+    load = max(_LOADS[0], min(affordable, max(_CACHED_LOAD, weight // 24), _LOADS[1]))
+
+    reporter.step("Ordering", rows=len(rows))
+    count = 1 if engine.lanes == 1 else min(4 * engine.lanes, weight // load + 1)
+    edges = [len(rows) * number // count for number in range(count + 1)]
+    tasks = [(rows.between(start, stop), start) for start, stop in pairwise(edges)]
+    made = engine.map(partial(_make_runs, key=key, load=load), tasks)
+    runs = [[segment] for segments in made for segment in segments]
+
+    while len(groups := list(_mergeable(runs, load))) > 1:
+        reporter.step("Merging", rows=len(rows))
+        merge = partial(_merge_to_segment, key=key, load=load)
+        runs = [_merged(group, merge, key, load, engine) for group in groups]
+
+    reporter.step("Merging", rows=len(rows))
+    pieces = defaultdict(list)
+    for by_split in _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, engine):
+        for split, piece in by_split:
+            pieces[split].append(piece)
+    return _stretches([pieces[split] for split in range(len(names))], names, rows.only(kept), key)
+
+
+def _scale(schema: pa.Schema) -> Scale:
+    return Scale(schema, extra=_SORTING_BYTES)
+
+
+def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) -> list[_Segment]:
+    rows, first_row = task
+
+    def loads() -> Iterator[tuple[Block, int]]:
+        at = first_row
+        for block in blocks(rows.read(context), _scale(rows.selection.plain), load):
+            context.check_row(block.weight * (block.rows == 1), f"Row {at + 1:,}")
+            yield block, at
+            at += block.rows
+            del block
+
+    def sort(item: tuple[Block, int]) -> _Segment:
+        batch = key.attach(item[0].batch, item[1])
+        item[0].chunks.clear()
+        batch = batch.take(key.sort(batch)[0])
+        return _segment(batch, key, load, context)
+
+    return list(ordered_map(sort, loads(), context.threads))
+
+
+def _spans(batch: pa.RecordBatch, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges and weights of spans of about this size."""
+    total = arrays.edges_of(_scale(batch.schema)(batch))
+    edges = np.unique([*total.searchsorted(np.arange(0, total[-1], size)), batch.num_rows])
+    return edges, np.diff(total[edges])
+
+
+def _stage(batch: pa.RecordBatch, edges: np.ndarray, context: Context) -> Staged:
+    spans = (serialize(batch.slice(a, b - a)) for a, b in pairwise(edges.tolist()))
+    staged = stage(spans, context)
+    context.advance(staged.rows, staged.size)
+    return staged
+
+
+def _segment(batch: pa.RecordBatch, key: Key, load: int, context: Context) -> _Segment:
+    edges, weights = _spans(batch, load // _SPANS_IN_A_LOAD)
+    fences = batch.select(key.columns(batch.schema)).take(edges[:-1])
+    return _Segment(_stage(batch, edges, context), fences, weights)
+
+
+def _slack(run: list[_Segment]) -> int:
+    """What a range loads from this run beyond its own rows."""
+    return max(int(segment.weights.max()) for segment in run)
+
+
+def _mergeable(runs: list[list[_Segment]], load: int) -> Iterator[list[list[_Segment]]]:
+    group: list[list[_Segment]] = []
+    slack = 0
+    for run in runs:
+        if len(group) > 1 and slack + _slack(run) > load * 0.6:
+            yield group
+            group, slack = [], 0
+        group.append(run)
+        slack += _slack(run)
+    yield group
+
+
+def _merged(
+    runs: list[list[_Segment]], merge: partial, key: Key, load: int, engine: Engine
+) -> list:
+    results = list(engine.map(merge, list(_ranges(runs, key, load)), side_by_side=True))
+    for segment in (segment for run in runs for segment in run):
+        assert segment.staged.place
+        segment.staged.place.remove()
+    return results
+
+
+def _ranges(runs: list[list[_Segment]], key: Key, load: int) -> Iterator[_Range]:
+    segments = [segment for run in runs for segment in run]
+    if not segments:
+        return
+    fences = arrays.one_batch([segment.fences for segment in segments])
+    order = key.sort(fences)[0]
+    places = np.empty_like(order)  # of each fence among the sorted ones
+    places[order] = np.arange(len(order))
+    total = arrays.edges_of(np.concatenate([segment.weights for segment in segments])[order])
+    room = max(load - sum(map(_slack, runs)), load // 4)
+    cuts = np.unique([*total.searchsorted(np.arange(0, total[-1], room)), len(order)]).tolist()
+    ranks = arrays.numbers(fences.column(RANK))[order]
+    counts = [sum(len(segment.weights) for segment in run) for run in runs]
+    by_run = np.split(places, list(accumulate(counts))[:-1])
+    for low, high in pairwise(cuts):
+        sources: list[Staged] = []
+        for run, own in zip(runs, by_run, strict=True):
+            # From the span before the range, which also holds the row just before its first.
+            first, stop = (
+                max(0, int(own.searchsorted(low)) - 1),
+                int(own.searchsorted(high, "right")),
+            )
+            for segment in run:
+                count = len(segment.weights)
+                if first < count and stop > 0:
+                    sources.append(segment.staged.spans(max(0, first), min(stop, count)))
+                first, stop = first - count, stop - count
+        yield _Range(sources, int(ranks[low]), int(ranks[high]) if high < len(order) else None)
+
+
+def _load(task: _Range, key: Key) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray | None]:
+    """Rows around a range, the order of those inside it, and which of these start a group."""
+    batch = arrays.one_batch([b for s in task.sources for b in s.batches(0, s.rows, 8 * MB)])
+    order, starts = key.sort(batch)
+    ranks = arrays.numbers(batch.column(RANK))
+    low, high = (
+        len(order) if rank is None else int((order == (ranks == rank).argmax()).argmax())
+        for rank in (task.first_rank, task.next_rank)
+    )
+    return batch, order[low:high], None if starts is None else starts[low:high]
+
+
+def _merge_to_segment(task: _Range, context: Context, key: Key, load: int) -> _Segment:
+    batch, order, _ = _load(task, key)
+    batch = batch.take(order)
+    return _segment(batch, key, load, context)
+
+
+def _merge_to_splits(
+    task: _Range, context: Context, key: Key, kept: list[str]
+) -> list[tuple[int, Staged]]:
+    batch, order, starts = _load(task, key)
+    splits = arrays.numbers(batch.column(SPLIT))[order] if key.fractions else np.zeros(len(order))
+    batch = batch.select(kept).take(order)
+    if starts is not None:
+        batch = batch.append_column(FIRST, pa.array(starts))
+    edges = splits.searchsorted(np.arange(max(1, len(key.fractions)) + 1)).tolist()
+    parts = [(split, batch[a:b]) for split, (a, b) in enumerate(pairwise(edges)) if a < b]
+    return [(split, _stage(part, _spans(part, 4 * MB)[0], context)) for split, part in parts]
+
+
+def _stretches(
+    pieces: list[list[Staged]], names: list[str | None], like: Rows, key: Key
+) -> list[Stretch]:
+    whole, flags = Selection.whole(like.schema), Selection.whole(pa.schema([(FIRST, pa.bool_())]))
+    origin = Origin("the reordered input", "scratch", frozenset([*like.schema.names, FIRST]))
+    stretches, start = [], 0
+    for name, own in zip(names, pieces, strict=True):
+        firsts = accumulate((piece.rows for piece in own), initial=start)
+        parts = [
+            Part.whole(piece, origin, first) for piece, first in zip(own, firsts, strict=False)
+        ]
+        group_starts = Rows(parts, flags) if key.group_by else None
+        stretches.append(Stretch(name, start, Rows(parts, whole), group_starts))
+        start = stretches[-1].stop
+    return stretches

@@ -1,0 +1,1 @@
+"""Inputs as pieces: counted runs of rows that can be read from any row."""

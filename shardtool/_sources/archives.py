@@ -1,0 +1,158 @@
+"""WebDataset archives that other tools wrote: a column for the key, and one for each extension."""
+
+import io
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.errors import DataError
+from shardtool._core.spec import Reading
+from shardtool._core.words import counted, listed
+from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
+from shardtool._formats.webdataset.tar import Sample, read_samples
+from shardtool._sources import shapes
+from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.examples import is_text
+from shardtool._sources.files import InputFile
+from shardtool._sources.piece import Request, Scanned
+from shardtool._sources.staged import Staged
+
+KEY = "__key__"
+_MOST_FIELDS = 1000
+_TEXT_EXTENSIONS = {"txt", "text", "transcript", "caption"}
+
+# How all of a field's members decode: ("json", shape), or ("npy" | "plain", Arrow type).
+Decoding = tuple[str, Any]
+_BYTES: Decoding = ("plain", pa.binary())
+
+
+def _decoding(field: str, members: pa.Array) -> Decoding:
+    extension, members = field.rpartition(".")[2].lower(), members.drop_null()
+    try:
+        if extension == "npy":
+            (kind,) = {_load_npy(data)[0] for data in members.to_pylist()}
+            return "npy", kind
+        if extension == "json":
+            values = map(shapes.parse_strictly, members.cast(pa.string()).to_pylist())
+            return "json", shapes.shape_of(list(values))
+        if extension in INTEGER_EXTENSIONS | _TEXT_EXTENSIONS and is_text(members):
+            is_integer = pc.match_substring_regex(members, r"^\s*-?(0|[1-9]\d{0,17})\s*$")
+            all_integers = extension in INTEGER_EXTENSIONS and pc.all(is_integer).as_py()
+            return "plain", pa.int64() if all_integers else pa.string()
+    except (ValueError, RecursionError, SyntaxError, TypeError, pa.ArrowNotImplementedError):
+        pass
+    return _BYTES
+
+
+def _load_npy(data: bytes) -> tuple[pa.DataType, np.ndarray]:
+    """Only plain numbers: an array of objects is a pickle."""
+    stream, npy = io.BytesIO(data), np.lib.format
+    read = (
+        npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
+    )
+    shape, is_fortran, dtype = read(stream)
+    if dtype.kind not in "biuf" or len(data) - stream.tell() != math.prod(shape) * dtype.itemsize:
+        raise ValueError("not an array of numbers")
+    values = np.frombuffer(data, dtype, offset=stream.tell())
+    values = values.reshape(shape, order="F" if is_fortran else "C").ravel()
+    kind = pa.from_numpy_dtype(dtype.newbyteorder("="))
+    return pa.fixed_shape_tensor(kind, shape) if shape else kind, values
+
+
+def _merge(known: dict[str, Decoding], found: dict[str, Decoding]) -> None:
+    for field, new in found.items():
+        old = known.setdefault(field, new)
+        if old[0] == new[0] == "json":
+            known[field] = "json", shapes.merge(old[1], new[1])
+        elif old != new:
+            are_texts = old[0] == new[0] == "plain" and _BYTES not in (old, new)
+            known[field] = ("plain", pa.string()) if are_texts else _BYTES
+
+
+def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    known: dict[str, Decoding] = {}
+    strays: list[str] = []
+
+    def look(samples: list[Sample], limit: int | None) -> tuple[pa.RecordBatch, Any]:
+        strays.extend(sample.key for sample in samples if not sample.members)
+        samples = [sample for sample in samples if sample.members][:limit]
+        fields = dict.fromkeys(field for sample in samples for field in sample.members)
+        if len(fields.keys() | known.keys()) > _MOST_FIELDS:
+            raise DataError(
+                f"{file.name} has over {_MOST_FIELDS:,} kinds of member. In a WebDataset a key "
+                "ends at the first dot of a file's name; do these names have dots of their own?"
+            )
+        columns = {f: pa.array([s.members.get(f) for s in samples], pa.binary()) for f in fields}
+        keys = pa.array([sample.key for sample in samples], pa.string())
+        found = {field: _decoding(field, members) for field, members in columns.items()}
+        return pa.record_batch({KEY: keys, **columns}), found
+
+    with file.stream() as stream:
+        piece = scan_chunks(
+            read_samples(stream, context, trusted=False),
+            lambda samples: sum(len(data) + 768 for s in samples for data in s.members.values()),
+            look,
+            lambda found: _merge(known, found),
+            request,
+            context,
+        )
+    notice = f"{file.name}: passed over {counted(len(strays), 'file')} with no key and extension"
+    notices = [f"{notice}: {listed(strays)}."] if strays else []
+    return Scanned(file, pa.schema([]), [piece], notices, findings=known)
+
+
+def settle(scans: list[Scanned], reading: Reading) -> None:
+    known: dict[str, Decoding] = {KEY: ("plain", pa.string())}
+    for scan in scans:
+        _merge(known, scan.findings)
+    schema = pa.schema(
+        (field, shapes.type_of(detail) if how == "json" else detail)
+        for field, (how, detail) in known.items()
+    )
+    if raw := [f for f in known if known[f] == _BYTES and f.lower().endswith(("npy", "json"))]:
+        scans[0].notices.append(
+            f"The members {listed(raw)} stay bytes: they are damaged, or differ in shape or type."
+        )
+    for scan in scans:
+        scan.schema = schema
+        for piece in scan.pieces:
+            assert isinstance(piece, Staged)
+            piece.finish = _Typing(known)
+
+
+@dataclass(frozen=True)
+class _Typing:
+    known: dict[str, Decoding]
+
+    def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
+        present, absent = set(batch.schema.names), pa.nulls(batch.num_rows)
+        columns = [
+            _decode(batch.column(name), *self.known[name]) if name in present else absent
+            for name in wanted.names
+        ]
+        return pa.record_batch(columns, wanted.names)
+
+
+def _decode(members: pa.Array, how: str, detail: Any) -> pa.Array:
+    if how == "json":
+        return shapes.build([json.loads(data or "null") for data in members.to_pylist()], detail)
+    if how == "plain":
+        is_integer = detail == pa.int64()
+        return (pc.utf8_trim_whitespace(members.cast("string")) if is_integer else members).cast(
+            detail
+        )
+    present = arrays.numbers(members.is_valid())
+    values = np.concatenate([_load_npy(d)[1] for d in members.drop_null().to_pylist()] or [np.empty(0)])
+    items = arrays.from_numbers(values, getattr(detail, "value_type", detail), None)
+    if not hasattr(detail, "shape"):
+        return arrays.spread(items, np.flatnonzero(present), len(members))
+    return arrays.make_list(
+        detail, present * math.prod(detail.shape), items, arrays.validity(members)
+    )

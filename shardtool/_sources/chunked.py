@@ -1,0 +1,48 @@
+"""The one pass over an input that cannot seek: parse its chunks on every thread, and stage them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from shardtool._core.context import Context
+from shardtool._core.parallel import ordered_map
+from shardtool._sources.piece import Request
+from shardtool._sources.staged import Span, Staged, serialize, stage
+
+T = TypeVar("T")
+_COPIES = 6  # of a chunk's bytes, while it is parsed
+
+
+def scan_chunks(
+    chunks: Iterable[T],
+    size_of: Callable[[T], int],
+    parse: Callable[[T, int | None], tuple[pa.RecordBatch, Any]],
+    learn: Callable[[Any], None],
+    request: Request,
+    context: Context,
+) -> Staged:
+    """`parse` gives a chunk's rows, up to a limit, and findings, which `learn` gets in order."""
+    left = request.limit
+
+    def work(chunk: T) -> tuple[Span, Any, int]:
+        batch, findings = parse(chunk, left)
+        return serialize(batch), findings, size_of(chunk)
+
+    def spans() -> Iterator[Span]:
+        nonlocal left
+        seen = 0
+        for span, findings, size in parsed:
+            learn(findings)
+            context.advance(span.rows, size)
+            yield span
+            if left is not None and (left := left - span.rows) <= 0:
+                return
+            if request.sample and (seen := seen + size) >= request.sample:
+                return
+
+    threads = context.threads if left is None else 1
+    parsed = ordered_map(work, chunks, threads, lambda c: _COPIES * size_of(c), context.memory)
+    with closing(parsed):  # before the caller closes the stream that the threads read
+        return stage(spans(), context, request.keep_rows)

@@ -1,0 +1,187 @@
+"""CSV. Cells are staged as text, and typed once every row of every file has been seen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.spec import Reading
+from shardtool._core.words import MB, brief, counted
+from shardtool._sources.bad_rows import BadRows
+from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.csv import evidence
+from shardtool._sources.csv.column_types import Choice, Typing, choose
+from shardtool._sources.csv.evidence import TEXT, Readings
+from shardtool._sources.csv.records import Records
+from shardtool._sources.csv.sniff import SAMPLE_BYTES, Layout, sniff
+from shardtool._sources.csv.styles import KINDS, NULL_WORDS
+from shardtool._sources.decoding import Chunk, Text, count_lines
+from shardtool._sources.files import InputFile
+from shardtool._sources.piece import Request, Scanned
+from shardtool._sources.staged import Staged
+
+
+@dataclass
+class _Findings:
+    layout: Layout
+    readings: dict[str, Readings | None] = field(default_factory=dict)
+    spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
+    has_values: set[str] = field(default_factory=set)
+    rows: int = 0
+    empty_rows: int = 0
+
+    def add(self, later: "_Findings") -> None:
+        for name, found in later.readings.items():
+            self.readings[name] = _both(self.readings.get(name), found)
+        for name, (row, value) in later.spoilers.items():
+            self.spoilers.setdefault(name, (self.rows + row, value))
+        self.has_values |= later.has_values
+        self.rows += later.rows
+        self.empty_rows += later.empty_rows
+
+
+def _both(one: Readings | None, other: Readings | None) -> Readings | None:
+    return other if one is None else one if other is None else one & other
+
+
+def _null_words(reading: Reading) -> tuple[str, ...]:
+    return tuple(sorted(NULL_WORDS if reading.null_values is None else {"", *reading.null_values}))
+
+
+def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    reading = request.reading
+    bad = BadRows(file.name, reading.skip_bad_rows)
+    with file.stream() as stream:
+        size = context.batch_bytes if request.limit is None else MB // 2
+        text = Text(stream, file.name, reading.encoding, size)
+        layout, first_line, body = _start(iter(text), file.name, reading)
+        if not layout.names:
+            return Scanned(file, pa.schema([]), [])
+        chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
+        records = Records(layout, file.name, bad, [name for name in layout.names if name in chosen])
+        findings = _Findings(layout, dict.fromkeys(layout.names))
+
+        def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Findings]:
+            return _examine(records.parse(chunk, limit), findings, reading)
+
+        chunks = records.chunks(body, first_line, context)
+        piece = scan_chunks(chunks, lambda c: len(c.data), parse, findings.add, request, context)
+    if layout.has_spare and layout.names[-1] not in findings.has_values:
+        del findings.readings[layout.names[-1]]
+    if records.short.count:
+        rows = counted(records.short.count, "row")
+        layout.remarks.append(f"{rows} with too few fields, filled with nulls ({records.short})")
+    if findings.empty_rows:
+        layout.remarks.append(
+            f"{counted(findings.empty_rows, 'row')} of empty cells, kept as nulls"
+        )
+    details = {
+        "delimiter": layout.dialect.delimiter.decode(),
+        "quote": layout.dialect.quote.decode() or None,
+        "encoding": text.encoding or "utf-8",
+        "header": layout.has_header,
+        "first_data_line": first_line,
+    }
+    notices = text.notices + bad.notices
+    return Scanned(file, pa.schema([]), [piece], notices, {}, bad.count, details, findings)
+
+
+def _start(
+    texts: Iterator[bytes], name: str, reading: Reading
+) -> tuple[Layout, int, Iterator[bytes]]:
+    """The layout, the number of the first line of data, and the text from there on."""
+    head = b""
+    while len(head) <= SAMPLE_BYTES and (more := next(texts, None)) is not None:
+        head += more
+    if len(head) > SAMPLE_BYTES:
+        end = max(head.rfind(b"\n", 0, SAMPLE_BYTES), head.rfind(b"\r", 0, SAMPLE_BYTES - 1))
+        layout = sniff(head[: end + 1], name, reading, is_whole=False)
+    else:
+        layout = sniff(
+            head + b"\n" * (not head.endswith((b"\n", b"\r"))), name, reading, is_whole=True
+        )
+    return layout, count_lines(head[: layout.start]) + 1, chain([head[layout.start :]], texts)
+
+
+def _examine(
+    batch: pa.RecordBatch, known: _Findings, reading: Reading
+) -> tuple[pa.RecordBatch, _Findings]:
+    found = _Findings(known.layout, rows=batch.num_rows)
+    null_words = pa.array(_null_words(reading), pa.string())
+    names, columns = batch.schema.names, batch.columns
+    if len(names) == len(known.layout.names) and all(column.null_count for column in columns):
+        is_empty = np.logical_and.reduce([arrays.numbers(column.is_null()) for column in columns])
+        found.empty_rows = int(is_empty.sum())
+    for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        if reading.null_values:  # unlike the usual words, these are null in text too
+            columns[position] = cells = evidence.without(cells, pa.array(reading.null_values))
+        if cells.null_count < len(cells):
+            found.has_values.add(name)
+        # Other threads may narrow this meanwhile. That changes the work, and not the result.
+        before = known.readings[name]
+        if before != TEXT:
+            readings, columns[position] = evidence.examine(cells, before, null_words)
+            found.readings[name] = readings
+            if _both(before, readings) == TEXT and (
+                first := evidence.spoiler(cells, before, null_words)
+            ):
+                found.spoilers[name] = first
+    return pa.record_batch(columns, names), found
+
+
+def settle(scans: list[Scanned], reading: Reading) -> None:
+    """Files share one reading of a column where one fits them all. They must share its kind."""
+    shared: dict[str, Readings | None] = {}
+    kinds: dict[str, set[str]] = {}
+    for scanned in scans:
+        for name, found in scanned.findings.readings.items():
+            shared[name] = _both(shared.get(name), found)
+            if found is not None:
+                kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
+    choices = [_choose(scanned, shared, kinds, reading) for scanned in scans]
+    types: dict[str, pa.DataType] = {}
+    for scanned, chosen in zip(scans, choices, strict=True):
+        for name, choice in chosen.items():
+            if scanned.findings.readings[name] is not None:
+                kind = KINDS[choice[1]] if choice else pa.string()
+                types[name] = _wider(types.get(name, kind), kind)
+    for scanned, chosen in zip(scans, choices, strict=True):
+        scanned.schema = pa.schema((name, types.get(name, pa.string())) for name in chosen)
+        (piece,) = scanned.pieces
+        assert isinstance(piece, Staged)
+        piece.finish = Typing(chosen, _null_words(reading))
+        scanned.findings = True  # thousands of these would add up
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if pa.string() in (one, other):
+        return pa.string()
+    return max(one, other, key=list(KINDS.values()).index)
+
+
+def _choose(
+    scanned: Scanned,
+    shared: dict[str, Readings | None],
+    kinds: dict[str, set[str]],
+    reading: Reading,
+) -> dict[str, Choice]:
+    findings: _Findings = scanned.findings
+    columns = {
+        name: shared[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
+        for name, own in findings.readings.items()
+    }
+    choices, remarks = choose(columns, reading, findings.layout.dialect.delimiter)
+    spoiled = [
+        f"{name!r} is text because of {brief(value, 45)} in row {row + 1:,}"
+        for name, (row, value) in findings.spoilers.items()
+    ]
+    if spoiled:
+        spoiled[5:] = ["so are more columns"] if spoiled[5:] else []
+        spoiled[-1] += " (--null-values or --cast can change that)"
+    if remarks := findings.layout.remarks + remarks + spoiled:
+        scanned.notices.append(f"{scanned.file.name}: {'; '.join(remarks)}.")
+    return choices

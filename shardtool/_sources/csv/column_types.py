@@ -1,0 +1,112 @@
+"""From the readings that all cells allow to one reading for each column, and its values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardtool._core.schema import is_bytes
+from shardtool._core.spec import Reading
+from shardtool._core.words import listed
+from shardtool._sources.csv.evidence import Readings, cleaned
+from shardtool._sources.csv.styles import KINDS, STYLES
+
+Choice = tuple[str, str] | None  # a style and a kind, or None for text
+_POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
+_REMARKS = {
+    "comma": "a decimal comma in {}",
+    "grouped point": "thousands separators in {}",
+    "grouped comma": "a decimal comma and thousands separators in {}",
+    "dmy": "dates with the day first in {}",
+    "mdy": "dates with the month first in {}",
+    "unsure point": "a point is taken as the decimal mark in {} (--decimal , says otherwise)",
+    "unsure mark": "{} kept as text, as the comma may mark thousands or decimals "
+    "(--decimal . or --decimal , says which)",
+    "unsure order": "{} kept as text, as the day or the month may come first "
+    "(--date-order dmy or mdy says which)",
+    "zoned": "times with an offset are converted to UTC in {}",
+}
+
+
+def choose(
+    columns: dict[str, Readings | None], reading: Reading, delimiter: bytes
+) -> tuple[dict[str, Choice], list[str]]:
+    """One file's choices, and remarks on them. A column in doubt follows the file's others."""
+    styles = {name: {style for style, _ in found or ()} for name, found in columns.items()}
+    seen = [s for s in styles.values() if s != {"grouped comma"}]
+    seen += [s for name, s in styles.items() if columns[name] == {("grouped comma", "float64")}]
+    mark = reading.decimal or _agreed(seen, {".": _POINT, ",": _COMMA})
+    order = reading.date_order or _agreed(seen, {"dmy": ("dmy",), "mdy": ("mdy",)})
+    choices, remarks = {}, defaultdict(list)
+    for name, found in columns.items():
+        style, remark = _style(styles[name], found or frozenset(), mark, order, reading, delimiter)
+        kind = next((kind for kind in KINDS if (style, kind) in (found or ())), None)
+        choices[name] = (style, kind) if style and kind else None
+        remarks["zoned" if "zoned" in (kind or "") else remark or style].append(name)
+    return choices, [
+        text.format(listed(remarks[key])) for key, text in _REMARKS.items() if remarks[key]
+    ]
+
+
+def _agreed(columns: list[set[str]], sides: dict[str, tuple[str, ...]]) -> str | None:
+    """The side that some columns prove, if no column proves the other."""
+    allowed = [[side for side, styles in sides.items() if c & set(styles)] for c in columns]
+    proven = {sides[0] for sides in allowed if len(sides) == 1}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _style(
+    styles: set[str],
+    found: Readings,
+    mark: str | None,
+    order: str | None,
+    reading: Reading,
+    delimiter: bytes,
+) -> tuple[str | None, str | None]:
+    if {"point", "comma"} <= styles:  # no mark at all
+        return "point", None
+    point, comma = (next((s for s in side if s in styles), None) for side in (_POINT, _COMMA))
+    if reading.decimal:
+        point, comma = (point, None) if mark == "." else (None, comma)
+    if point and comma:
+        if mark:
+            return point if mark == "." else comma, None
+        if point == "point":
+            return point, "unsure point" if delimiter == b";" else None
+        if comma == "comma":
+            return (comma, None) if delimiter == b";" else (None, "unsure mark")
+    elif comma == "grouped comma" and mark != "," and (comma, "int64") in found:
+        return None, None  # as likely an address or a list, such as 10.100.200.250
+    if point or comma:
+        return point or comma, None
+    if styles >= {"dmy", "mdy"}:
+        return (order, None) if order else (None, "unsure order")
+    if reading.date_order:
+        styles = styles - ({"dmy", "mdy"} - {order})
+    return next((name for name in STYLES if name in styles), None), None
+
+
+@dataclass(frozen=True)
+class Typing:
+    """Gives staged cells their types."""
+
+    choices: dict[str, Choice]
+    null_words: tuple[str, ...]
+
+    def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
+        if batch.schema.equals(wanted):
+            return batch
+        columns = [self._column(batch.column(f.name), self.choices[f.name], f.type) for f in wanted]
+        return pa.record_batch(columns, wanted.names)
+
+    def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:
+        if pa.types.is_string(wanted) or is_bytes(wanted):
+            return cells.cast(pa.string())  # as it was spelled
+        if pa.types.is_integer(cells.type):
+            return cells
+        cells = cleaned(cells, pa.array(self.null_words, pa.string()))
+        if choice is None:
+            return cells
+        cells = STYLES[choice[0]].standard(cells)
+        # A decimal is cast from the digits, which a float would have rounded.
+        return cells if pa.types.is_decimal(wanted) else cells.cast(KINDS[choice[1]])

@@ -1,0 +1,170 @@
+"""Cutting CSV text at the ends of records, and parsing those into columns of text.
+
+pyarrow is only ever given whole, well-formed records: left to itself it swallows the rest of a
+file after an unclosed quote, and loses the LF of a quoted CRLF at a block's edge.
+"""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.words import brief
+from shardtool._sources.bad_rows import BadRows, Lines
+from shardtool._sources.csv.sniff import Layout
+from shardtool._sources.decoding import Chunk, count_lines
+
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
+
+
+class Records:
+    def __init__(self, layout: Layout, name: str, bad: BadRows, wanted: list[str]) -> None:
+        self._dialect, self._names = layout.dialect, layout.names
+        self._name, self._bad, self._wanted = name, bad, wanted
+        self._is_edge = np.zeros(256, bool)
+        self._is_edge[list(self._dialect.delimiter + self._dialect.quote + b"\r\n")] = True
+        self._unended_line = 0
+        self.short = Lines()
+
+    def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
+        """Runs of whole records. A malformed line inside one is left for `parse` to find."""
+        rest, tried = b"", 0
+        for text in texts:
+            rest += text
+            if len(rest) >= 1.5 * tried:  # or a huge cell would be scanned over and over
+                end = self._last_record_end(rest)
+                if end:
+                    data, rest = rest[:end], rest[end:]
+                    yield Chunk(data, line)
+                    line += count_lines(data)
+                tried = len(rest)
+            hint = "Is a quote unclosed there? " if self._dialect.quote in rest[: 1 << 20] else ""
+            context.check_row(tried, f"{self._name}, line {line:,},", hint)
+        if rest:
+            if not rest.endswith((b"\n", b"\r")):
+                rest += b"\r" if b"\r" in rest and b"\n" not in rest else b"\n"
+                self._unended_line = line + count_lines(rest) - 1
+            yield Chunk(rest, line)
+
+    def _regular_quotes(self, data: bytes) -> np.ndarray | None:
+        """Where the quotes are, if each opens or closes a field, so that counting them is enough."""
+        dialect = self._dialect
+        if not dialect.quote or dialect.quote not in data:
+            return np.empty(0, int)
+        if dialect.backslash or dialect.padded:
+            return None
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == dialect.quote[0])
+        before, after = (
+            codes.take(quotes[::2] - 1, mode="clip"),
+            codes.take(quotes[1::2] + 1, mode="clip"),
+        )
+        return quotes if self._is_edge[before].all() and self._is_edge[after].all() else None
+
+    def _last_record_end(self, data: bytes) -> int:
+        end = len(data) - data.endswith(b"\r")  # an LF may follow
+        quotes = self._regular_quotes(data)
+        if quotes is None:
+            at = 0
+            while True:
+                at = self._dialect.records.match(data, at, end).end()  # type: ignore[union-attr]
+                line_end = _LINE_END.search(data, at, end)
+                if not line_end or self._dialect.unfinished.match(data, at, end):
+                    return at
+                at = line_end.end()
+        while True:
+            feed = data.rfind(b"\n", 0, end)
+            end = max(feed, data.rfind(b"\r", feed + 1, end))
+            opened = int(np.searchsorted(quotes, end))
+            if opened % 2 == 0:
+                return end + 1
+            end = int(quotes[opened - 1])
+
+    def parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
+        data, dialect = chunk.data, self._dialect
+        if dialect.padded and not (dialect.quote and dialect.quote in data):
+            while dialect.delimiter + b" " in data or b" " + dialect.delimiter in data:
+                for padded in (dialect.delimiter + b" ", b" " + dialect.delimiter):
+                    data = data.replace(padded, dialect.delimiter)
+            data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
+        quotes = self._regular_quotes(data)
+        if quotes is not None:
+            is_sound = len(quotes) % 2 == 0
+        else:
+            is_standard = not (dialect.backslash or dialect.padded)
+            is_sound = is_standard and bool(dialect.records.fullmatch(data))
+        if is_sound:
+            try:
+                return self._columns(data)[:limit]
+            except pa.ArrowInvalid:  # a row has another number of fields
+                pass
+        return self._columns(b"".join(self._mended(chunk, limit)))
+
+    def _mended(self, chunk: Chunk, limit: int | None) -> Iterator[bytes]:
+        """The slow way, a record at a time, which knows each one's line."""
+        data, line, at, count = chunk.data, chunk.line, 0, 0
+        dialect, width = self._dialect, len(self._names)
+        while at < len(data) and count != limit:
+            found = dialect.record.match(data, at)
+            end = (found or _LINE_END.search(data, at)).end()  # type: ignore[union-attr]
+            raw, fields = data[at:end], dialect.raw_fields(found[1]) if found else []
+            last_line = (
+                line + max(1, raw.count(b"\n") or raw.count(b"\r") * (b"\n" not in data)) - 1
+            )
+            if not found:
+                is_open = dialect.unfinished.match(data, at) or raw.count(dialect.quote) % 2
+                problem = "a quote is never closed" if is_open else "text follows a closing quote"
+                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT)
+            elif len(fields) > width:
+                problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
+                self._bad.found(line, problem, "Check --delimiter and --skip-rows; ")
+            elif len(fields) < width and last_line == self._unended_line and raw.strip():
+                problem = f"the file ends after {len(fields)} of {width} fields, as if cut short"
+                self._bad.found(line, problem)
+            elif width == 1 or raw.strip(b" \r\n"):
+                if len(fields) < width:
+                    self.short.add(line, f"{len(fields)} of {width}")
+                padding = dialect.delimiter * (width - len(fields))
+                yield dialect.delimiter.join(map(dialect.standard, fields)) + padding + b"\n"
+                count += 1
+            at, line = end, last_line + 1
+
+    def _columns(self, data: bytes) -> pa.RecordBatch:
+        schema = pa.schema((name, pa.string()) for name in self._wanted)
+        if data.startswith(codecs.BOM_UTF8):  # pyarrow would drop it, at this chunk's start alone
+            data = codecs.BOM_UTF8 + data
+        batches = (
+            data
+            and arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=self._names
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._dialect.delimiter.decode(),
+                    quote_char=self._dialect.quote.decode() or False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=len(self._names)
+                    > 1,  # with one column, a blank line is a null
+                ),
+                arrow_csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=schema,
+                    include_columns=self._wanted,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            ).to_batches()
+        )
+        return arrays.one_batch(batches) if batches else pa.RecordBatch.from_pylist([], schema)
+
+
+def _shown(raw: bytes) -> str:
+    return brief(raw[:200].decode(errors="ignore").rstrip("\r\n"), 50)

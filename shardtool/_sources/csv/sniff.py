@@ -1,0 +1,240 @@
+"""Telling a file's dialect, and where its header and rows start, from its first lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from shardtool._core import names
+from shardtool._core.errors import DataError
+from shardtool._core.spec import Reading
+from shardtool._core.words import brief, counted
+from shardtool._sources.csv.dialect import Dialect
+from shardtool._sources.csv.styles import NULL_WORDS, looks_typed
+
+SAMPLE_BYTES = 1 << 20
+_SAMPLE_ROWS = 400
+_DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+
+
+class Row(NamedTuple):
+    start: int
+    stop: int
+    raw: bytes
+    cells: list[str]  # none if it is malformed
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclass
+class Layout:
+    dialect: Dialect
+    names: list[str] = field(default_factory=list)
+    start: int = 0  # of the first row of data, in bytes
+    has_header: bool = True
+    has_spare: bool = False  # rows end with a delimiter that the header lacks
+    remarks: list[str] = field(default_factory=list)
+
+
+def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
+    """The sample must end with a line end, and be the same whatever the budget."""
+    start, stated = 0, None
+    if found := re.match(rb'"?sep=([^\r\n"])"?[,;]*(\r\n|\n|\r)', sample, re.IGNORECASE):
+        start, stated = found.end(), found[1]
+    for _ in range(reading.skip_rows or 0):
+        start = line.end() if (line := _LINE.match(sample, start)) else len(sample)
+    given = reading.delimiter.encode() if reading.delimiter else stated
+    dialect, rows = _best_dialect(sample, start, given, reading.quote)
+    layout = Layout(dialect, start=start)
+    if not rows:
+        if sample[start:].strip() or not is_whole:
+            raise DataError(
+                f"{name}, line {len(_LINE.findall(sample, 0, start)) + 1}: the first row has an "
+                f"unclosed quote, or does not end within the first {SAMPLE_BYTES:,} bytes. "
+                "If quotes are ordinary characters here, use --quote none."
+            )
+        return layout
+    _remark_on(dialect, reading, layout.remarks)
+    if reading.skip_rows is None and (first := _first_table_row(rows)):
+        title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
+        lines = len(_LINE.findall(sample, start, rows[first].start))
+        layout.remarks.append(
+            f"skipped {counted(lines, 'line')} above the table, from {brief(title, 40)} "
+            "(--skip-rows sets how many)"
+        )
+        rows = rows[first:]
+    _name_columns(layout, rows, name, reading)
+    return layout
+
+
+def _rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
+    """The first rows that are not blank."""
+    rows: list[Row] = []
+    while len(rows) < _SAMPLE_ROWS and start < len(sample):
+        found = dialect.record.match(sample, start)
+        if not found and dialect.unfinished.match(sample, start):
+            break
+        line = found or _LINE.match(sample, start)
+        assert line
+        if line[1].strip(b" "):
+            rows.append(Row(start, line.end(), line[1], dialect.cells(line[1]) if found else []))
+        start = line.end()
+    return rows
+
+
+def _width(rows: list[Row]) -> tuple[int, float]:
+    """The usual number of fields, and the share of rows that have it."""
+    rows = [row for row in rows if not row.raw.startswith(b"#")] or rows
+    later = rows[len(rows) // 2 :]  # past any titles
+    counts = Counter(len(row.cells) for row in later)
+    width = max(counts, key=lambda count: (counts[count], count), default=0)
+    return width, sum(len(row.cells) == width for row in rows) / max(1, len(rows))
+
+
+def _best_dialect(
+    sample: bytes, start: int, given: bytes | None, quote: str | None
+) -> tuple[Dialect, list[Row]]:
+    def score(candidate: tuple[Dialect, list[Row]]) -> tuple[float, ...]:
+        rows = candidate[1]
+        width, share = _width(rows)
+        first = rows[_first_table_row(rows)].cells if rows else []
+        typed = sum(looks_typed(cell) for row in rows[-5:] for cell in row.cells)
+        return len(first) > 1, len(first) == width, round(share, 1), typed / max(width, 1), width
+
+    present = (
+        [given] if given else [d for d in _DELIMITERS if d in sample[start : start + (1 << 18)]]
+    )
+    mark = b"" if quote == "none" else (quote or '"').encode()
+    candidates = [
+        _refined(sample, start, Dialect(d, mark), quote is None) for d in present or [b","]
+    ]
+    best = max(candidates, key=score)
+    if given or score(best)[0]:
+        return best
+    return _refined(sample, start, Dialect(b",", mark), quote is None)
+
+
+def _refined(
+    sample: bytes, start: int, plain: Dialect, may_unquote: bool
+) -> tuple[Dialect, list[Row]]:
+    """Try the common departures from RFC 4180, and keep one only if it explains every row."""
+    rows = _rows(sample, start, plain)
+    head, d = sample[start : rows[-1].stop if rows else None], plain.delimiter
+    bare = re.sub(rb'"[^"]*"', b'""', head)
+    if d not in b" \t" and 0 < bare.count(d + b" ") >= bare.count(d) - len(
+        re.findall(re.escape(d) + rb"[\r\n]", bare)
+    ):
+        plain = replace(plain, padded=True)
+        rows = _rows(sample, start, plain)
+    reached = rows[-1].stop if rows else start
+    if all(row.cells for row in rows) and not (
+        len(rows) < _SAMPLE_ROWS and sample[reached:].strip()
+    ):
+        return plain, rows
+    others = (
+        [replace(plain, backslash=True)] if plain.quote and b"\\" + plain.quote in sample else []
+    )
+    # Tab-separated files of sentences often have no quoting at all.
+    others += [replace(plain, quote=b"")] if may_unquote and d == b"\t" else []
+    for dialect in others:
+        tried = _rows(sample, start, dialect)
+        if (
+            len({len(row.cells) for row in tried}) == 1
+            and len(tried) > len(rows) - 2
+            and tried[-1].cells
+        ):
+            return dialect, tried
+    return plain, rows
+
+
+def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:
+    if dialect.delimiter != b"," and not reading.delimiter:
+        remarks.append(f"the separator is {dialect.delimiter.decode()!r}")
+    if not dialect.quote and not reading.quote:
+        remarks.append("quotes are ordinary characters (--quote says otherwise)")
+    if dialect.backslash:
+        remarks.append("a backslash escapes quotes")
+    if dialect.padded:
+        remarks.append("spaces around separators are dropped")
+
+
+def _is_header_like(row: Row, width: int) -> bool:
+    if len(row.cells) != width or row.filled < max(width * 0.75, 2):
+        return False
+    return sum(map(looks_typed, row.cells)) == 0 or _are_labels(row.cells)
+
+
+def _are_labels(cells: list[str]) -> bool:
+    """Numbers that head columns: 0, 1, 2 from pandas, or rising years."""
+    typed = [cell.strip() for cell in cells if looks_typed(cell)]
+    if len(typed) < 2 or not all(cell.isdigit() for cell in typed):
+        return False
+    values = list(map(int, typed))
+    are_years = values[0] >= 1800 and values[-1] <= 2100 and all(a < b for a, b in pairwise(values))
+    return are_years or values == list(range(len(values)))
+
+
+def _first_table_row(rows: list[Row]) -> int:
+    """Past comments, and past titles: sparse rows above one that reads like a header."""
+    width = _width(rows)[0]
+    first = next((i for i, row in enumerate(rows) if not row.raw.startswith(b"#")), 0)
+    if first and width > 1:
+        last = rows[first - 1]
+        is_commented_header = len(last.cells) == width and not _is_header_like(rows[first], width)
+        is_only = first == 1 and len(last.cells) == width and not last.raw.startswith(b"# ")
+        if is_commented_header or is_only:
+            return first - 1
+    first = first if width > 1 else 0
+    for number in range(first, min(len(rows) - 1, 100)):
+        row = rows[number]
+        if _is_header_like(row, width):
+            return number if _width(rows[number:])[1] >= 0.8 else first
+        is_note = row.filled <= max(1, width // 2) and (not row.filled or row.cells[0].strip())
+        is_labelled = row.filled == 2 and row.cells[0].rstrip().endswith(":")
+        is_before_gap = any(
+            a.stop < b.start or not b.filled for a, b in pairwise(rows[number : number + 30])
+        )
+        if not (is_note or is_labelled or (len(row.cells) < width and is_before_gap)):
+            break
+    return first
+
+
+def _has_header(rows: list[Row]) -> bool:
+    """It has none if the first row has a number or a date wherever the others do."""
+    first, votes = rows[0].cells, []
+    body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
+    for cell, *below in zip(first, *body, strict=True):
+        below = [value for value in below if value.strip() not in NULL_WORDS]
+        if cell.strip() not in NULL_WORDS and (below or not body) and all(map(looks_typed, below)):
+            votes.append(looks_typed(cell))
+    return not (votes and all(votes)) or _are_labels(first)
+
+
+def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) -> None:
+    first = rows[0]
+    if not first.cells:
+        raise DataError(
+            f"{name}: the first row {brief(first.raw.decode())} has text after a closing quote. "
+            "Try --delimiter, --quote none or --skip-rows."
+        )
+    names.check_column_count(len(first.cells), name)
+    layout.has_header = _has_header(rows) if reading.header is None else reading.header
+    if not layout.has_header:
+        layout.names, layout.start = names.distinct([""] * len(first.cells)), first.start
+        if reading.header is None:
+            layout.remarks.append(
+                "the first row looks like data, so the columns are named column_1 and so on "
+                "(--header says that it holds their names)"
+            )
+        return
+    given = [cell.strip() for cell in first.cells]
+    if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
+        given[0] = given[0].removeprefix("# ")
+    layout.has_spare = len(rows) > 2 and all(row.cells[len(given) :] == [""] for row in rows[1:])
+    layout.names, layout.start = names.distinct(given + [""] * layout.has_spare), first.stop
+    if mended := [new for old, new in zip(given, layout.names, strict=False) if old != new]:
+        layout.remarks.append(f"empty or repeated names became {', '.join(mended[:8])}")

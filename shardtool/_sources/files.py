@@ -1,0 +1,145 @@
+"""One input file, and how its format is told."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
+
+from shardtool._core.errors import DataError, reading
+from shardtool._core.manifest import Shard
+from shardtool._core.storage import Place, Stat
+from shardtool._core.words import MB
+from shardtool._formats.header import Header
+from shardtool._formats.tfrecord.framing import starts_a_record
+from shardtool._formats.webdataset.tar import starts_an_archive
+from shardtool._sources import compression
+from shardtool._sources.spool import Spool
+
+LABELS = {
+    "csv": "CSV",
+    "parquet": "Parquet",
+    "hdf5": "HDF5",
+    "jsonl": "JSON lines",
+    "text": "text",
+    "tfrecord": "TFRecord",
+    "webdataset": "WebDataset",
+}
+_EXTENSIONS = {
+    "csv": "csv tsv tab psv",
+    "parquet": "parquet parq pq",
+    "hdf5": "h5 hdf5 hdf he5 h5ad nc nc4 mat",
+    "jsonl": "jsonl ndjson json",
+    "text": "txt text log",
+    "tfrecord": "tfrecord tfrecords tfrec",
+    "webdataset": "tar tgz",
+}
+_BY_EXTENSION = {f".{e}": name for name, listed in _EXTENSIONS.items() for e in listed.split()}
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_HEAD = 16384 + len(_HDF5)
+_OTHERS = {
+    rb"MATLAB 5": "a MATLAB file older than 7.3. Save it with -v7.3",
+    rb"CDF[\x01\x02\x05]": "NetCDF-3. Convert it with nccopy -k nc4",
+    rb"\x0e\x03\x13\x01": "HDF4. Convert it with h4toh5",
+    rb"\xd0\xcf\x11\xe0": "an old Excel file. Save it as CSV",
+    rb"\x80[\x02-\x05]": "a pickle, which is never run",
+    rb"\x93NUMPY": "a NumPy array, which shardtool does not read",
+    rb"ARROW1\0\0": "an Arrow file, which shardtool does not read",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with git lfs pull",
+    rb"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML, perhaps from a failed download",
+}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str  # for messages
+    place: Place
+    stat: Stat
+    format: str = ""
+    compression: str | None = None
+    partition: tuple[tuple[str, str | None], ...] = ()  # from Hive folders
+    shard: Shard | None = None  # its entry, where a manifest lists it
+    header: Header | None = None  # what that manifest says of it
+    spool: Spool | None = field(default=None, compare=False)
+    is_copy: bool = False  # of a stream
+
+    def open(self, read_ahead: int = 4 * MB) -> BinaryIO:
+        return self.spool.open() if self.spool else self.place.open(self.stat.size, read_ahead)
+
+    @contextmanager
+    def stream(self, read_ahead: int = 4 * MB) -> Iterator[BinaryIO]:
+        """The content, decompressed."""
+        with self.open(read_ahead) as raw:
+            yield compression.inflated(raw, self.compression)
+
+    def copied(self) -> "InputFile":
+        """A stream as a file in scratch, which can seek and travel in a task."""
+        if self.spool is None:
+            return self
+        stat = Stat(False, *self.spool.drain())
+        return replace(self, place=self.spool.to_file(), stat=stat, spool=None, is_copy=True)
+
+
+def format_by_name(name: str) -> str | None:
+    stem, extension = posixpath.splitext(name.lower())
+    if extension in compression.SUFFIXES:
+        extension = posixpath.splitext(stem)[1]
+    return _BY_EXTENSION.get(extension.partition("-")[0])  # as in .tfrecord-00000-of-00008
+
+
+def format_by_content(head: bytes) -> str | None:
+    if re.match(rb"PAR[1E][\x00-\x08\x0e-\x1f]", head):
+        return "parquet"
+    if any(head.startswith(_HDF5, at) for at in (0, 512, 1024, 2048, 4096, 8192, 16384)):
+        return "hdf5"
+    if starts_a_record(head):
+        return "tfrecord"
+    return "webdataset" if starts_an_archive(head) else None
+
+
+def identified(file: InputFile, forced: str | None) -> InputFile:
+    """Tell the format by the first bytes, then by the name."""
+    if file.format:
+        return file
+    with reading(file.name, "an input"):
+        with file.open(_HEAD) as raw:
+            head = raw.read(_HEAD)
+        if not format_by_content(head) and (codec := compression.detect(head)):
+            file = replace(file, compression=codec)
+            head = _inflated_head(file)
+    found = forced or format_by_content(head) or _text_format(file, head)
+    if found in ("parquet", "hdf5"):
+        if file.compression:
+            raise DataError(
+                f"{file.name} is {LABELS[found]} inside {file.compression}. Decompress it first."
+            )
+        file = file.copied()
+    return replace(file, format=found)
+
+
+def _inflated_head(file: InputFile) -> bytes:
+    head = b""
+    with file.stream(1 << 16) as stream:
+        head += stream.read(512)
+        with suppress(EOFError):  # the reader will find the cut, and know the format
+            head += stream.read(_HEAD)
+    return head
+
+
+def _text_format(file: InputFile, head: bytes) -> str:
+    named = format_by_name(file.place.name)
+    for magic, what in _OTHERS.items():
+        if re.match(magic, head) and named != "text":
+            raise DataError(f"{file.name} is {what}.")
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if named == "text" and is_utf16 and b"\t" in head:  # Excel's "Unicode text"
+        return "csv"
+    if named:
+        return named
+    if not is_utf16 and len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > len(head) / 50:
+        raise DataError(
+            f"{file.name} is in no format that shardtool knows ({', '.join(LABELS.values())}). "
+            "If it is one of them, name it with --input-format."
+        )
+    return "jsonl" if re.match(rb'(\xef\xbb\xbf)?\s*\[?\s*\{\s*["}]', head) else "csv"

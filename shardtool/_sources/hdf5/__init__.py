@@ -1,0 +1,154 @@
+"""HDF5: datasets that share a first axis are columns, and further axes make a tensor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import names
+from shardtool._core.context import MAX_ROW_BYTES, ROW_COPIES, Context
+from shardtool._core.errors import DataError
+from shardtool._core.words import MB, format_size
+from shardtool._sources.files import InputFile
+from shardtool._sources.hdf5.bands import Bands, Tiles
+from shardtool._sources.hdf5.columns import Column, Stored
+from shardtool._sources.hdf5.files import check_sources, opened
+from shardtool._sources.hdf5.layout import Layout, shared_length
+from shardtool._sources.piece import Piece, Request, Scanned, side_by_side
+
+_SEEK_BYTES = 4 * MB
+_TEXT_SAMPLE = 200  # rows, from which bytes are told from text
+
+
+def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    with opened(file) as h5:
+        layout = Layout(file, h5, request.reading)
+        if not layout.columns:
+            raise DataError(f"{file.name} has no dataset with rows. See `shardtool inspect`.")
+        names.check_column_count(len(layout.columns), file.name)
+        distinct = names.distinct([column.name for column, _ in layout.columns])
+        chosen = request.chosen(distinct)
+        scanned = Scanned(file, pa.schema([]), [])
+        fields, columns, bands = [], [], {}
+        for name, (column, problem) in zip(distinct, layout.columns, strict=True):
+            kind = pa.null()
+            try:
+                if name in chosen:
+                    if problem:
+                        raise LookupError(problem)
+                    if column.stored not in bands:
+                        bands[column.stored] = _checked_bands(file, h5, column.stored)
+                    column, kind = _typed(replace(column, name=name), bands[column.stored], request)
+                    columns.append(column)
+            except LookupError as error:
+                scanned.unreadable[name] = (
+                    f"{file.name}: cannot read {name!r}: {error}. "
+                    "To convert the rest, use --drop or --columns."
+                )
+            fields.append(pa.field(name, kind))
+        rows = shared_length(file.name, {c: bands[c.stored].shape[0] for c in columns})
+        used = [bands[stored] for stored in {column.stored for column in columns}]
+        scanned.pieces = [_piece(file, columns, rows, used)]
+    scanned.schema = pa.schema(fields)
+    scanned.notices = [f"{file.name}: {remark}." for remark in layout.remarks]
+    return scanned
+
+
+def _checked_bands(file: InputFile, h5: h5py.File, stored: Stored) -> Bands:
+    check_sources(file, h5[stored.path])
+    bands = Bands(h5, stored)
+    if bands.row_bytes > MAX_ROW_BYTES:
+        size, limit = format_size(bands.row_bytes), format_size(MAX_ROW_BYTES)
+        raise LookupError(f"one of its rows takes {size}, and the limit for a row is {limit}")
+    return bands
+
+
+def _typed(column: Column, bands: Bands, request: Request) -> tuple[Column, pa.DataType]:
+    text = replace(column, encoding=request.reading.encoding or "utf-8")
+    kind = column.convert(bands.rows(0, 0), bands.dtype).type
+    text_kind = text.convert(bands.rows(0, 0), bands.dtype).type
+    if kind != text_kind:
+        count = min(bands.shape[0], _TEXT_SAMPLE, _SEEK_BYTES // bands.row_bytes + 1)
+        try:
+            for values in bands.read(0, count, count or 1, _SEEK_BYTES):
+                text.convert(values, bands.dtype)
+        except ValueError:
+            return column, kind
+    return text if kind != text_kind else column, text_kind
+
+
+def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands]) -> "Datasets":
+    row_bytes = sum(bands.row_bytes for bands in used)
+    piece = Datasets(file, columns, rows, row_bytes)
+    chunk = max((bands.chunk_bytes for bands in used), default=0)
+    piece.size, piece.seek_cost = rows * row_bytes, sum(bands.band_bytes for bands in used)
+    piece.band_rows = max((bands.chunk[0] for bands in used), default=1)
+    piece.staging_memory = max(3 * chunk, ROW_COPIES * row_bytes)
+    piece.memory = piece.seek_cost + 2 * chunk
+    return piece
+
+
+@dataclass
+class Datasets(Piece):
+    file: InputFile
+    columns: list[Column]
+    rows: int
+    row_bytes: int
+    band_rows: int = 1
+    tiled: dict[Stored, Tiles] = field(default_factory=dict)
+
+    def _batch_rows(self, context: Context) -> int:
+        return max(1, context.batch_bytes // self.row_bytes)
+
+    def seek_points(self) -> Sequence[int]:
+        band = 1 if self.tiled else max(1, self.band_rows)
+        return range(0, self.rows, band * max(1, _SEEK_BYTES // (band * self.row_bytes)))
+
+    def read(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        by_name = {column.name: column for column in self.columns}
+        columns = [by_name[name] for name in wanted.names]
+        with opened(self.file) as h5:
+            bands = {stored: Bands(h5, stored) for stored in {c.stored: None for c in columns}}
+            streams = [
+                self.tiled[stored].read(each, start, stop)
+                if stored in self.tiled
+                else each.read(start, stop, self._batch_rows(context), context.batch_bytes)
+                for stored, each in bands.items()
+            ]
+            for slices in side_by_side(streams):
+                values = dict(zip(bands, slices, strict=True))
+                converted = [
+                    self._convert(column, values[column.stored], bands[column.stored].dtype, kind)
+                    for column, kind in zip(columns, wanted.types, strict=True)
+                ]
+                yield pa.record_batch(converted, wanted.names)
+
+    def _convert(
+        self, column: Column, values: np.ndarray, dtype: np.dtype, kind: pa.DataType
+    ) -> pa.Array:
+        try:
+            return (replace(column, encoding=None) if kind == pa.binary() else column).convert(
+                values, dtype
+            )
+        except ValueError as error:
+            if not column.encoding:
+                raise
+            raise DataError(
+                f"{self.file.name}: {column.name!r} holds text that is not {column.encoding}. "
+                f"Use --encoding, or --cast {column.name}=binary."
+            ) from error
+
+    def staged(self, context: Context) -> Piece:
+        batch_rows, tiled = self._batch_rows(context), {}
+        with opened(self.file) as h5:
+            for stored in {column.stored for column in self.columns}:
+                bands = Bands(h5, stored)
+                if bands.band_bytes and bands.chunk[0] > batch_rows:
+                    tiled[stored] = bands.staged(batch_rows, context)
+        piece = replace(self, tiled=tiled)
+        piece.size = self.size
+        return piece

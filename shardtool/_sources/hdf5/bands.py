@@ -1,0 +1,153 @@
+"""Reading a dataset by rows, so that each chunk is inflated once.
+
+A *band* is all the chunks that hold the same rows. One that fits in memory is read whole and
+handed out in slices. One that does not is staged in tiles, a few chunks wide and all rows long.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.words import MB
+from shardtool._sources.hdf5.columns import Stored
+from shardtool._sources.hdf5.files import filters, load_filters
+from shardtool._sources.piece import side_by_side
+from shardtool._sources.staged import Span, Staged, serialize, stage
+
+Box = tuple[slice, ...]
+_VARYING_ROWS = 256  # at a time, where the size of a value is known only once it is read
+_SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
+
+
+class Bands:
+    def __init__(self, h5: h5py.File, stored: Stored) -> None:
+        self._dataset = dataset = h5[stored.path]
+        load_filters(dataset)
+        self._step = step = -1 if stored.rows_last else 1
+        self.dtype = dataset.dtype
+        self.shape = dataset.shape[::step]
+        chunk = dataset.chunks[::step] if dataset.chunks else (1, *self.shape[1:])
+        self.chunk = tuple(max(1, min(pair)) for pair in zip(chunk, self.shape, strict=True))
+        self.row_bytes = max(1, math.prod(self.shape[1:]) * self.dtype.itemsize)
+        self.chunk_bytes = (
+            math.prod(dataset.chunks) * self.dtype.itemsize if filters(dataset) else 0
+        )
+        self.band_bytes = 0 if self.dtype.hasobject else self.chunk[0] * self.row_bytes
+        if self.dtype.hasobject and dataset.chunks:
+            access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+            access.set_chunk_cache(521, 2 * self.chunk_bytes + MB // 8, 1.0)
+            del dataset, self._dataset  # a dataset that is still open keeps its old cache
+            self._dataset = h5py.Dataset(h5py.h5d.open(h5.id, stored.path.encode(), access))
+
+    def box(self, box: Box) -> np.ndarray:
+        """Rows first, whichever way they are stored."""
+        dataset, box = self._dataset, box[:: self._step]
+        chunks = dataset.chunks
+        is_scattered = chunks and len(chunks) > 1 and chunks[-1] * self.dtype.itemsize < _SHORT_RUN
+        if (
+            is_scattered
+            and math.prod(chunks) > 2000
+            and not (self.dtype.hasobject or self.dtype.shape)
+        ):
+            values = self._by_chunk(box)
+        else:
+            values = dataset[box]
+        return values.T if self._step < 0 else values
+
+    def _by_chunk(self, box: Box) -> np.ndarray:
+        box = tuple(
+            slice(*part.indices(size)[:2])
+            for part, size in zip(box, self._dataset.shape, strict=True)
+        )
+        values = np.empty([part.stop - part.start for part in box], self.dtype, order="F")
+        for chunk in self._dataset.iter_chunks(box) if values.size else ():
+            inside = (
+                slice(c.start - b.start, c.stop - b.start) for c, b in zip(chunk, box, strict=True)
+            )
+            values[tuple(inside)] = self._dataset[chunk]
+        return values
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return self.box((slice(start, stop), *(slice(None) for _ in self.shape[1:])))
+
+    def read(
+        self, start: int, stop: int, batch_rows: int, batch_bytes: int
+    ) -> Iterator[np.ndarray]:
+        if self.dtype.hasobject:
+            yield from self._read_varying(start, stop, min(batch_rows, _VARYING_ROWS), batch_bytes)
+            return
+        band = self.chunk[0] * max(1, batch_rows // self.chunk[0])
+        for edge in range(start - start % self.chunk[0], stop, band):
+            values = self.rows(max(start, edge), min(stop, edge + band))
+            for at in range(0, len(values), batch_rows):
+                # A copy, so that no batch keeps a large band alive beside the next one.
+                yield values if len(values) <= batch_rows else values[at : at + batch_rows].copy()
+            del values
+
+    def _read_varying(
+        self, start: int, stop: int, most: int, batch_bytes: int
+    ) -> Iterator[np.ndarray]:
+        count = 1
+        while start < stop:
+            values = self.rows(start, min(stop, start + count))
+            start += len(values)
+            size = _held_bytes(values)
+            count = max(1, min(most, 4 * count, batch_bytes * len(values) // (size + 1)))
+            yield values
+
+    def tiles(self, room: int) -> Iterator[Box]:
+        """Boxes over the axes after the rows, each one chunk wide or as wide as fits in `room`."""
+        extent = list(self.chunk[1:])
+        for axis in reversed(range(len(extent))):
+            size = self.chunk[0] * math.prod(extent) * self.dtype.itemsize
+            extent[axis] = min(self.shape[axis + 1], extent[axis] * max(1, room // size))
+        starts = product(
+            *(range(0, size, step) for size, step in zip(self.shape[1:], extent, strict=True))
+        )
+        for corner in starts:
+            yield tuple(slice(at, at + step) for at, step in zip(corner, extent, strict=True))
+
+    def staged(self, batch_rows: int, context: Context) -> "Tiles":
+        def spans(tile: Box) -> Iterator[Span]:
+            for edge in range(0, self.shape[0], self.chunk[0]):
+                values = self.box((slice(edge, edge + self.chunk[0]), *tile))
+                for at in range(0, len(values), batch_rows):
+                    part = np.ascontiguousarray(values[at : at + batch_rows])
+                    rows = arrays.matrix_rows(part.view(np.uint8).reshape(len(part), -1))
+                    yield serialize(pa.record_batch([rows], [""]))
+                context.advance(0, values.nbytes)
+                del values
+
+        return Tiles(
+            [(tile, stage(spans(tile), context)) for tile in self.tiles(context.memory // 4)]
+        )
+
+
+def _held_bytes(values: np.ndarray) -> int:
+    if values.dtype.names:
+        return sum(_held_bytes(values[name]) for name in values.dtype.names)
+    if not values.dtype.hasobject:
+        return values.nbytes
+    return sum(len(value) * getattr(value, "itemsize", 1) + 64 for value in values.flat)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    tiles: list[tuple[Box, Staged]]
+
+    def read(self, bands: Bands, start: int, stop: int) -> Iterator[np.ndarray]:
+        for batches in side_by_side([staged.batches(start, stop) for _, staged in self.tiles]):
+            values = np.empty((len(batches[0]), *bands.shape[1:]), bands.dtype)
+            for (tile, _), batch in zip(self.tiles, batches, strict=True):
+                target = values[(slice(None), *tile)]
+                target[...] = (
+                    arrays.content(batch.column(0)).view(values.dtype).reshape(target.shape)
+                )
+            yield values

@@ -1,0 +1,82 @@
+"""A column of an HDF5 file: where it lies, and how the tool that wrote it meant it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core import arrays
+from shardtool._core.conform import conform
+from shardtool._core.schema import is_nested, rebuild
+from shardtool._sources.hdf5.values import to_arrow
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A dataset, and which of its axes counts rows."""
+
+    path: str
+    rows_last: bool = False  # as in MATLAB, whose axes are reversed
+
+
+@dataclass(frozen=True)
+class Packing:
+    """NetCDF's way to store floats as small integers."""
+
+    scale: float
+    offset: float
+    fills: tuple[float, ...]
+    is_unsigned: bool
+
+    def unpack(self, values: np.ndarray) -> np.ndarray:
+        is_fill = np.isin(values, self.fills)
+        if self.is_unsigned and values.dtype.kind == "i":
+            values = values.astype(f"u{values.itemsize}")
+        return np.where(is_fill, np.nan, values.astype(np.float64) * self.scale + self.offset)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    stored: Stored
+    field: str | None = None  # of a compound type
+    position: int | None = None  # along the second axis, in a pandas block or a MATLAB vector
+    meaning: str = ""  # "bool", "utf-16", or a time type such as "M8[ns]"
+    zone: str | None = None
+    labels: tuple[object, ...] | None = None  # that its numbers stand for
+    packing: Packing | None = None
+    encoding: str | None = None  # of its strings; None keeps them as bytes
+
+    def convert(self, values: np.ndarray, dtype: np.dtype) -> pa.Array:
+        if self.field is not None:
+            values, dtype = values[self.field], dtype[self.field]
+        if self.position is not None:
+            values = values[:, self.position]
+        if self.meaning == "utf-16":
+            units = np.ascontiguousarray(values, "<u2")
+            return pa.array([row.tobytes().decode("utf-16-le") for row in units], pa.string())
+        if self.packing:
+            values = self.packing.unpack(values)
+        elif self.meaning:
+            values = values.astype(self.meaning)
+        if self.packing or self.meaning:
+            dtype = values.dtype
+        column = to_arrow(values, dtype)
+        if self.labels is not None:
+            known = pc.if_else(pc.less(column, 0), pa.scalar(None, column.type), column)
+            return pa.array(self.labels).take(known)
+        if self.zone and pa.types.is_timestamp(column.type):
+            return column.cast(pa.timestamp(column.type.unit, self.zone))
+        return conform(column, _as_text(column.type), self._decode) if self.encoding else column
+
+    def _decode(self, strings: pa.Array, kind: pa.DataType) -> pa.Array:
+        if self.encoding == "utf-8" or arrays.content(strings).max(initial=0) < 0x80:
+            return strings.cast(kind)
+        return pa.array([data.decode(self.encoding) for data in strings.to_pylist()], kind)
+
+
+def _as_text(kind: pa.DataType) -> pa.DataType:
+    if is_nested(kind):
+        return rebuild(kind, _as_text)
+    return pa.string() if kind == pa.binary() else kind

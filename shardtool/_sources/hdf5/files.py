@@ -1,0 +1,159 @@
+"""Opening HDF5 files and finding their datasets, through links, without misreading any."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import h5py
+
+from shardtool._core.errors import DataError
+from shardtool._core.words import MB
+from shardtool._sources.files import InputFile
+
+_DEEPEST = 64
+_MOST_OBJECTS = 200_000
+
+
+@contextmanager
+def opened(file: InputFile) -> Iterator[h5py.File]:
+    with ExitStack() as stack:
+        source = file.place.path if file.place.is_local else stack.enter_context(file.open(MB))
+        # No chunk cache: each dataset would get its own, and reads here follow the chunks.
+        yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
+
+
+def attribute(node: h5py.HLObject, name: str) -> str:
+    """A text attribute, or "" for anything else."""
+    try:
+        value = node.attrs.get(name)
+    except (OSError, TypeError):
+        return ""
+    return (
+        value.decode(errors="replace")
+        if isinstance(value, bytes)
+        else value
+        if isinstance(value, str)
+        else ""
+    )
+
+
+def _is_internal(name: str) -> bool:
+    """PyTables' indexes, and MATLAB's heap."""
+    return name.startswith(("_i_", "#refs#", "#subsystem#"))
+
+
+class Walk:
+    """The datasets under a group, by their relative paths. h5py's `visit` would skip links."""
+
+    def __init__(self, file: InputFile, top: h5py.Group) -> None:
+        self._file = file
+        self.datasets: dict[str, h5py.Dataset] = {}
+        self.frames: dict[str, h5py.Group] = {}  # written by pandas
+        self.broken: dict[str, str] = {}
+        self._objects = 0
+        self._visit(top, "", [])
+
+    def _visit(self, group: h5py.Group, path: str, above: list[h5py.Group]) -> None:
+        if attribute(group, "pandas_type"):
+            self.frames[path] = group
+            return
+        for name in group:
+            self._objects += 1
+            if self._objects > _MOST_OBJECTS or len(above) > _DEEPEST:
+                raise DataError(
+                    f"{self._file.name} has over {_MOST_OBJECTS:,} objects or {_DEEPEST} levels. "
+                    "Choose a part with --hdf5-group."
+                )
+            if isinstance(name, bytes) or _is_internal(name):
+                if isinstance(name, bytes):
+                    self.broken[posixpath.join(path, name.decode("latin-1"))] = (
+                        "its name is not UTF-8"
+                    )
+                continue
+            inner = posixpath.join(path, name)
+            try:
+                node = follow(self._file, group, name)
+            except LookupError as error:
+                self.broken[inner] = str(error)
+                continue
+            if isinstance(node, h5py.Dataset):
+                self.datasets[inner] = node
+            elif isinstance(node, h5py.Group) and node not in (*above, group):
+                self._visit(node, inner, [*above, group])
+
+
+def follow(file: InputFile, group: h5py.Group, path: str, hops: int = 0) -> h5py.HLObject:
+    """Raises LookupError, with the reason, for a link that cannot be followed."""
+    node = group.file if path.startswith("/") else group
+    for name in (part for part in path.split("/") if part not in ("", ".")):
+        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        if link is None or hops > _DEEPEST:
+            raise LookupError(f"{path!r} does not exist")
+        if isinstance(link, h5py.SoftLink):
+            try:
+                node = follow(file, node, link.path, hops + 1)
+            except LookupError as error:
+                raise LookupError(f"its link is broken: {error}") from None
+            continue
+        if isinstance(link, h5py.ExternalLink):
+            _check_beside(file, f"it links to the file {link.filename!r}")
+        try:
+            node = node[name]
+        except KeyError:
+            if not isinstance(link, h5py.ExternalLink):
+                raise OSError(f"the object {name!r} cannot be opened") from None
+            raise LookupError(
+                f"it links to {link.path!r} in {link.filename!r}, which is missing"
+            ) from None
+    return node
+
+
+def _check_beside(file: InputFile, need: str) -> None:
+    # Through a file object, h5py would look in this same file, and find the wrong data.
+    if not file.place.is_local or file.is_copy:
+        raise LookupError(f"{need}, which is read only from a local disk; copy both files there")
+
+
+def check_sources(file: InputFile, dataset: h5py.Dataset, depth: int = 0) -> None:
+    """Raises LookupError for data that lies elsewhere and would read as zeros, or wrongly."""
+    if dataset.external:
+        _check_beside(file, f"its data is in the file {dataset.external[0][0]!r}")
+    if not dataset.is_virtual or depth > _DEEPEST:
+        return
+    for name, inner in {(s.file_name, s.dset_name) for s in dataset.virtual_sources()}:
+        if name != ".":
+            _check_beside(file, f"it is a virtual dataset made from {name!r}")
+        folder = os.path.dirname(dataset.file.filename)
+        places = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))
+        path = next(filter(os.path.isfile, places[1:] if not os.path.isabs(name) else places), name)
+        try:
+            with ExitStack() as stack:
+                source = dataset.file if name == "." else stack.enter_context(h5py.File(path, "r"))
+                load_filters(source[inner])
+                check_sources(file, source[inner], depth + 1)
+        except (OSError, KeyError):
+            raise LookupError(
+                f"its virtual source {inner!r} in {name!r} is missing, and would read as zeros"
+            ) from None
+
+
+def filters(dataset: h5py.Dataset) -> dict[int, str]:
+    """By number. h5py's `compression` says None for a plugin's."""
+    properties = dataset.id.get_create_plist()
+    found = map(properties.get_filter, range(properties.get_nfilters()))
+    return {
+        each[0]: each[3].decode(errors="replace").split(" ")[0] or str(each[0]) for each in found
+    }
+
+
+def load_filters(dataset: h5py.Dataset) -> None:
+    """Raises LookupError for a filter that no plugin provides."""
+    for number, name in filters(dataset).items():
+        if not h5py.h5z.filter_avail(number):
+            import hdf5plugin  # noqa: F401 - importing it registers its filters
+        if not h5py.h5z.filter_avail(number):
+            raise LookupError(
+                f"it is compressed with {name} (filter {number}), which is not available; "
+                "repack the file with gzip, using ptrepack or h5repack"
+            )

@@ -1,0 +1,155 @@
+"""Which datasets of an HDF5 file are its columns."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import h5py
+import numpy as np
+
+from shardtool._core.errors import DataError, UsageError
+from shardtool._core.spec import Reading
+from shardtool._core.words import counted, listed
+from shardtool._sources.files import InputFile
+from shardtool._sources.hdf5.columns import Column, Packing, Stored
+from shardtool._sources.hdf5.files import Walk, attribute, follow
+from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
+
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
+
+
+class Layout:
+    def __init__(self, file: InputFile, h5: h5py.File, reading: Reading) -> None:
+        self._file, self._h5, self._reading = file, h5, reading
+        self.remarks: list[str] = []
+        self._noted: dict[str, list[str]] = defaultdict(list)
+        self._top = posixpath.normpath("/" + (reading.hdf5_group or "").strip("/"))
+        self.columns = list(self._find())
+        for remark, names in self._noted.items():
+            self.remarks.append(remark.format(listed(names)))
+
+    def _find(self) -> Iterator[Found]:
+        try:
+            top = follow(self._file, self._h5, self._top)
+        except LookupError as error:
+            raise UsageError(
+                f"--hdf5-group: in {self._file.name}, {error}. It has: {listed(self._h5, 20)}."
+            ) from None
+        if isinstance(top, h5py.Dataset):
+            yield from self._dataset_columns(posixpath.basename(self._top), self._top, top, True)
+            return
+        walk = Walk(self._file, top)
+        is_alone = len(walk.datasets) + len(walk.frames) == 1
+        for name, dataset in walk.datasets.items():
+            if self._holds_rows(name, dataset):
+                path = posixpath.join(self._top, name)
+                yield from self._dataset_columns(name, path, dataset, is_alone)
+        for name, group in walk.frames.items():
+            try:
+                found = list(frame_columns(group, posixpath.join(self._top, name), self.remarks))
+            except LookupError as error:
+                found = [(Column("values", Stored(name)), str(error))]
+            for column, problem in found:
+                yield column if is_alone else replace(column, name=f"{name}/{column.name}"), problem
+        for name, problem in walk.broken.items():
+            yield Column(name, Stored(name)), problem
+
+    def _holds_rows(self, name: str, dataset: h5py.Dataset) -> bool:
+        if attribute(dataset, "NAME").startswith("This is a netCDF dimension but not"):
+            return False
+        if not dataset.shape or "MATLAB_empty" in dataset.attrs:
+            self._noted["left out {}, which hold a single value and no rows"].append(name)
+            return False
+        is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
+        users = dataset.attrs.get("REFERENCE_LIST") if is_scale else None
+        if users is not None and all(axis for _, axis in users.tolist()):
+            self._noted["left out {}, which label other axes than the rows"].append(name)
+            return False
+        return True
+
+    def _dataset_columns(
+        self, name: str, path: str, dataset: h5py.Dataset, is_alone: bool
+    ) -> Iterator[Found]:
+        column = Column(name, Stored(path))
+        try:
+            fields = dataset.dtype.names
+        except TypeError as error:
+            yield column, f"h5py cannot read its type ({error})"
+            return
+        if not dataset.shape:
+            yield column, "it is a single value, with no rows"
+        elif attribute(dataset, "PSEUDOATOM") == "object":
+            yield column, PICKLED
+        elif kind := attribute(dataset, "MATLAB_class"):
+            yield self._matlab_column(column, dataset, kind)
+        elif "MATLAB_sparse" in dataset.parent.attrs:
+            yield column, "it is a part of a sparse MATLAB matrix; save full(x) instead"
+        elif fields:
+            for field in fields:
+                yield (
+                    replace(column, name=field if is_alone else f"{name}/{field}", field=field),
+                    "",
+                )
+        else:
+            yield self._unpacked(column, dataset), ""
+
+    def _matlab_column(self, column: Column, dataset: h5py.Dataset, kind: str) -> Found:
+        if "MATLAB_object_decode" in dataset.attrs:
+            return column, f"it is a MATLAB {kind} object, whose layout is not public"
+        meaning = {"logical": "bool", "char": "utf-16"}.get(kind, "")
+        is_vector = dataset.ndim == 2 and 1 in dataset.shape and kind != "char"
+        rows_last = not (is_vector and dataset.shape[1] == 1)
+        if not is_vector:
+            self._noted["{} have their axes as in MATLAB, the reverse of h5py's"].append(
+                column.name
+            )
+        stored = Stored(column.stored.path, rows_last)
+        return replace(
+            column, stored=stored, position=0 if is_vector else None, meaning=meaning
+        ), ""
+
+    def _unpacked(self, column: Column, dataset: h5py.Dataset) -> Column:
+        given = {name: np.ravel(dataset.attrs[name]) for name in _PACKING if name in dataset.attrs}
+        given = {
+            name: v for name, v in given.items() if v.dtype.kind in "iuf" and not np.isnan(v).all()
+        }
+        if not given or dataset.dtype.kind not in "iuf":
+            return column
+        if not self._reading.hdf5_unpack:
+            remark = "{} are read as stored; --hdf5-unpack applies scale_factor, add_offset and _FillValue"
+            self._noted[remark].append(column.name)
+            return column
+        packing = Packing(
+            float(given.get("scale_factor", [1])[0]),
+            float(given.get("add_offset", [0])[0]),
+            tuple(value for name in _PACKING[2:] for value in given.get(name, ())),
+            attribute(dataset, "_Unsigned").lower() == "true",
+        )
+        return replace(column, packing=packing)
+
+
+def shared_length(name: str, lengths: dict[Column, int]) -> int:
+    """Datasets of different lengths are never cut to fit."""
+    by_length = defaultdict(list)
+    for column, length in lengths.items():
+        by_length[length].append(column)
+    if len(by_length) <= 1:
+        return next(iter(by_length), 0)
+    common = sorted(by_length, key=lambda length: -len(by_length[length]))
+    lines = [
+        f"  {counted(n, 'row')}: {listed((c.name for c in by_length[n]), 5)}" for n in common[:12]
+    ]
+    groups = defaultdict(set)
+    for column, length in lengths.items():
+        for group in PurePosixPath(column.stored.path).parents:
+            groups[str(group)].add(length)
+    whole = [group for group, found in groups.items() if len(found) == 1]
+    choices = whole or sorted({column.stored.path for column in by_length[common[0]]})
+    raise DataError(
+        f"{name}: its datasets differ in length, so they are not the columns of one table.\n"
+        + "\n".join(lines)
+        + f"\nChoose a group or a dataset with --hdf5-group, such as {listed(choices, 5)}, "
+        "or datasets of one length with --columns."
+    )

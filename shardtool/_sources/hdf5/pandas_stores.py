@@ -1,0 +1,114 @@
+"""The columns of a pandas frame or series. What pandas pickled is never read."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import h5py
+
+from shardtool._sources.hdf5.columns import Column, Stored
+from shardtool._sources.hdf5.files import attribute
+
+PICKLED = (
+    "pandas pickled it, and a pickle can run any code; save the frame with to_parquet(), "
+    "or with to_hdf(format='table', data_columns=True)"
+)
+Found = tuple[Column, str]  # with the reason why it is unreadable, if it is
+
+
+def frame_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator[Found]:
+    if "table" in group:
+        return _table_columns(group, path, notices)
+    return _fixed_columns(group, path)
+
+
+def _meant(column: Column, kind: str, zone: str, is_bool: bool = False) -> Column:
+    """pandas stores times as integers and booleans as bytes, and says so in attributes."""
+    if found := re.match(r"(datetime|timedelta)64(?:\[(\w+))?", kind):
+        meaning = f"{'M' if found[1] == 'datetime' else 'm'}8[{found[2] or 'ns'}]"
+        # A zone is a name, or else a pickle. The stored times are in UTC either way.
+        name = zone if re.fullmatch(r"[\w/+-]+", zone) else "UTC"
+        return replace(column, meaning=meaning, zone=name if zone not in ("", "N.") else None)
+    return replace(column, meaning="bool") if is_bool or kind == "bool" else column
+
+
+def _fixed_columns(group: h5py.Group, path: str) -> Iterator[Found]:
+    def column(name: str, dataset: str, position: int | None = None) -> Found:
+        node = group[dataset]
+        kind = attribute(node, "value_type") or attribute(node, "kind")
+        is_bool = node.id.get_type().get_class() == h5py.h5t.BITFIELD
+        is_pickled = attribute(node, "PSEUDOATOM") == "object"
+        rows_last = node.ndim == 2 and not node.attrs.get("transposed", 1)
+        stored = Stored(posixpath.join(path, dataset), rows_last)
+        found = Column(name, stored, position=position if node.ndim == 2 else None)
+        problem = "it is empty" if "shape" in node.attrs else PICKLED * is_pickled
+        return _meant(found, kind, attribute(node, "tz"), is_bool), problem
+
+    is_series = attribute(group, "pandas_type") == "series"
+    axis = "index" if is_series else "axis1"
+    if axis in group:
+        yield column(_index_name(group[axis], "index"), axis)
+    for level in range(int(group.attrs.get(f"{axis}_nlevels", 0))):
+        values = group[f"{axis}_level{level}"]
+        found, _ = column(_index_name(values, f"level_{level}"), f"{axis}_label{level}")
+        if attribute(values, "PSEUDOATOM"):
+            yield found, PICKLED
+        else:
+            time_type = _meant(found, attribute(values, "kind"), "").meaning
+            labels = values[()].astype(time_type) if time_type else _labels(values)
+            yield replace(found, labels=tuple(labels)), ""
+    if is_series:
+        yield column(_index_name(group, "values"), "values")
+        return
+    columns = {}
+    for block in range(int(group.attrs["nblocks"])):
+        for position, name in enumerate(_axis_names(group, f"block{block}_items")):
+            columns[name] = column(name, f"block{block}_values", position)
+    yield from (columns[name] for name in _axis_names(group, "axis0"))
+
+
+def _index_name(node: h5py.HLObject, default: str) -> str:
+    name = attribute(node, "name")
+    return default if not name or name == "N." or "\n" in name else name
+
+
+def _labels(dataset: h5py.Dataset) -> list[object]:
+    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in dataset[()].tolist()]
+
+
+def _axis_names(group: h5py.Group, axis: str) -> list[str]:
+    def names(dataset: h5py.Dataset) -> list[str]:
+        if attribute(dataset, "PSEUDOATOM"):
+            raise LookupError(f"the names of its columns cannot be read: {PICKLED}")
+        return list(map(str, _labels(dataset)))
+
+    if axis in group:
+        return names(group[axis])
+    levels = []
+    for level in range(int(group.attrs[f"{axis}_nlevels"])):
+        known = names(group[f"{axis}_level{level}"])
+        levels.append([known[code] for code in group[f"{axis}_label{level}"][()]])
+    return ["/".join(parts) for parts in zip(*levels, strict=True)]
+
+
+def _table_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator[Found]:
+    table = group["table"]
+    stored = Stored(posixpath.join(path, "table"))
+    if any(name.startswith("values_block_") for name in table.dtype.names):
+        notices.append(
+            "pandas keeps the names of these columns in a pickle, which is never read, so they "
+            "come in blocks of one type (values_block_0 and so on); to keep the names, save the "
+            "frame with data_columns=True or to_parquet()"
+        )
+    for name in table.dtype.names:
+        position = 0 if table.dtype[name].shape == (1,) else None
+        column = Column(name, stored, field=name, position=position)
+        kind = attribute(table, f"{name}_dtype") or attribute(table, f"{name}_kind")
+        column = _meant(column, kind, "UTC" if "," in kind else "")
+        if "datetime" in kind and not column.zone and "tz" in attribute(group, "info"):
+            notices.append(f"{name!r} is in UTC if it had a time zone, which pandas pickled")
+        if attribute(table, f"{name}_meta") == "category":
+            labels = group[f"meta/{name}/meta/table"].fields("values")
+            column = replace(column, labels=tuple(_labels(labels)))
+        yield column, ""

@@ -1,0 +1,164 @@
+"""JSON lines. The lines are staged as they are, and typed once all have been seen."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from shardtool._core import arrays
+from shardtool._core.context import Context
+from shardtool._core.errors import DataError
+from shardtool._core.names import check_column_count
+from shardtool._core.spec import Reading
+from shardtool._core.words import listed
+from shardtool._sources import numbers, shapes
+from shardtool._sources.bad_rows import BadRows
+from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.decoding import Chunk, Text, line_chunks
+from shardtool._sources.files import InputFile
+from shardtool._sources.piece import Request, Scanned
+from shardtool._sources.shapes import Shape
+from shardtool._sources.staged import Staged
+from shardtool._sources.text import split_lines
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_CELLS = 2_000_000  # in a batch: sparse keys make far more cells than the text suggests
+
+
+def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    known: dict[str, Shape] = {}
+    bad = BadRows(file.name, request.reading.skip_bad_rows)
+
+    def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
+        lines, expected = split_lines(chunk.data), known
+        if chunk.line == 1 and re.match(rb"\s*(\[\s*[\r\n{]|\{\s*\n)", chunk.data):
+            raise DataError(
+                f"{file.name} is one JSON document, not JSON lines with an object on each line. "
+                "An array of objects converts with: jq -c '.[]'"
+            )
+        # Most chunks hold no surprise, and Arrow confirms that far faster than Python parses.
+        rows = _parse_quickly(lines[:limit], expected)
+        if rows is not None and _adds_nothing(rows.to_struct_array(), expected):
+            return pa.record_batch([lines[:limit]], ["line"]), {}
+        kept, objects = _parse_each(lines, chunk.line, limit, bad)
+        found = {key: shapes.shape_of(values) for key, values in shapes.by_key(objects).items()}
+        return pa.record_batch([lines.take(np.array(kept, int))], ["line"]), found
+
+    def learn(found: dict[str, Shape]) -> None:
+        nonlocal known
+        known = shapes.merge_fields(known, found)
+        check_column_count(len(known), file.name)
+
+    with file.stream() as stream:
+        # Python objects take many times the size of their text.
+        text = Text(stream, file.name, request.reading.encoding, context.batch_bytes // 4)
+        chunks = line_chunks(text, file.name, context)
+        piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context)
+    notices = text.notices + bad.notices
+    return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=known)
+
+
+def _parse_each(
+    lines: pa.Array, first_line: int, limit: int | None, bad: BadRows
+) -> tuple[list[int], list[dict[str, Any]]]:
+    kept: list[int] = []
+    objects = []
+    for position, line in enumerate(lines.view(pa.string()).to_numpy(zero_copy_only=False)):
+        if len(kept) == limit:
+            break
+        if not line or line.isspace():
+            continue
+        try:
+            value = shapes.parse_strictly(line)
+            if not isinstance(value, dict):
+                raise ValueError("it is not an object")
+            if _SURROGATE.search(line):
+                json.dumps(value, ensure_ascii=False).encode()
+        except RecursionError:
+            bad.found(first_line + position, "the JSON nests too deeply")
+        except UnicodeError:
+            bad.found(first_line + position, "a string holds half of a surrogate pair")
+        except json.JSONDecodeError as error:
+            bad.found(first_line + position, f"bad JSON at character {error.pos + 1} ({error.msg})")
+        except ValueError as error:
+            bad.found(first_line + position, str(error))
+        else:
+            kept.append(position)
+            objects.append(value)
+    return kept, objects
+
+
+def _suits_arrow(shape: Shape) -> bool:
+    """Arrow's parser cannot keep JSON as text, and miscounts lists of nothing but nulls."""
+    return not shapes.any_within(
+        shape, lambda s: shapes.is_text(s) or (isinstance(s, list) and s[0] is None)
+    )
+
+
+def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch | None:
+    if not len(lines) or not _suits_arrow(fields) or len(lines) * len(fields) > _CELLS:
+        return None
+    if not pc.all(pc.starts_with(lines, "{")).as_py():
+        return None
+    data = pa.py_buffer(arrays.content(arrays.join([lines, b"\n"])))
+    schema = pa.schema(list(shapes.type_of(fields)))
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return arrays.one_batch(table.to_batches()) if table.num_rows == len(lines) else None
+
+
+def _adds_nothing(array: pa.Array, shape: Shape) -> bool:
+    """Whether no number here rules out a type that the shape still allows."""
+    if isinstance(shape, dict):
+        return all(map(_adds_nothing, array.flatten(), shape.values()))
+    if isinstance(shape, list):
+        return _adds_nothing(array.flatten(), shape[0])
+    if pa.types.is_floating(array.type):
+        return not (np.abs(arrays.numbers(array)) >= numbers.EXACT_IN_FLOAT).any()
+    if pa.types.is_integer(array.type):
+        values = arrays.numbers(array)
+        return shape <= numbers.kinds_for(int(values.min(initial=0)), int(values.max(initial=0)))
+    return not pa.types.is_decimal(array.type)
+
+
+def settle(scans: list[Scanned], reading: Reading) -> None:
+    fields = reduce(shapes.merge_fields, (scan.findings for scan in scans))
+    check_column_count(len(fields), "The input")
+    schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
+    if mixed := [key for key, shape in fields.items() if shapes.any_within(shape, shapes.is_text)]:
+        scans[0].notices.append(
+            f"No one type fits all values in {listed(mixed)}, so those are kept as JSON text."
+        )
+    finish = _Typing(fields)
+    for scan in scans:
+        scan.schema = schema
+        for piece in scan.pieces:
+            assert isinstance(piece, Staged)
+            piece.finish, piece.most_rows = finish, _CELLS // max(1, len(fields))
+
+
+@dataclass(frozen=True)
+class _Typing:
+    fields: dict[str, Shape]
+
+    def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
+        lines = batch.column(0)
+        rows = _parse_quickly(lines, self.fields)
+        if rows is not None:
+            return rows
+        objects = json.loads(b"[" + b",".join(lines.to_numpy(zero_copy_only=False)) + b"]")
+        columns = [shapes.build([o.get(n) for o in objects], self.fields[n]) for n in wanted.names]
+        return pa.record_batch(columns, wanted.names)

@@ -1,0 +1,181 @@
+"""Parquet files, read in place unless a row group is too wide or too long for that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import pyarrow as pa
+
+from shardtool._core.conform import conform_batch
+from shardtool._core.context import Context
+from shardtool._core.errors import DataError, Malformed
+from shardtool._core.names import check_column_count
+from shardtool._core.parallel import ordered_map
+from shardtool._core.schema import plain_schema, true_type, walk
+from shardtool._core.words import MB, listed
+from shardtool._formats.parquet import header_in
+from shardtool._sources.files import InputFile
+from shardtool._sources.parquet.reader import Reader
+from shardtool._sources.piece import Piece, Request, Scanned, trimmed
+from shardtool._sources.staged import Staged, Strips, serialize, stage
+
+_ORDINARY_GROUP = 16 * MB  # as stored and as encoded together; is counted as held whole
+
+
+def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    if file.header and request.trust_manifest:
+        return Scanned(
+            file, file.header.schema, [RowGroups(file, file.header.rows, file.stat.size)]
+        )
+    with Reader(file) as reader:
+        check_column_count(len(reader.schema), file.name)
+        unit, drops_digits = reader.int96_unit() if request.keep_rows else ("us", False)
+    with Reader(file, unit) as reader:
+        scanned = Scanned(file, reader.schema, [])
+        if drops_digits:
+            scanned.notices.append(
+                f"{file.name} has INT96 times outside the years 1678 to 2262, so all are read in "
+                "microseconds, which drops the nanoseconds that some have."
+            )
+        _settle_schema(scanned, reader)
+        chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
+        names = tuple(name for name in reader.schema.names if name in chosen)
+        scanned.pieces = list(_pieces(file, reader, names, unit, request))
+    return scanned
+
+
+def _settle_schema(scanned: Scanned, reader: Reader) -> None:
+    header, name = header_in(reader.metadata), scanned.file.name
+    # Other tools copy a footer's keys into files of their own, with other rows and columns.
+    if header and (header.rows, header.schema.names) == (
+        sum(reader.group_rows),
+        reader.schema.names,
+    ):
+        stored = zip(header.schema.types, reader.schema.types, strict=True)
+        if all(_is_stored_as(true, found) for true, found in stored):
+            scanned.schema = header.schema
+            return
+    fields = []
+    for field in reader.schema:
+        try:
+            fields.append(field.with_type(true_type(field.type)).remove_metadata())
+        except ValueError as error:
+            fields.append(pa.field(field.name, pa.null()))
+            scanned.unreadable[field.name] = f"{name}, column {field.name!r}: {error}. Use --drop."
+    scanned.schema = pa.schema(fields)
+    if ordered := [field.name for field in reader.schema if getattr(field.type, "ordered", False)]:
+        scanned.notices.append(
+            f"{name}: the values of {listed(ordered)} are kept, but not their categories' order."
+        )
+    if reader.schema.names != reader.parquet().schema_arrow.names:
+        scanned.notices.append(f"{name}: repeated column names were numbered.")
+
+
+def _is_stored_as(true: pa.DataType, found: pa.DataType) -> bool:
+    """Parquet lacks a few of Arrow's types, such as times in seconds, and stores near ones."""
+    plain = (plain_schema(pa.schema([("", kind)]))[0].type for kind in (true, found))
+    return all(
+        one.id == other.id or pa.types.is_temporal(one)
+        for one, other in zip(*map(walk, plain), strict=False)
+    )
+
+
+def _pieces(
+    file: InputFile, reader: Reader, names: tuple[str, ...], unit: str, request: Request
+) -> Iterator["RowGroups"]:
+    """Runs of ordinary row groups, and each large one alone so that it can be staged alone."""
+    run, total = None, 0
+    share = len(names) / max(1, len(reader.schema))
+    for group, rows in enumerate(reader.group_rows):
+        if rows < 0:
+            raise Malformed("a row group has a negative number of rows")
+        if request.limit is not None and total >= request.limit:
+            break
+        total += rows
+        encoded = reader.metadata.row_group(group).total_byte_size
+        size = int(max(encoded * share, rows * 4 * len(names)))
+        if 0 < 2 * encoded <= _ORDINARY_GROUP or not rows or not request.keep_rows:
+            if run is None:
+                run = RowGroups(file, 0, 0, range(group, group), unit, names)
+                yield run
+            run.rows, run.size = run.rows + rows, run.size + size
+            run.groups = range(run.groups.start, group + 1)
+            run.memory = run.staging_memory = max(run.memory, 2 * encoded)
+        else:
+            held = [reader.held_memory(group, name) for name in names]
+            piece, run = RowGroups(file, rows, size, range(group, group + 1), unit, names), None
+            piece.memory, piece.staging_memory = sum(held), max(held, default=0)
+            piece.seek_cost = size
+            yield piece
+
+
+@dataclass
+class RowGroups(Piece):
+    file: InputFile
+    rows: int
+    size: int
+    groups: range = range(2**31)
+    int96_unit: str = "us"
+    names: tuple[str, ...] = ()  # the columns to stage
+
+    def _edges(self, reader: Reader) -> list[int]:
+        edges = [0, *accumulate(reader.group_rows[self.groups.start : self.groups.stop])]
+        if edges[-1] != self.rows:
+            raise DataError(f"{self.file.name} has {edges[-1]:,} rows where {self.rows:,} were.")
+        return edges
+
+    def seek_points(self) -> Sequence[int]:
+        return sorted(set(self._edges(Reader(self.file))) - {self.rows})
+
+    def read(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        with Reader(self.file, self.int96_unit) as reader:
+            edges = self._edges(reader)
+            for group, first, end in zip(self.groups, edges, edges[1:], strict=False):
+                skip, count = max(0, start - first), min(stop, end) - max(start, first)
+                if count > 0:
+                    rows = min(skip + count, _batch_rows(reader, group, wanted.names, context))
+                    batches = reader.batches(group, wanted.names, rows, context.memory)
+                    yield from trimmed(batches, skip, count)
+
+    def staged(self, context: Context) -> Piece:
+        if len(self.groups) > 1 or not self.names:
+            return self
+        group = self.groups[0]
+        with Reader(self.file, self.int96_unit) as reader:
+            rows = _batch_rows(reader, group, self.names, context)
+            held = {name: reader.held_memory(group, name) for name in self.names}
+
+        def stage_strip(names: list[str]) -> Staged:
+            with Reader(self.file, self.int96_unit) as reader:
+                batches = reader.batches(group, names, rows, context.memory)
+                plain = (conform_batch(batch, plain_schema(batch.schema)) for batch in batches)
+                strip = stage(map(serialize, plain), context)
+            if strip.rows != self.rows:
+                raise Malformed(f"expected {self.rows:,} rows, and found {strip.rows:,}")
+            context.advance(0, self.size * len(names) // len(held))
+            return strip
+
+        def cost(names: list[str]) -> int:
+            return sum(map(held.__getitem__, names))
+
+        room = context.memory // 2
+        strips = _strips(held, min(room // (2 * context.threads), 64 * MB))
+        return Strips(list(ordered_map(stage_strip, strips, context.threads, cost, room)))
+
+
+def _batch_rows(reader: Reader, group: int, names: Sequence[str], context: Context) -> int:
+    return reader.weight(group, names).batch_rows(context.batch_bytes, 4 * context.batch_bytes)
+
+
+def _strips(held: dict[str, int], room: int) -> Iterator[list[str]]:
+    strip: list[str] = []
+    used = 0
+    for name, size in held.items():
+        if strip and used + size > room:
+            yield strip
+            strip, used = [], 0
+        strip.append(name)
+        used += size
+    yield strip

@@ -1,0 +1,168 @@
+"""An open Parquet file, read in batches of a bounded decoded size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardtool._core import arrays
+from shardtool._core.errors import Malformed
+from shardtool._core.names import distinct
+from shardtool._core.schema import inner_types, is_nested, plain_type, walk
+from shardtool._core.words import MB
+from shardtool._sources.files import InputFile
+from shardtool._sources.parquet import pages
+
+_SMALL_READ = 1 << 16
+_REMOTE_READ = 8 * MB
+
+
+@lru_cache(maxsize=2)
+def _metadata(file_place: Any, stat: Any) -> pq.FileMetaData:
+    with file_place.open(stat.size, _SMALL_READ) as raw:
+        return pq.read_metadata(raw)
+
+
+class Reader:
+    def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
+        self._file, self._int96_unit = file, int96_unit
+        self.metadata = _metadata(file.place, file.stat)
+        self._open_files = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open_files.close()
+
+    @cached_property
+    def _source(self) -> Any:
+        place, groups = self._file.place, self.metadata.num_row_groups
+        if place.is_local:
+            return self._open_files.enter_context(
+                pa.OSFile(place.path.encode(errors="surrogateescape"))
+            )
+        # Small row groups lie close together, and one request can fetch several.
+        is_small = self._file.stat.size <= groups * _REMOTE_READ
+        return self._open_files.enter_context(self._file.open(_REMOTE_READ if is_small else 0))
+
+    def parquet(self, buffer_size: int = _SMALL_READ, **options: Any) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._source,
+            metadata=self.metadata,
+            pre_buffer=False,  # or a whole row group is loaded
+            buffer_size=buffer_size,
+            page_checksum_verification=True,
+            **{"coerce_int96_timestamp_unit": self._int96_unit, **options},
+        )
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        schema = self.parquet().schema_arrow
+        # Only repeats are renamed: an empty name is a name, here.
+        names = schema.names if len(set(schema.names)) == len(schema) else distinct(schema.names)
+        return pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
+
+    @cached_property
+    def leaves(self) -> dict[str, range]:
+        """The physical columns that make up each column."""
+        counts = [
+            sum(not inner_types(kind) for kind in walk(plain_type(field.type)))
+            if is_nested(field.type) or hasattr(field.type, "storage_type")
+            else 1
+            for field in self.schema
+        ]
+        edges = [0, *accumulate(counts)]
+        if edges[-1] != self.metadata.num_columns:
+            raise Malformed("its schema and its columns do not match")
+        return dict(zip(self.schema.names, map(range, edges, edges[1:]), strict=True))
+
+    @cached_property
+    def group_rows(self) -> list[int]:
+        """Not the footer's total, which some writers leave at zero."""
+        return [self.metadata.row_group(g).num_rows for g in range(self.metadata.num_row_groups)]
+
+    @cached_property
+    def physical(self) -> list[pq.ColumnSchema]:
+        return list(self.metadata.schema)
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        self._source.seek(start)
+        return self._source.read(stop - start)
+
+    def held_memory(self, group: int, name: str) -> int:
+        entry = self.metadata.row_group(group)
+        return sum(
+            pages.held_memory(self.read_range, entry.column(leaf), self._is_even(leaf))
+            for leaf in self.leaves[name]
+        )
+
+    def _is_even(self, leaf: int) -> bool:
+        column = self.physical[leaf]
+        return pages.value_width(column) is not None and not column.max_repetition_level
+
+    def _longest_entry(self, group: int, leaf: int) -> int:
+        """Of a column chunk's dictionary, which comes along with its first row."""
+        file = self.parquet(read_dictionary=[leaf])
+        batch = next(file.reader.iter_batches(1, [group], [leaf], use_threads=False))
+        values = pages.innermost(batch.column(0))
+        if not pa.types.is_dictionary(values.type):  # such as a decimal, whose values are short
+            return 0
+        return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
+
+    def weight(self, group: int, names: Iterable[str]) -> pages.Weight:
+        weight, entry = pages.Weight(), self.metadata.row_group(group)
+        for leaf in (leaf for name in names for leaf in self.leaves[name]):
+            pages.weigh(
+                weight,
+                self.physical[leaf],
+                entry.column(leaf),
+                entry.num_rows,
+                self.read_range,
+                partial(self._longest_entry, group, leaf),
+            )
+        return weight
+
+    def batches(
+        self, group: int, names: Sequence[str], rows: int, memory: int
+    ) -> Iterator[pa.RecordBatch]:
+        names = sorted(names, key=lambda name: self.leaves[name].start)
+        leaves = [leaf for name in names for leaf in self.leaves[name]]
+        shared = min(_REMOTE_READ, max(_SMALL_READ, memory // 8 // len(leaves)))
+        file = self._local_file if self._file.place.is_local else self.parquet(shared)
+        for batch in file.reader.iter_batches(rows, [group], leaves, use_threads=False):
+            batch.validate(full=True)  # such as strings that are not UTF-8
+            yield batch if batch.schema.names == names else batch.rename_columns(names)
+
+    @cached_property
+    def _local_file(self) -> pq.ParquetFile:
+        return self.parquet()
+
+    def int96_unit(self) -> tuple[str, bool]:
+        """The unit that holds every INT96 time, and whether it still drops digits.
+
+        In nanoseconds, year 9999 wraps around in silence. In microseconds, digits may be lost.
+        """
+        leaves = [i for i, column in enumerate(self.physical) if column.physical_type == "INT96"]
+        has_nanos = is_far = False
+        for leaf in leaves:
+            micro, nano = (
+                self.parquet(coerce_int96_timestamp_unit=unit).reader.iter_batches(
+                    1 << 16, range(self.metadata.num_row_groups), [leaf], use_threads=False
+                )
+                for unit in ("us", "ns")
+            )
+            for batches in zip(micro, nano, strict=True):
+                micros, nanos = (
+                    arrays.numbers(pages.innermost(batch.column(0))) for batch in batches
+                )
+                far = np.abs(micros) > 2**63 // 1000
+                is_far |= bool(far.any())
+                has_nanos |= bool((nanos != micros * 1000)[~far].any())
+        return "ns" if has_nanos and not is_far else "us", has_nanos and is_far
