@@ -46,6 +46,7 @@ def is_listlike(kind: pa.DataType) -> bool:
 
 _LISTS = (
     pa.ListType,
+    pa.MapType,
     pa.LargeListType,
     pa.FixedSizeListType,
     pa.ListViewType,

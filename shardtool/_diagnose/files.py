@@ -51,6 +51,9 @@ class Described:
 
 
 def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) -> Described:
+    if is_sampled:  # in small reads, and none ahead
+        file = replace(file, read_ahead=SAMPLE // 16)
+        context = replace(context, threads=1, memory=SAMPLE)
     described = Described(file)
     try:
         described.file = file = identified(file.copied(), how.input_format)

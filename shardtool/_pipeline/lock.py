@@ -72,7 +72,6 @@ class _FileLock:
         with self._file, suppress(OSError):
             if self._is_current():
                 os.remove(self._path)
-                os.rmdir(self._work.path)
 
 
 class _Lease:

@@ -54,9 +54,9 @@ class Output:
                     self._tidy_after_failure(error)
         finally:
             self._lock.release()
+        self.work.remove_if_empty()
         if error is not None and self._is_new and self.folder.is_local:
-            with suppress(OSError):
-                os.rmdir(self.folder.path)
+            self.folder.remove_if_empty()
 
     def _tidy_after_failure(self, error: BaseException) -> None:
         """Keep what a rerun can use. After bad data there will be no rerun of the same job."""

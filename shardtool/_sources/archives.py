@@ -149,7 +149,9 @@ def _decode(members: pa.Array, how: str, detail: Any) -> pa.Array:
             detail
         )
     present = arrays.numbers(members.is_valid())
-    values = np.concatenate([_load_npy(d)[1] for d in members.drop_null().to_pylist()] or [np.empty(0)])
+    values = np.concatenate(
+        [_load_npy(d)[1] for d in members.drop_null().to_pylist()] or [np.empty(0)]
+    )
     items = arrays.from_numbers(values, getattr(detail, "value_type", detail), None)
     if not hasattr(detail, "shape"):
         return arrays.spread(items, np.flatnonzero(present), len(members))

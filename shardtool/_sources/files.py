@@ -63,12 +63,17 @@ class InputFile:
     header: Header | None = None  # what that manifest says of it
     spool: Spool | None = field(default=None, compare=False)
     is_copy: bool = False  # of a stream
+    read_ahead: int = 4 * MB  # in a remote store
 
-    def open(self, read_ahead: int = 4 * MB) -> BinaryIO:
-        return self.spool.open() if self.spool else self.place.open(self.stat.size, read_ahead)
+    def open(self, read_ahead: int | None = None) -> BinaryIO:
+        if self.spool:
+            return self.spool.open()
+        return self.place.open(
+            self.stat.size, self.read_ahead if read_ahead is None else read_ahead
+        )
 
     @contextmanager
-    def stream(self, read_ahead: int = 4 * MB) -> Iterator[BinaryIO]:
+    def stream(self, read_ahead: int | None = None) -> Iterator[BinaryIO]:
         """The content, decompressed."""
         with self.open(read_ahead) as raw:
             yield compression.inflated(raw, self.compression)

@@ -82,6 +82,10 @@ class Backend(ABC):
     def remove_tree(self, path: str) -> None: ...
 
     @abstractmethod
+    def remove_if_empty(self, path: str) -> None:
+        """Never raises."""
+
+    @abstractmethod
     def make_folder(self, path: str) -> None: ...
 
     @abstractmethod

@@ -93,6 +93,10 @@ class Disk(Backend):
         with disk_errors("remove", path), suppress(*_ABSENT):
             shutil.rmtree(path)
 
+    def remove_if_empty(self, path: str) -> None:
+        with suppress(OSError):
+            os.rmdir(path)
+
     def make_folder(self, path: str) -> None:
         with disk_errors("create the folder", path):
             os.makedirs(path, exist_ok=True)

@@ -117,6 +117,9 @@ class Place:
     def remove_tree(self) -> None:
         self.backend.remove_tree(self.path)
 
+    def remove_if_empty(self) -> None:
+        self.backend.remove_if_empty(self.path)
+
     def make_folder(self) -> None:
         self.backend.make_folder(self.path)
 

@@ -136,6 +136,9 @@ class Remote(Backend):
         # Not fs.rm(recursive=True), which reads brackets and stars in a path as a pattern.
         for name, found in self.children(path).items():
             (self.remove_tree if found.is_folder else self.remove)(f"{path}/{name}")
+        self.remove_if_empty(path)
+
+    def remove_if_empty(self, path: str) -> None:
         with suppress(Exception):  # object stores have no folders
             self.fs.rmdir(path)
 

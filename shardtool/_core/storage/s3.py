@@ -118,6 +118,9 @@ class S3(Remote):
         for name in self.attempt("list", path, lambda: self.fs.find(path)):
             self.remove(name)
 
+    def remove_if_empty(self, path: str) -> None:
+        """s3fs would take a bucket for a folder, and delete it."""
+
     def make_folder(self, path: str) -> None:
         """S3 has no folders, and a missing bucket is an error, not ours to create."""
 

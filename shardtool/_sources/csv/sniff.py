@@ -48,7 +48,7 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
     for _ in range(reading.skip_rows or 0):
         start = line.end() if (line := _LINE.match(sample, start)) else len(sample)
     given = reading.delimiter.encode() if reading.delimiter else stated
-    dialect, rows = _best_dialect(sample, start, given, reading.quote)
+    dialect, rows = _best_dialect(sample, start, is_whole, given, reading.quote)
     layout = Layout(dialect, start=start)
     if not rows:
         if sample[start:].strip() or not is_whole:
@@ -96,8 +96,13 @@ def _width(rows: list[Row]) -> tuple[int, float]:
 
 
 def _best_dialect(
-    sample: bytes, start: int, given: bytes | None, quote: str | None
+    sample: bytes, start: int, is_whole: bool, given: bytes | None, quote: str | None
 ) -> tuple[Dialect, list[Row]]:
+    mark = b"" if quote == "none" else (quote or '"').encode()
+
+    def tried(delimiter: bytes) -> tuple[Dialect, list[Row]]:
+        return _refined(sample, start, is_whole, Dialect(delimiter, mark), quote is None)
+
     def score(candidate: tuple[Dialect, list[Row]]) -> tuple[float, ...]:
         rows = candidate[1]
         width, share = _width(rows)
@@ -105,50 +110,43 @@ def _best_dialect(
         typed = sum(looks_typed(cell) for row in rows[-5:] for cell in row.cells)
         return len(first) > 1, len(first) == width, round(share, 1), typed / max(width, 1), width
 
-    present = (
-        [given] if given else [d for d in _DELIMITERS if d in sample[start : start + (1 << 18)]]
-    )
-    mark = b"" if quote == "none" else (quote or '"').encode()
-    candidates = [
-        _refined(sample, start, Dialect(d, mark), quote is None) for d in present or [b","]
-    ]
-    best = max(candidates, key=score)
-    if given or score(best)[0]:
-        return best
-    return _refined(sample, start, Dialect(b",", mark), quote is None)
+    present = [each for each in _DELIMITERS if each in sample]
+    if given or len(present) == 0:
+        return tried(given or b",")
+    best = max(map(tried, present), key=score)
+    return best if score(best)[0] else tried(b",")
 
 
 def _refined(
-    sample: bytes, start: int, plain: Dialect, may_unquote: bool
+    sample: bytes, start: int, is_whole: bool, plain: Dialect, may_unquote: bool
 ) -> tuple[Dialect, list[Row]]:
     """Try the common departures from RFC 4180, and keep one only if it explains every row."""
     rows = _rows(sample, start, plain)
-    head, d = sample[start : rows[-1].stop if rows else None], plain.delimiter
-    bare = re.sub(rb'"[^"]*"', b'""', head)
-    if d not in b" \t" and 0 < bare.count(d + b" ") >= bare.count(d) - len(
-        re.findall(re.escape(d) + rb"[\r\n]", bare)
-    ):
+    if _is_padded(sample[start : rows[-1].stop if rows else None], plain.delimiter):
         plain = replace(plain, padded=True)
         rows = _rows(sample, start, plain)
-    reached = rows[-1].stop if rows else start
-    if all(row.cells for row in rows) and not (
-        len(rows) < _SAMPLE_ROWS and sample[reached:].strip()
-    ):
+    unread = sample[rows[-1].stop if rows else start :].strip()
+    is_stuck = unread and len(rows) < _SAMPLE_ROWS and (is_whole or len(unread) > len(sample) * 0.9)
+    if all(row.cells for row in rows) and not is_stuck:
         return plain, rows
-    others = (
-        [replace(plain, backslash=True)] if plain.quote and b"\\" + plain.quote in sample else []
-    )
-    # Tab-separated files of sentences often have no quoting at all.
-    others += [replace(plain, quote=b"")] if may_unquote and d == b"\t" else []
+    others = []
+    if plain.quote and b"\\" + plain.quote in sample:
+        others.append(replace(plain, backslash=True))
+    if may_unquote and plain.delimiter == b"\t":  # files of sentences often have no quoting at all
+        others.append(replace(plain, quote=b""))
     for dialect in others:
-        tried = _rows(sample, start, dialect)
-        if (
-            len({len(row.cells) for row in tried}) == 1
-            and len(tried) > len(rows) - 2
-            and tried[-1].cells
-        ):
-            return dialect, tried
+        other_rows = _rows(sample, start, dialect)
+        widths = {len(row.cells) for row in other_rows}
+        if len(other_rows) > 1 and len(widths) == 1 and widths != {0}:
+            return dialect, other_rows
     return plain, rows
+
+
+def _is_padded(head: bytes, delimiter: bytes) -> bool:
+    """Whether a space follows every delimiter outside quotes."""
+    bare, mark = re.sub(rb'"[^"]*"', b'""', head), re.escape(delimiter)
+    is_spaced = delimiter + b" " in bare and not re.search(mark + rb"[^ \r\n]", bare)
+    return is_spaced and not delimiter.isspace()
 
 
 def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:

@@ -21,6 +21,9 @@ from shardtool._sources.parquet import pages
 
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
+_DAY = 86_400 * 10**6  # in microseconds
+_JULIAN_EPOCH = 2_440_588 * _DAY
+_UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of its nanoseconds
 
 
 @lru_cache(maxsize=2)
@@ -135,9 +138,17 @@ class Reader:
         names = sorted(names, key=lambda name: self.leaves[name].start)
         leaves = [leaf for name in names for leaf in self.leaves[name]]
         shared = min(_REMOTE_READ, max(_SMALL_READ, memory // 8 // len(leaves)))
+        is_int96 = [
+            self.physical[self.leaves[name].start].physical_type == "INT96" for name in names
+        ]
+        int96 = np.flatnonzero(is_int96).tolist() if self._int96_unit == "us" else []
         file = self._local_file if self._file.place.is_local else self.parquet(shared)
         for batch in file.reader.iter_batches(rows, [group], leaves, use_threads=False):
             batch.validate(full=True)  # such as strings that are not UTF-8
+            for position in int96:
+                batch = batch.set_column(
+                    position, batch.field(position), _unwrapped(batch[position])
+                )
             yield batch if batch.schema.names == names else batch.rename_columns(names)
 
     @cached_property
@@ -166,3 +177,15 @@ class Reader:
                 is_far |= bool(far.any())
                 has_nanos |= bool((nanos != micros * 1000)[~far].any())
         return "ns" if has_nanos and not is_far else "us", has_nanos and is_far
+
+
+def _unwrapped(times: pa.Array) -> pa.Array:
+    """Spark's last 6,000 years overflow into a negative Julian day, which pyarrow reads unsigned."""
+    if not pa.types.is_timestamp(times.type):
+        return times
+    values = arrays.numbers(times)
+    mended = (values.view(np.uint64) - np.uint64(_UNSIGNED_ERROR)).view(np.int64)
+    is_wrapped = (values < -_JULIAN_EPOCH) & (mended > 2**63 - 1 - _JULIAN_EPOCH)
+    return arrays.from_numbers(
+        np.where(is_wrapped, mended, values), times.type, arrays.validity(times)
+    )

@@ -1,0 +1,107 @@
+"""One epoch over converted clicks, timed: python bench_loaders.py FRAMEWORK TOOL DATASET
+
+Imports and set-up are not timed. Every tool delivers all 40 columns in batches of 256.
+"""
+
+import json
+import os
+import random
+import sys
+import time
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+BATCH = 256
+INTEGERS = ["label", *(f"i{n}" for n in range(1, 14))]
+TEXTS = [f"c{n}" for n in range(1, 27)]
+
+
+def tuned_tf_data(shards: list[str]) -> Iterable[Any]:
+    """Parallel reads, batching before parsing, and fixed-length features with defaults."""
+    import tensorflow as tf
+
+    spec = {name: tf.io.FixedLenFeature([], tf.int64, 0) for name in INTEGERS}
+    spec |= {name: tf.io.FixedLenFeature([], tf.string, "") for name in TEXTS}
+    auto = tf.data.AUTOTUNE
+    records = tf.data.TFRecordDataset(shards, "GZIP", num_parallel_reads=auto)
+    return (
+        records.batch(BATCH)
+        .map(lambda batch: tf.io.parse_example(batch, spec), auto)
+        .prefetch(auto)
+    )
+
+
+def tfrecord_package(shards: list[str]) -> Iterable[Any]:
+    import torch
+    from tfrecord.torch.dataset import TFRecordDataset
+
+    def filled(row: dict[str, Any]) -> dict[str, Any]:
+        integers = {name: int(row[name][0]) if name in row else 0 for name in INTEGERS}
+        return integers | {name: row.get(name, b"") for name in TEXTS}
+
+    parts = [TFRecordDataset(s, None, transform=filled, compression_type="gzip") for s in shards]
+    return chain.from_iterable(torch.utils.data.DataLoader(part, BATCH) for part in parts)
+
+
+def webdataset_package(shards: list[str]) -> Iterable[Any]:
+    import torch
+    import webdataset
+
+    def filled(sample: dict[str, Any]) -> dict[str, Any]:
+        row = json.loads(sample["json"])
+        return {name: row[name] or 0 for name in INTEGERS} | {
+            name: row[name] or "" for name in TEXTS
+        }
+
+    return torch.utils.data.DataLoader(
+        webdataset.WebDataset(shards, shardshuffle=False).map(filled), BATCH
+    )
+
+
+def ours(framework: str, folder: Path) -> Iterable[Any]:
+    import shardtool
+
+    if framework == "tensorflow":
+        return shardtool.open(folder).to_tensorflow(BATCH)
+    import torch
+
+    return torch.utils.data.DataLoader(shardtool.open(folder).to_torch(BATCH), batch_size=None)
+
+
+def random_access(folder: Path) -> dict[str, float]:
+    import shardtool
+
+    dataset, times = shardtool.open(folder), []
+    for index in random.Random(0).sample(range(len(dataset)), 200):
+        start = time.perf_counter()
+        dataset[index]
+        times.append(1000 * (time.perf_counter() - start))
+    return {"median_ms": median(times), "slowest_ms": max(times)}
+
+
+def main(framework: str, tool: str, folder: Path) -> dict[str, float]:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    if framework == "index":
+        return random_access(folder)
+    shards = sorted(map(str, folder.glob("part-*")))
+    peers = {
+        "tf.data": tuned_tf_data,
+        "tfrecord": tfrecord_package,
+        "webdataset": webdataset_package,
+    }
+    times: list[float] = []
+    while len(times) < 3 and sum(times) < 20:
+        batches = ours(framework, folder) if tool == "shardtool" else peers[tool](shards)
+        start = time.perf_counter()
+        rows = sum(batch["label"].shape[0] for batch in batches)
+        times.append(time.perf_counter() - start)
+        if rows != json.loads((folder / ".manifest.json").read_text())["rows"]:
+            sys.exit(f"{tool} delivered {rows:,} rows")
+    return {"seconds": min(times), "rows_per_second": rows / min(times)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))))

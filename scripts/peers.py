@@ -1,0 +1,140 @@
+"""The other side of the benchmark: python peers.py PEER INPUT OUTPUT_FOLDER
+
+It runs in an environment of its own, and each peer imports only what it needs.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+MEMORY_LIMIT = "512MB"
+
+
+def batches(path: Path) -> Iterator[Any]:
+    """Arrow batches, streamed, with tensors as flat lists."""
+    import pyarrow as pa
+
+    if path.suffix == ".csv":
+        import pyarrow.csv
+
+        options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
+        yield from pyarrow.csv.open_csv(path, convert_options=options)
+    elif path.suffix == ".parquet":
+        import pyarrow.parquet
+
+        yield from pyarrow.parquet.ParquetFile(path).iter_batches(
+            256 if "images" in path.name else 8192
+        )
+    else:
+        import h5py
+
+        with h5py.File(path) as file:
+            for start in range(0, len(file["key"]), 16):
+                columns = {}
+                for name, dataset in file.items():
+                    values = dataset[start : start + 16]
+                    flat = pa.array(values.reshape(-1))
+                    edges = pa.array(range(0, values.size + 1, values[0].size or 1), pa.int32())
+                    columns[name] = (
+                        pa.ListArray.from_arrays(edges, flat) if values.ndim > 1 else flat
+                    )
+                yield pa.RecordBatch.from_pydict(columns)
+
+
+def as_feature_lists(column: Any) -> Any:
+    import numpy as np
+    import pyarrow as pa
+
+    is_list = pa.types.is_list(column.type)
+    values = column.flatten() if is_list else column
+    if pa.types.is_floating(values.type):
+        values = values.cast(pa.float32(), safe=False)
+    elif pa.types.is_string(values.type) or pa.types.is_binary(values.type):
+        values = values.cast(pa.binary())
+    else:
+        values = values.cast(pa.int64())
+    if is_list:
+        return pa.ListArray.from_arrays(column.offsets, values)
+    valid = values.is_valid().to_numpy(zero_copy_only=False)
+    edges = np.concatenate([[0], np.cumsum(valid)]).astype("int32")
+    nulls = np.append(~valid, False)
+    return pa.ListArray.from_arrays(pa.array(edges, mask=nulls), values.drop_null())
+
+
+def tfx_bsl(source: Path, folder: Path) -> None:
+    import pyarrow as pa
+    import tensorflow as tf
+    from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
+
+    encoder = RecordBatchToExamplesEncoder()
+    with tf.io.TFRecordWriter(str(folder / "part.tfrecord.gz"), "GZIP") as writer:
+        for batch in batches(source):
+            lists = [as_feature_lists(column) for column in batch.columns]
+            for record in encoder.encode(pa.RecordBatch.from_arrays(lists, batch.schema.names)):
+                writer.write(record)
+
+
+def example_loop(source: Path, folder: Path) -> None:
+    import tensorflow as tf
+
+    def feature(value: Any) -> Any:
+        if isinstance(value, int):
+            return tf.train.Feature(int64_list=tf.train.Int64List(value=[value]))
+        if isinstance(value, float):
+            return tf.train.Feature(float_list=tf.train.FloatList(value=[value]))
+        data = value.encode() if isinstance(value, str) else value
+        return tf.train.Feature(bytes_list=tf.train.BytesList(value=[data]))
+
+    with tf.io.TFRecordWriter(str(folder / "part.tfrecord.gz"), "GZIP") as writer:
+        for batch in batches(source):
+            for row in batch.to_pylist():
+                features = {k: feature(v) for k, v in row.items() if v is not None}
+                example = tf.train.Example(features=tf.train.Features(feature=features))
+                writer.write(example.SerializeToString())
+
+
+def shard_writer(source: Path, folder: Path) -> None:
+    import webdataset
+
+    rows = (row for batch in batches(source) for row in batch.to_pylist())
+    with webdataset.ShardWriter(
+        str(folder / "%05d.tar"), maxcount=10**9, maxsize=256e6, verbose=0
+    ) as writer:
+        for number, row in enumerate(rows):
+            image = {"jpg": row.pop("image")} if "image" in row else {}
+            writer.write({"__key__": f"{number:09}", "json": row, **image})
+
+
+def _duckdb(source: Path, folder: Path, order: str = "") -> None:
+    import duckdb
+
+    connection = duckdb.connect(config={"temp_directory": str(folder / ".spill")})
+    if order:
+        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+    connection.execute(
+        f"COPY (SELECT * FROM '{source}' {order}) TO '{folder / 'part.parquet'}' "
+        "(FORMAT parquet, COMPRESSION zstd)"
+    )
+
+
+def polars(source: Path, folder: Path) -> None:
+    import polars as pl
+
+    frame = pl.scan_csv(source) if source.suffix == ".csv" else pl.scan_parquet(source)
+    frame.sink_parquet(folder / "part.parquet", compression="zstd")
+
+
+PEERS = {
+    "tfx-bsl": tfx_bsl,
+    "Example loop": example_loop,
+    "ShardWriter": shard_writer,
+    "DuckDB": _duckdb,
+    "Polars": polars,
+    "DuckDB ORDER BY random()": lambda *paths: _duckdb(*paths, "ORDER BY random()"),
+    "DuckDB ORDER BY user_id": lambda *paths: _duckdb(*paths, "ORDER BY user_id"),
+    "DuckDB ORDER BY price": lambda *paths: _duckdb(*paths, "ORDER BY price"),
+}
+
+if __name__ == "__main__":
+    PEERS[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]))

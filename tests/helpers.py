@@ -1,0 +1,131 @@
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import shardtool
+
+FORMATS = ["parquet", "tfrecord", "webdataset"]
+each_format = pytest.mark.parametrize("format", FORMATS)
+
+
+def run(*arguments, status=0, input=None, binary=False, **options):
+    """The real program. No run may ever end in a traceback."""
+    done = subprocess.run(
+        ["shardtool", *map(str, arguments)],
+        input=input or b"",
+        capture_output=True,
+        timeout=240,
+        **options,
+    )
+    done.stderr = done.stderr.decode()
+    done.stdout = done.stdout if binary else done.stdout.decode()
+    assert "Traceback" not in done.stderr and "Unexpected" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def start(*arguments, **options):
+    return subprocess.Popen(
+        ["shardtool", *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        assert process is None or process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def exact(format):
+    return {"format": format, "lossless": format == "tfrecord"}
+
+
+def parquet(name, columns, **options):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), name, **options)
+    return name
+
+
+def file(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def mixed(rows, seed=0):
+    random = np.random.default_rng(seed)
+    words = pa.array([f"word{n}" * (1 + n % 3) for n in range(500)])
+    return pa.table(
+        {
+            "id": np.arange(rows),
+            "x": random.standard_normal(rows, "float32"),
+            "n": pa.array(random.integers(-5, 10**6, rows), mask=random.random(rows) < 0.1),
+            "word": words.take(random.integers(0, 500, rows)),
+        }
+    )
+
+
+def tensor(values):
+    return pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(values))
+
+
+def read(path, **options):
+    return shardtool.open(path, **options).to_arrow()
+
+
+def columns(path, **options):
+    return read(path, **options).to_pydict()
+
+
+def shards(folder="out"):
+    return sorted(path for path in Path(folder).iterdir() if not path.name.startswith("."))
+
+
+def contents(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
+
+
+def manifest(folder="out"):
+    return json.loads(Path(folder, ".manifest.json").read_text())
+
+
+def refused(pattern):
+    return pytest.raises(shardtool.ShardtoolError, match=pattern)
+
+
+def spelled(array):
+    """Values that compare exactly: NaN equals NaN, -0.0 is not 0.0, and times are their ticks."""
+    kind = array.type
+    if isinstance(array, pa.ChunkedArray):
+        return [value for chunk in array.chunks for value in spelled(chunk)]
+    if isinstance(kind, pa.BaseExtensionType):
+        return spelled(array.storage)
+    if pa.types.is_struct(kind):
+        fields = zip(*map(spelled, array.flatten()), strict=True)
+        return [
+            f if ok else None for f, ok in zip(fields, array.is_valid().to_pylist(), strict=True)
+        ]
+    if pa.types.is_nested(kind):
+        return [spelled(each.values) if each.is_valid else None for each in array]
+    if pa.types.is_temporal(kind):
+        return array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).to_pylist()
+    if pa.types.is_floating(kind):
+        return list(map(repr, array.cast("float64").to_pylist()))
+    return array.to_pylist()
+
+
+def assert_same(found, expected):
+    assert found.schema.names == expected.schema.names
+    for name in expected.schema.names:
+        assert found[name].type == expected[name].type, name
+        assert spelled(found[name]) == spelled(expected[name]), (name, expected[name].type)

@@ -1,0 +1,107 @@
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import columns, file, mixed, parquet, read, refused
+
+import shardtool
+
+
+def test_files_are_united_without_loss(caplog):
+    first = {
+        "a": pa.array([1], "int8"),
+        "u": pa.array([2**64 - 1], "uint64"),
+        "s": [{"x": 1}],
+        "l": [[]],
+    }
+    parquet("in/1.parquet", first)
+    parquet(
+        "in/2.parquet", {"new": ["x"], "l": [[1.5]], "s": [{"y": "b"}], "u": [-1], "a": [2**40]}
+    )
+    assert columns("in") == {
+        "a": [1, 2**40],
+        "u": [Decimal(2**64 - 1), Decimal(-1)],
+        "s": [{"x": 1, "y": None}, {"x": None, "y": "b"}],
+        "l": [[], [1.5]],
+        "new": [None, "x"],
+    }
+    assert "1.parquet lacks 1 column" in caplog.text
+    assert columns("in", columns="new") == {"new": [None, "x"]}
+
+
+def test_what_cannot_be_united_is_refused_by_file_and_column():
+    parquet("in/1.parquet", {"a": [1], "b": [0.5]})
+    parquet("in/2.parquet", {"a": ["x"], "b": [2**53 + 1]})
+    with refused("'a' is int64 in in/1.parquet and string in in/2.parquet.*--cast"):
+        read("in")
+    with refused("2.parquet, row 1, column 'b': cannot cast 9007199254740993"):
+        shardtool.convert("in", "out", cast="a=string")
+    shardtool.convert("in", "out", cast="a=string", drop="b")
+    assert columns("out") == {"a": ["1", "x"]}
+    parquet("in/3.parquet", {"other": [1]})
+    with refused("3.parquet has no column in common"):
+        read("in")
+
+
+def test_hive_folders_become_columns():
+    for number, folder in enumerate(
+        ["y=2023/k=007", "y=2023/k=7", "y=2024/k=a%2Fb", "y=__HIVE_DEFAULT_PARTITION__/k=7"]
+    ):
+        parquet(f"in/{folder}/part-0.parquet", {"v": [number]})
+    file("in/_SUCCESS", "")
+    file("in/y=2023/k=7/.part-0.parquet.crc", "crc")
+    expected = {"v": [0, 1, 2, 3], "y": [2023, 2023, 2024, None], "k": ["007", "7", "a/b", "7"]}
+    assert columns("in") == columns("in/*/*/*.parquet") == columns("in/**") == expected
+    assert columns("in", columns="k") == {"k": expected["k"]}
+
+
+def test_int96_keeps_far_years_or_nanoseconds():
+    far = [datetime(9999, 12, 31, 23), datetime(1, 1, 1), None]
+    parquet("far.parquet", {"t": far}, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert columns("far.parquet") == {"t": far}
+    fine = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))
+    parquet("fine.parquet", {"t": fine}, use_deprecated_int96_timestamps=True)
+    assert read("fine.parquet")["t"].chunk(0) == fine
+
+
+def test_a_dotted_name_is_not_a_path():
+    parquet("in.parquet", {"a": [{"b": "x"}], "a.b": [2]})
+    shardtool.convert("in.parquet", "out")
+    assert columns("out", columns="a.b") == {"a.b": [2]}
+
+
+def test_our_footer_key_is_not_believed_in_another_tools_file():
+    shardtool.convert(parquet("in.parquet", mixed(10)), "out")
+    metadata = pq.read_metadata("out/part-00000-of-00001.parquet").metadata
+    changed = mixed(10).set_column(1, "x", pa.array([0.1] * 10))
+    pq.write_table(
+        changed.replace_schema_metadata({"shardtool": metadata[b"shardtool"]}), "theirs.parquet"
+    )
+    assert read("theirs.parquet") == changed
+
+
+def test_a_flipped_bit_in_our_parquet_is_noticed():
+    shardtool.convert(parquet("in.parquet", mixed(5000)), "out", compression="none")
+    path = Path("out/part-00000-of-00001.parquet")
+    data = bytearray(path.read_bytes())
+    data[5000] ^= 1
+    path.write_bytes(data)
+    with refused("damaged"):
+        read("out")
+
+
+@pytest.mark.parametrize("depth, is_read", [(30, True), (40, False)])
+def test_the_limit_on_nesting(depth, is_read):
+    value = 1
+    for _ in range(depth):
+        value = {"a": value}
+    parquet("in.parquet", {"v": [value]})
+    if is_read:
+        shardtool.convert("in.parquet", "out", format="tfrecord")
+        assert columns("out") == {"v": [value]}
+    else:
+        with refused("limit of 32 levels"):
+            read("in.parquet")
