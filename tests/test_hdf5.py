@@ -11,6 +11,7 @@ import pytest
 from helpers import columns, each_format, exact, read, refused
 
 import shardtool
+from shardtool._sources.hdf5.chunks import chunk_reader
 
 
 @pytest.fixture
@@ -182,7 +183,7 @@ def test_an_absurd_row_is_refused_without_being_read(h5):
 @pytest.mark.parametrize("chunks", [(30_000, 1, 1), (9000, 7, 13)])
 def test_chunks_across_the_rows_are_each_read_once(h5, chunks, monkeypatch):
     values = np.random.default_rng(0).integers(0, 99, (30_000, 20, 30), "int32")
-    h5.create_dataset("x", data=values, chunks=chunks, compression="lzf")
+    h5.create_dataset("x", data=values, chunks=chunks, compression="lzf", fletcher32=True)
     h5.close()
     touched, original = [], h5py.Dataset.__getitem__
 
@@ -202,3 +203,22 @@ def test_chunks_across_the_rows_are_each_read_once(h5, chunks, monkeypatch):
     shardtool.convert("a.h5", "out", format="webdataset", num_shards=3, max_memory="210MB")
     assert len(touched) == len(set(touched)) > 1
     assert (tensors(read("out"), "x") == values).all()
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+@pytest.mark.parametrize(
+    "dtype, shuffle", [(">i2", True), ("f8", True), ("f4", False), ("?", False)]
+)
+def test_our_own_chunk_reader_agrees_with_hdf5(h5, compression, dtype, shuffle):
+    random, options = np.random.default_rng(0), {"compression": compression, "shuffle": shuffle}
+    dataset = h5.create_dataset(
+        "x", (230, 90, 70), dtype, chunks=(20, 50, 40), fillvalue=1, **options
+    )
+    dataset[:100] = random.integers(0, 3, (100, 90, 70)).astype(dtype)
+    dataset[200:] = random.integers(-(2**15), 2**15, (30, 90, 70)).astype(dtype)  # will not shrink
+    expected = dataset[()]
+    assert chunk_reader(dataset)
+    h5.close()
+    shardtool.convert("a.h5", "out", format="webdataset", num_shards=3)
+    assert (np.stack([row["x"] for row in shardtool.open("out")]) == expected).all()
+    assert (shardtool.open("a.h5")[219]["x"] == expected[219]).all()

@@ -1,4 +1,5 @@
 import json
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -169,3 +170,9 @@ def test_the_public_names():
     assert isinstance(shardtool.open(file("a.csv", "a\n1\n")), shardtool.Dataset)
     with pytest.raises(TypeError, match="num_shard"):
         shardtool.convert("a.csv", "out", num_shard=1)
+
+
+def test_a_missing_ray_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with refused(r"shardtool\[ray\]"):
+        shardtool.convert(file("a.csv", "a\n1\n"), "out", engine="ray")

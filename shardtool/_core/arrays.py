@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from shardtool._core.schema import is_tensor, item_type
 
 _NOTHING = pa.py_buffer(b"")
-Part = Any  # of a joined row: a binary array, or bytes that every row repeats
 
 
 def validity(array: pa.Array) -> np.ndarray | None:
@@ -99,19 +98,6 @@ def tiled(template: bytes, rows: int) -> np.ndarray:
     matrix = np.empty((rows, len(template)), np.uint8)
     matrix[:] = np.frombuffer(template, np.uint8)
     return matrix
-
-
-def join(parts: Sequence[Part], null_as: bytes | None = None) -> pa.Array:
-    """Concatenate row by row. A null makes the row null, unless `null_as` stands in for it."""
-    merged: list[Part] = []
-    for part in parts:
-        if isinstance(part, bytes) and merged and isinstance(merged[-1], bytes):
-            merged[-1] += part
-        else:
-            merged.append(part)
-    arguments = [pa.scalar(p, pa.binary()) if isinstance(p, bytes) else p for p in (*merged, b"")]
-    options = pc.JoinOptions("emit_null" if null_as is None else "replace", null_as or b"")
-    return pc.call_function("binary_join_element_wise", arguments, options)
 
 
 def cut_out(data: Any, starts: np.ndarray, stops: np.ndarray) -> pa.Array:

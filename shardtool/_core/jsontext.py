@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core import arrays
-from shardtool._core.arrays import Part
+from shardtool._core.joining import Choice, Part, join, join_present
 from shardtool._core.schema import is_bytes, is_listlike, item_type
 
 types = pa.types
@@ -19,7 +19,7 @@ _NANOSECOND_RANGE = (-9 * 10**18, 9 * 10**18)
 
 def to_json(array: pa.Array) -> pa.Array:
     """Each value as JSON, in a binary array. A null stays null."""
-    return arrays.join(_parts(array))
+    return join(_parts(array))
 
 
 def objects(names: list[str], columns: list[pa.Array], end: bytes = b"") -> pa.Array:
@@ -27,9 +27,14 @@ def objects(names: list[str], columns: list[pa.Array], end: bytes = b"") -> pa.A
     parts: list[Part] = []
     for name, column in zip(names, columns, strict=True):
         parts.append((b"," if parts else b"{") + json.dumps(name).encode() + b":")
-        own = _parts(column)
-        parts += [arrays.join(own)] if column.null_count and len(own) > 1 else own
-    return arrays.join([*parts, b"}" + end], null_as=b"null")
+        own, valid = _parts(column), arrays.validity(column)
+        if valid is not None:  # the word null, and no quotes or brackets around it
+            picks = valid.view(np.uint8)
+            own = [Choice([b"", p], picks) if isinstance(p, bytes) else p for p in own]
+            first = own.pop(0).texts[1] if isinstance(own[0], Choice) else b""
+            own.insert(0, Choice([b"null", first], picks))
+        parts += own
+    return join_present([*parts, b"}" + end])
 
 
 def _parts(array: pa.Array) -> list[Part]:
@@ -44,7 +49,7 @@ def _parts(array: pa.Array) -> list[Part]:
         texts = to_json(items).fill_null(b"null")
         for size in reversed(getattr(kind, "shape", [])[1:]):
             if size:
-                texts = arrays.join(_bracketed(np.full(len(texts) // size, size), texts, None))
+                texts = join(_bracketed(np.full(len(texts) // size, size), texts, None))
                 sizes = sizes // size
         return _bracketed(sizes, texts, arrays.validity(array))
     text = arrays.as_binary(to_text(array))
@@ -95,7 +100,7 @@ def _float_text(array: pa.Array) -> pa.Array:
         bare = ~arrays.numbers(pc.match_substring(text.take(rows), "e"))
         whole[rows] = bare & np.isfinite(values[rows])
         points = arrays.binary(arrays.edges_of(whole) * 2, b".0" * int(whole.sum()))
-        text = arrays.join([arrays.as_binary(text), points]).view(pa.string())
+        text = join([arrays.as_binary(text), points]).view(pa.string())
     if not np.isfinite(values).all():
         text = pc.replace_substring(pc.replace_substring(text, "inf", "Infinity"), "nan", "NaN")
     return text
@@ -132,7 +137,7 @@ def _base64(array: pa.Array) -> pa.Array:
     """Padded to whole groups of three bytes, all values can be encoded in one call."""
     padding = -arrays.lengths(array) % 3
     zeros = arrays.binary(arrays.edges_of(padding), bytes(int(padding.sum())))
-    padded = arrays.join([array, zeros], null_as=b"")
+    padded = join_present([array, zeros])
     text = np.frombuffer(binascii.b2a_base64(arrays.content(padded).data), np.uint8).copy()
     edges = arrays.offsets(padded).astype(np.int64) // 3 * 4
     for count in (1, 2):

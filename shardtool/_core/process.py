@@ -1,32 +1,82 @@
-"""Settings for a process that is ours alone. Call before NumPy or pyarrow is imported."""
+"""Settings for a process that is ours alone, and a watch on what its allocators hold back."""
 
 import ctypes
+import gc
 import os
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
+# Read when NumPy and pyarrow are imported.
+ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",  # no matrices are multiplied
+    "NUMPY_MADVISE_HUGEPAGE": "0",  # huge pages cost more to clear than they save
+}
+if sys.platform == "linux":
+    # One arena for all threads, so that what one frees the next can use. With Arrow's default
+    # allocator, or with glibc's aligned blocks, the peak is up to twice what is alive.
+    ENVIRONMENT["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
+    ENVIRONMENT["JE_ARROW_MALLOC_CONF"] = (
+        "narenas:1,oversize_threshold:0,dirty_decay_ms:1000,muzzy_decay_ms:0,"
+        "background_thread:false"
+    )
+
 
 class _NoPandas:
-    """pyarrow imports pandas if it is installed, for 0.3 s and 50 MB, only to test for its types."""
+    """pyarrow imports pandas where it can, for 0.3 s and 50 MB, only to test for its types."""
 
     def find_spec(self, name: str, *others: Any) -> None:
-        if name == "pandas":
+        if name == "pandas" and "ray" not in sys.modules:
             raise ModuleNotFoundError("shardtool does not use pandas", name=name)
 
 
 def tune_process() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrices are multiplied
+    """Call before NumPy or pyarrow is imported."""
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    gc.set_threshold(50_000)  # the imports alone would set off hundreds of collections
     sys.meta_path.insert(0, _NoPandas())
     # A thread that returns from Arrow or NumPy waits this long for the GIL; 5 ms by default.
     sys.setswitchinterval(0.0002)
-    # One heap for Python, NumPy and Arrow, shared by all threads and kept between blocks: what one
-    # frees the next can use, with no page faults, and the peak stays near what is really alive.
+    # Likewise one heap for Python and NumPy, kept between blocks to save page faults.
     with suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 48 << 20)
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+
+
+def _resident() -> int:
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+_size_at_rest = cache(_resident)  # before the first task
+
+
+@contextmanager
+def returning_freed_memory(allowed_growth: int) -> Iterator[None]:
+    """Past this growth, have the allocators hand back what they keep for reuse."""
+    import pyarrow as pa
+
+    done = threading.Event()
+
+    def watch() -> None:
+        with suppress(OSError, AttributeError):  # not Linux with glibc
+            limit, trim = _size_at_rest() + allowed_growth, ctypes.CDLL("libc.so.6").malloc_trim
+            while not done.wait(0.01):
+                if _resident() > limit:
+                    pa.default_memory_pool().release_unused()
+                    trim(0)
+                    done.wait(0.03)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -13,6 +13,7 @@ from shardtool._core.blocks import Scale, blocks
 from shardtool._core.budget import budget_from
 from shardtool._core.context import Context, Reporter
 from shardtool._core.errors import DataError
+from shardtool._core.joining import join, join_present
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import is_nested
 from shardtool._core.scratch import Scratch
@@ -77,7 +78,7 @@ def _lines(batch: pa.RecordBatch, form: str) -> Any:
     if form == "jsonl":
         return arrays.content(jsontext.objects(batch.schema.names, batch.columns, b"\n"))
     parts = [part for column in batch.columns for part in (_cells(column), b",")]
-    return arrays.content(arrays.join([*parts[:-1], b"\n"], null_as=b""))
+    return arrays.content(join_present([*parts[:-1], b"\n"]))
 
 
 def _cells(column: pa.Array) -> pa.Array:
@@ -87,5 +88,5 @@ def _cells(column: pa.Array) -> pa.Array:
     )
     if pa.types.is_primitive(column.type):
         return text
-    quoted = arrays.join([b'"', pc.replace_substring(text, '"', '""'), b'"'])
+    quoted = join([b'"', pc.replace_substring(text, '"', '""'), b'"'])
     return pc.if_else(pc.match_substring_regex(text, r'^$|^ | $|[",\r\n]'), quoted, text)

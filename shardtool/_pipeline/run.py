@@ -140,7 +140,7 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
 def _writing_memory(job: Job) -> int:
     """One block being encoded, one being gathered, and the batches on their way."""
     encoding = job.spec.encoding
-    return 3 * format_named(encoding.format).usual_block_for(encoding) + 16 * MB
+    return 3 * format_named(encoding.format).usual_block_for(encoding) + 8 * MB
 
 
 def _check_size(job: Job, rows: Rows, budget: Budget, engine: Engine) -> None:

@@ -127,7 +127,9 @@ def _missing_bytes(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) or data.count(b"\r")
+    codes, step = np.frombuffer(data, np.uint8), 1 << 19  # small enough to stay in the cache
+    feeds = sum(np.count_nonzero(codes[at : at + step] == 10) for at in range(0, len(codes), step))
+    return int(feeds) or data.count(b"\r")
 
 
 class Chunk(NamedTuple):

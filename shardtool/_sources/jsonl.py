@@ -14,6 +14,7 @@ import pyarrow.json as arrow_json
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.joining import join
 from shardtool._core.names import check_column_count
 from shardtool._core.spec import Reading
 from shardtool._core.words import listed
@@ -106,7 +107,7 @@ def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch 
         return None
     if not pc.all(pc.starts_with(lines, "{")).as_py():
         return None
-    data = pa.py_buffer(arrays.content(arrays.join([lines, b"\n"])))
+    data = pa.py_buffer(arrays.content(join([lines, b"\n"])))
     schema = pa.schema(list(shapes.type_of(fields)))
     try:
         table = arrow_json.read_json(

@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardtool._core import arrays
 from shardtool._core.conform import first_failure, narrow
 from shardtool._core.errors import BadValue
+from shardtool._core.joining import Choice, Part, join_present
 from shardtool._core.schema import is_listlike
 from shardtool._core.words import brief
 from shardtool._formats.tfrecord import wire
@@ -39,7 +40,6 @@ def _prefix_parts(name: str, kind: str, wrapped: bool) -> list[bytes]:
     return [*parts, b"\n"] if wrapped else parts
 
 
-@lru_cache(maxsize=1 << 16)
 def _prefix(name: str, kind: str, wrapped: bool, length: int) -> bytes:
     prefix = b""
     for part in reversed(_prefix_parts(name, kind, wrapped and (length > 0 or kind == BYTES))):
@@ -47,9 +47,15 @@ def _prefix(name: str, kind: str, wrapped: bool, length: int) -> bytes:
     return prefix
 
 
-@lru_cache(maxsize=1 << 12)
-def _prefix_table(name: str, kind: str, wrapped: bool) -> pa.Array:
-    return pa.array([_prefix(name, kind, wrapped, n) for n in range(_TABLE_LENGTHS)], pa.binary())
+_fixed_prefix = lru_cache(maxsize=1 << 16)(_prefix)
+
+
+@lru_cache(maxsize=1 << 13)
+def _prefix_table(name: str, kind: str, wrapped: bool) -> tuple[pa.Array, np.ndarray]:
+    """For a null, and then for each length: the prefix, and the size of the whole feature."""
+    prefixes = [_prefix(name, kind, wrapped, length) for length in range(_TABLE_LENGTHS)]
+    sizes = [len(prefix) + length for length, prefix in enumerate(prefixes)]
+    return pa.array([b"", *prefixes], pa.binary()), np.array([0, *sizes])
 
 
 def _length_prefixes(parts: list[bytes], lengths: np.ndarray) -> np.ndarray:
@@ -113,7 +119,7 @@ class _Examples:
         self._rows, self._lossless = rows, lossless
         self._template = bytearray()
         self._fills: list[tuple[int, int, np.ndarray]] = []  # offset, stride, rows x items
-        self._parts: list[pa.Array] = []
+        self._parts: list[Part] = []
         self._lengths = np.zeros(rows, np.int64)
         self.notices: list[str] = []
 
@@ -176,7 +182,7 @@ class _Examples:
         else:
             texts = _as_bytes(items)
             prefixes = arrays.matrix_rows(_length_prefixes([b"\n"], arrays.lengths(texts)))
-            entries = arrays.join([prefixes, texts], null_as=b"")
+            entries = join_present([prefixes, texts])
             payloads = arrays.binary(arrays.offsets(entries)[edges], arrays.content(entries), valid)
             self._varying(name, BYTES, payloads, valid, wrapped=False)
 
@@ -199,7 +205,7 @@ class _Examples:
 
     def _fixed(self, name: str, kind: str, matrix: np.ndarray, valid: np.ndarray | None) -> None:
         width = matrix.shape[1]
-        cell = _prefix(name, kind, True, width) + bytes(width)
+        cell = _fixed_prefix(name, kind, True, width) + bytes(width)
         if valid is None:
             self._template += cell
             self._fills.append((len(self._template) - width, width, matrix.view(f"V{width}")))
@@ -221,13 +227,15 @@ class _Examples:
         lengths = arrays.lengths(payloads)
         longest = int(lengths.max())
         if longest < _TABLE_LENGTHS:
-            picks = arrays.from_numbers(lengths, pa.int32(), valid)
-            prefixes = _prefix_table(name, kind, wrapped).take(picks)
+            table, sizes = _prefix_table(name, kind, wrapped)
+            picks = lengths + 1 if valid is None else lengths + valid
+            self._parts.append(Choice(table, picks))
+            self._lengths += sizes.take(picks)
         else:
             matrix = _length_prefixes(_prefix_parts(name, kind, wrapped), lengths)
-            prefixes = arrays.matrix_rows(matrix, valid)
-        self._parts += [prefixes, payloads]
-        self._lengths += lengths + arrays.lengths(prefixes)
+            self._parts.append(arrays.matrix_rows(matrix, valid))
+            self._lengths += lengths + arrays.lengths(self._parts[-1])
+        self._parts.append(payloads)
 
     def joined(self, lead: bytes) -> pa.Array:
         heads = _length_prefixes([lead + b"\n"], self._lengths + len(self._template))
@@ -237,7 +245,7 @@ class _Examples:
             strides = (matrix.shape[1], stride)
             np.ndarray(values.shape, values.dtype, matrix, start + offset, strides)[:] = values
         fixed = arrays.matrix_rows(matrix)
-        return arrays.join([fixed, *self._parts], null_as=b"") if self._parts else fixed
+        return join_present([fixed, *self._parts]) if self._parts else fixed
 
 
 def _as_bytes(array: pa.Array) -> pa.Array:

@@ -10,8 +10,9 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
-from shardtool._core.errors import Malformed
+from shardtool._core.errors import DataError, Malformed
 from shardtool._formats.stream import read_exactly
+from shardtool._formats.tfrecord.checksums import matrix_crcs, record_crcs
 
 # Room for one record's closing CRC and the next one's head. The CRC-32C of these bytes is zero, so
 # a record has the same CRC with them in front, and need not be cut out to be summed.
@@ -19,11 +20,6 @@ PLACEHOLDER = bytes(12) + bytes.fromhex("f62e80b0")
 
 _HEAD = struct.Struct("<QI")
 _SEAM = np.dtype([("previous_crc", "<u4"), ("length", "<u8"), ("length_crc", "<u4")])
-# A CRC is linear: that of a length is the XOR of one entry for each of its four low bytes.
-_LENGTH_CRCS = np.array(
-    [[crc32c(struct.pack("<Q", b << 8 * i)) for b in range(256)] for i in range(4)], np.uint32
-)
-_LONG_RECORD = 2000  # bytes, from which a view of a record is cheaper than a copy
 
 
 def _masked(crc: np.ndarray) -> np.ndarray:
@@ -31,21 +27,7 @@ def _masked(crc: np.ndarray) -> np.ndarray:
 
 
 def _length_crcs(lengths: np.ndarray) -> np.ndarray:
-    digits = lengths.astype("<u4").view(np.uint8).reshape(-1, 4)
-    crc = np.full(len(lengths), _LENGTH_CRCS[0, 0])  # even counts of this one cancel out
-    for position in range(4):
-        crc ^= _LENGTH_CRCS[position].take(digits[:, position])
-    return _masked(crc)
-
-
-def _record_crcs(records: pa.Array) -> np.ndarray:
-    data = arrays.content(records).data
-    if len(data) > _LONG_RECORD * len(records):
-        edges = (arrays.offsets(records) - arrays.offsets(records)[0]).tolist()
-        each = map(data.__getitem__, map(slice, edges, edges[1:]))
-    else:
-        each = records.to_numpy(zero_copy_only=False)
-    return _masked(np.fromiter(map(crc32c, each), np.uint32, len(records)))
+    return _masked(matrix_crcs(lengths.astype("<u8").view(np.uint8).reshape(-1, 8)))
 
 
 def _at_any_byte(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -54,7 +36,7 @@ def _at_any_byte(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def frame(records: pa.Array) -> list[np.ndarray]:
     """Fill in, in place, the placeholder with which each record starts."""
-    crcs = _record_crcs(records)
+    crcs = _masked(record_crcs(records))
     seams = np.zeros(len(records), _SEAM)
     seams["previous_crc"][1:] = crcs[:-1]
     seams["length"] = lengths = arrays.lengths(records) - len(PLACEHOLDER)
@@ -82,7 +64,7 @@ def read_records(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[
         if not trusted:
             words = _at_any_byte(np.frombuffer(data, np.uint8), np.dtype("<u4"))
             wrong = words[edges[:-1] + 8] != _length_crcs(arrays.lengths(records))
-            wrong |= words[edges[1:] - 4] != _record_crcs(records)
+            wrong |= words[edges[1:] - 4] != _masked(record_crcs(records))
             if wrong.any():
                 raise Malformed(f"record {count + int(wrong.argmax()) + 1:,} fails its checksum")
         count += len(records)
@@ -107,6 +89,6 @@ def _complete(data: bytes, stream: BinaryIO, context: Context, count: int) -> by
     length = _HEAD.unpack_from(data)[0]
     try:
         context.check_row(length, what)
-    except Exception as error:
+    except DataError as error:
         raise Malformed(error) from None
     return data + read_exactly(stream, length + 16 - len(data), what)

@@ -9,6 +9,7 @@ from shardtool._core import arrays
 from shardtool._core.blocks import Block, Scale
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.joining import join_present
 from shardtool._core.schema import is_nested, is_tensor
 from shardtool._core.spec import Encoding
 from shardtool._formats.base import Encoded, ShardWriter, Write
@@ -37,7 +38,7 @@ class WebDataset(StreamFormat):
         return 16 if is_nested(column.type) else len(column.name) + 8
 
     def memory(self, weight: int) -> int:
-        return super().memory(max(weight, self.block_bytes // 2))
+        return 6 * max(weight, self.block_bytes // 2)
 
     @staticmethod
     def extension_for(encoding: Encoding) -> str:
@@ -52,7 +53,7 @@ class WebDataset(StreamFormat):
         parts = []
         for suffixes, payload in encode_members(batch, self._members):
             parts += tar.member_parts(keys.member_names(names, suffixes, self._key), payload)
-        encoded = self.packed([arrays.content(arrays.join(parts, null_as=b""))], block.rows)
+        encoded = self.packed([arrays.content(join_present(parts))], block.rows)
         encoded.detail = (encoded.detail, names[0].as_py(), names[-1].as_py())
         return encoded
 

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from shardtool._core import arrays
 from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.joining import Part, join
 from shardtool._core.names import unknown
 from shardtool._core.words import brief
 from shardtool._formats.webdataset.tar import NAME_BYTES
@@ -54,8 +55,8 @@ def repeated(key: str) -> str:
     return f"the key {brief(key)} is repeated, which can merge samples. {_HINT}"
 
 
-def member_names(keys: pa.Array, suffixes: arrays.Part, column: str | None) -> pa.Array:
-    names = arrays.join([keys, b".", suffixes])
+def member_names(keys: pa.Array, suffixes: Part, column: str | None) -> pa.Array:
+    names = join([keys, b".", suffixes])
     too_long = arrays.lengths(names) > NAME_BYTES
     if too_long.any():
         row = int(too_long.argmax())

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardtool._core import arrays, jsontext
 from shardtool._core.conform import conform, first_failure
 from shardtool._core.errors import BadValue
+from shardtool._core.joining import Part
 from shardtool._formats.webdataset.members import SHARED, SNIFFED, Members
 from shardtool._formats.webdataset.tar import Sample
 
@@ -18,9 +19,7 @@ _SIGNATURES = {"jpg": {0: b"\xff\xd8\xff"}, "png": {0: b"\x89PNG"}, "wav": {0: b
 _EXTENSIONS = [*_SIGNATURES, "bin"]
 
 
-def encode_members(
-    batch: pa.RecordBatch, members: Members
-) -> Iterator[tuple[arrays.Part, list[arrays.Part]]]:
+def encode_members(batch: pa.RecordBatch, members: Members) -> Iterator[tuple[Part, list[Part]]]:
     """For each member: the end of its name, and the parts of its content (null for no member)."""
     shared = [name for name in batch.schema.names if name not in members]
     if shared:
@@ -37,7 +36,7 @@ def encode_members(
         yield suffix, payload
 
 
-def _payload(name: str, column: pa.Array, holds: str) -> list[arrays.Part]:
+def _payload(name: str, column: pa.Array, holds: str) -> list[Part]:
     if holds == "json":
         return [jsontext.to_json(column)]
     if holds != "npy":

@@ -15,6 +15,7 @@ import pyarrow as pa
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, Malformed
+from shardtool._core.joining import Part, join
 from shardtool._formats.header import MAX_HEADER
 from shardtool._formats.stream import read_exactly
 
@@ -32,9 +33,7 @@ def _rest(kind: bytes) -> bytes:
     return (kind + bytes(100) + b"ustar\x0000").ljust(BLOCK - 156, b"\0")
 
 
-def member_parts(
-    names: pa.Array, content: list[arrays.Part], kind: bytes = b"0"
-) -> list[arrays.Part]:
+def member_parts(names: pa.Array, content: list[Part], kind: bytes = b"0") -> list[Part]:
     """The parts of each row's member. Its content ends in an array, whose nulls make no member."""
     sizes = arrays.lengths(content[-1]).astype(np.int64) + sum(map(len, content[:-1]))
     numbers = arrays.tiled(_NUMBERS, len(names))
@@ -46,7 +45,7 @@ def member_parts(
     name_padding = _ZEROS.take(NAME_BYTES - arrays.lengths(names))
     header = [names, name_padding, _OWNER, arrays.matrix_rows(numbers), _rest(kind)]
     parts = [*header, *content, _ZEROS.take(-sizes % BLOCK)]
-    return [arrays.join(parts)] if content[-1].null_count else parts
+    return [join(parts)] if content[-1].null_count else parts
 
 
 def _put_octal(digits: np.ndarray, values: np.ndarray) -> None:
@@ -58,7 +57,7 @@ def global_header(comment: bytes) -> np.ndarray:
     size = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
     content = pa.array([b"%d%s" % (size, record)])
     parts = member_parts(pa.array([b"pax_global_header"]), [content], _GLOBAL)
-    return arrays.content(arrays.join(parts))
+    return arrays.content(join(parts))
 
 
 def global_comment(stream: BinaryIO) -> bytes:

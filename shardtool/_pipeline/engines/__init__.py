@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
+from shardtool._core.process import returning_freed_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,6 +47,12 @@ class Engine(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def run_task(function: Task, task: Any, context: Context) -> Any:
+    """Every engine runs its tasks through this."""
+    with returning_freed_memory(context.memory):
+        return function(task, context)
 
 
 def _run_group(function: Task, tasks: list[Any], context: Context) -> list[Any]:

@@ -16,7 +16,7 @@ from shardtool._core.errors import ShardtoolError
 from shardtool._core.parallel import ordered_map
 from shardtool._core.scratch import Scratch
 from shardtool._core.words import MB
-from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
+from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_task
 
 WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to start
 _PROCESS_WORKING = 300 * MB
@@ -41,7 +41,7 @@ class LocalEngine(Engine):
         if self.lanes == 1 or len(tasks) == 1:
             self.close()  # so that all the memory is free for this process
             whole = replace(Context.of(self._budget, self._scratch), advance=self._reporter.advance)
-            yield from (function(task, whole) for task in tasks)
+            yield from (run_task(function, task, whole) for task in tasks)
             return
         while len(self._workers) < min(self.lanes, len(tasks)):
             self._workers.append(_Worker())

@@ -14,15 +14,17 @@ from typing import Any
 from shardtool._core.budget import Budget
 from shardtool._core.context import Context, Reporter
 from shardtool._core.errors import ShardtoolError, StorageError, import_extra
+from shardtool._core.process import ENVIRONMENT
 from shardtool._core.scratch import Scratch
 from shardtool._core.storage import Place
 from shardtool._core.version import __version__
 from shardtool._core.words import MB
-from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
+from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_task
 
 RAY_WORKER_MEMORY = 60 * MB
 _WINDOW = 4  # tasks in flight for each lane
 _RETRIES = 4
+_RUNTIME = {"env_vars": ENVIRONMENT}
 
 
 class RayEngine(Engine):
@@ -98,7 +100,7 @@ class RayEngine(Engine):
 
     def _on_each_node(self, function: Any, *arguments: Any) -> list[tuple[str, Any]]:
         pinned = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-        remote = self._ray.remote(function)
+        remote = self._ray.remote(runtime_env=_RUNTIME)(function)
         calls = [
             remote.options(
                 num_cpus=0, scheduling_strategy=pinned(node["NodeID"], soft=False)
@@ -110,7 +112,9 @@ class RayEngine(Engine):
 
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         memory = self._budget.memory // self._per_node
-        remote = self._ray.remote(num_cpus=self._cpus, memory=memory, max_retries=_RETRIES)(_run)
+        remote = self._ray.remote(
+            num_cpus=self._cpus, memory=memory, max_retries=_RETRIES, runtime_env=_RUNTIME
+        )(_run)
         for task in tasks:
             if len(self._in_flight) >= _WINDOW * self.lanes:
                 yield self._next()
@@ -152,7 +156,7 @@ class RayEngine(Engine):
 def _run(function: Task, task: Any, context: Context) -> tuple[Any, int, int]:
     done: list[tuple[int, int]] = []
     try:
-        result = function(task, replace(context, advance=lambda *step: done.append(step)))
+        result = run_task(function, task, replace(context, advance=lambda *step: done.append(step)))
     except ShardtoolError as error:
         result = error
     return result, sum(rows for rows, _ in done), sum(size for _, size in done)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardtool._core.errors import ShardtoolError
+from shardtool._pipeline.engines import run_task
 
 
 def serve() -> None:
@@ -35,7 +36,7 @@ def serve() -> None:
         function, task, context = calls.get()
         try:
             context = replace(context, advance=lambda *done: send("advance", done))
-            send("result", function(task, context))
+            send("result", run_task(function, task, context))
         except ShardtoolError as error:
             send("error", error)
         except Exception:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core import arrays
+from shardtool._core.joining import join_present
 from shardtool._core.schema import is_bytes
 
 types = pa.types
@@ -35,7 +36,7 @@ def hash_bytes(values: pa.Array) -> np.ndarray:
     """Each 8-byte word is mixed with its position, and the sum with the length."""
     sizes = arrays.lengths(values)
     padding = arrays.binary(arrays.edges_of(-sizes % 8), bytes(int((-sizes % 8).sum())))
-    padded = arrays.join([values, padding], null_as=b"")
+    padded = join_present([values, padding])
     edges, words = arrays.offsets(padded) // 8, arrays.content(padded).view("<u8")
     positions = np.arange(len(words)) - np.repeat(edges[:-1], np.diff(edges))
     sums = np.zeros(len(words) + 1, np.uint64)

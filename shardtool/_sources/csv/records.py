@@ -40,9 +40,9 @@ class Records:
             if len(rest) >= 1.5 * tried:  # or a huge cell would be scanned over and over
                 end = self._last_record_end(rest)
                 if end:
-                    data, rest = rest[:end], rest[end:]
-                    yield Chunk(data, line)
-                    line += count_lines(data)
+                    chunk, rest = Chunk(rest[:end], line), rest[end:]
+                    line += count_lines(chunk.data)
+                    yield chunk
                 tried = len(rest)
             hint = "Is a quote unclosed there? " if self._dialect.quote in rest[: 1 << 20] else ""
             context.check_row(tried, f"{self._name}, line {line:,},", hint)

@@ -1,6 +1,7 @@
 """HDF5: datasets that share a first axis are columns, and further axes make a tensor."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import h5py
@@ -40,7 +41,9 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
                         raise LookupError(problem)
                     if column.stored not in bands:
                         bands[column.stored] = _checked_bands(file, h5, column.stored)
-                    column, kind = _typed(replace(column, name=name), bands[column.stored], request)
+                    column, kind = _typed(
+                        replace(column, name=name), bands[column.stored], request, context
+                    )
                     columns.append(column)
             except LookupError as error:
                 scanned.unreadable[name] = (
@@ -65,14 +68,16 @@ def _checked_bands(file: InputFile, h5: h5py.File, stored: Stored) -> Bands:
     return bands
 
 
-def _typed(column: Column, bands: Bands, request: Request) -> tuple[Column, pa.DataType]:
+def _typed(
+    column: Column, bands: Bands, request: Request, context: Context
+) -> tuple[Column, pa.DataType]:
     text = replace(column, encoding=request.reading.encoding or "utf-8")
     kind = column.convert(bands.rows(0, 0), bands.dtype).type
     text_kind = text.convert(bands.rows(0, 0), bands.dtype).type
     if kind != text_kind:
         count = min(bands.shape[0], _TEXT_SAMPLE, _SEEK_BYTES // bands.row_bytes + 1)
         try:
-            for values in bands.read(0, count, count or 1, _SEEK_BYTES):
+            for values in bands.read(0, count, count or 1, context):
                 text.convert(values, bands.dtype)
         except ValueError:
             return column, kind
@@ -111,14 +116,16 @@ class Datasets(Piece):
     ) -> Iterator[pa.RecordBatch]:
         by_name = {column.name: column for column in self.columns}
         columns = [by_name[name] for name in wanted.names]
-        with opened(self.file) as h5:
+        with opened(self.file) as h5, ExitStack() as before_closing:
             bands = {stored: Bands(h5, stored) for stored in {c.stored: None for c in columns}}
             streams = [
                 self.tiled[stored].read(each, start, stop)
                 if stored in self.tiled
-                else each.read(start, stop, self._batch_rows(context), context.batch_bytes)
+                else each.read(start, stop, self._batch_rows(context), context)
                 for stored, each in bands.items()
             ]
+            for stream in streams:
+                before_closing.callback(stream.close)
             for slices in side_by_side(streams):
                 values = dict(zip(bands, slices, strict=True))
                 converted = [

@@ -5,7 +5,7 @@ handed out in slices. One that does not is staged in tiles, a few chunks wide an
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -15,7 +15,9 @@ import pyarrow as pa
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
+from shardtool._core.parallel import ordered_map
 from shardtool._core.words import MB
+from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
 from shardtool._sources.hdf5.files import filters, load_filters
 from shardtool._sources.piece import side_by_side
@@ -40,6 +42,10 @@ class Bands:
             math.prod(dataset.chunks) * self.dtype.itemsize if filters(dataset) else 0
         )
         self.band_bytes = 0 if self.dtype.hasobject else self.chunk[0] * self.row_bytes
+        self._chunks = dataset.chunks
+        self._is_scattered = _is_scattered(dataset)
+        self._own_reader = chunk_reader(dataset)
+        self._read_chunk = self._own_reader or (dataset.__getitem__ if self._is_scattered else None)
         if self.dtype.hasobject and dataset.chunks:
             access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
             access.set_chunk_cache(521, 2 * self.chunk_bytes + MB // 8, 1.0)
@@ -48,44 +54,47 @@ class Bands:
 
     def box(self, box: Box) -> np.ndarray:
         """Rows first, whichever way they are stored."""
-        dataset, box = self._dataset, box[:: self._step]
-        chunks = dataset.chunks
-        is_scattered = chunks and len(chunks) > 1 and chunks[-1] * self.dtype.itemsize < _SHORT_RUN
-        if (
-            is_scattered
-            and math.prod(chunks) > 2000
-            and not (self.dtype.hasobject or self.dtype.shape)
-        ):
-            values = self._by_chunk(box)
-        else:
-            values = dataset[box]
+        box = box[:: self._step]
+        values = self._by_chunk(box) if self._read_chunk else self._dataset[box]
         return values.T if self._step < 0 else values
 
     def _by_chunk(self, box: Box) -> np.ndarray:
-        box = tuple(
-            slice(*part.indices(size)[:2])
-            for part, size in zip(box, self._dataset.shape, strict=True)
-        )
-        values = np.empty([part.stop - part.start for part in box], self.dtype, order="F")
-        for chunk in self._dataset.iter_chunks(box) if values.size else ():
-            inside = (
-                slice(c.start - b.start, c.stop - b.start) for c, b in zip(chunk, box, strict=True)
-            )
-            values[tuple(inside)] = self._dataset[chunk]
+        assert self._read_chunk
+        edges = [
+            part.indices(size)[:2]
+            for part, size in zip(box, self.shape[:: self._step], strict=True)
+        ]
+        values = np.empty([b - a for a, b in edges], self.dtype, "F" if self._is_scattered else "C")
+        corner = tuple(start for start, _ in edges)
+        axes = [
+            [
+                slice(max(at, start), min(at + step, stop))
+                for at in range(start - start % step, stop, step)
+            ]
+            for (start, stop), step in zip(edges, self._chunks, strict=True)
+        ]
+        for part in product(*axes) if values.size else ():
+            values[relative(part, corner)] = self._read_chunk(part)
         return values
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         return self.box((slice(start, stop), *(slice(None) for _ in self.shape[1:])))
 
     def read(
-        self, start: int, stop: int, batch_rows: int, batch_bytes: int
-    ) -> Iterator[np.ndarray]:
+        self, start: int, stop: int, batch_rows: int, context: Context
+    ) -> Generator[np.ndarray, None, None]:
         if self.dtype.hasobject:
-            yield from self._read_varying(start, stop, min(batch_rows, _VARYING_ROWS), batch_bytes)
+            most = min(batch_rows, _VARYING_ROWS)
+            yield from self._read_varying(start, stop, most, context.batch_bytes)
             return
-        band = self.chunk[0] * max(1, batch_rows // self.chunk[0])
-        for edge in range(start - start % self.chunk[0], stop, band):
-            values = self.rows(max(start, edge), min(stop, edge + band))
+        step = self.chunk[0] * max(1, batch_rows // self.chunk[0])
+        size = step * self.row_bytes
+        is_heavy = self._own_reader and size > context.batch_bytes // 4 and stop - start > step
+        for values in ordered_map(
+            lambda edge: self.rows(max(start, edge), min(stop, edge + step)),
+            range(start - start % self.chunk[0], stop, step),
+            min(context.threads, context.memory // (32 * size)) if is_heavy else 1,
+        ):
             for at in range(0, len(values), batch_rows):
                 # A copy, so that no batch keeps a large band alive beside the next one.
                 yield values if len(values) <= batch_rows else values[at : at + batch_rows].copy()
@@ -130,6 +139,14 @@ class Bands:
         )
 
 
+def _is_scattered(dataset: h5py.Dataset) -> bool:
+    """Whether a large chunk's values lie in short runs of a row-major array, as a column's do."""
+    chunks, dtype = dataset.chunks, dataset.dtype
+    if not chunks or len(chunks) < 2 or math.prod(chunks) < 2000 or dtype.hasobject or dtype.shape:
+        return False
+    return chunks[-1] < dataset.shape[-1] and chunks[-1] * dtype.itemsize < _SHORT_RUN
+
+
 def _held_bytes(values: np.ndarray) -> int:
     if values.dtype.names:
         return sum(_held_bytes(values[name]) for name in values.dtype.names)
@@ -142,7 +159,7 @@ def _held_bytes(values: np.ndarray) -> int:
 class Tiles:
     tiles: list[tuple[Box, Staged]]
 
-    def read(self, bands: Bands, start: int, stop: int) -> Iterator[np.ndarray]:
+    def read(self, bands: Bands, start: int, stop: int) -> Generator[np.ndarray, None, None]:
         for batches in side_by_side([staged.batches(start, stop) for _, staged in self.tiles]):
             values = np.empty((len(batches[0]), *bands.shape[1:]), bands.dtype)
             for (tile, _), batch in zip(self.tiles, batches, strict=True):

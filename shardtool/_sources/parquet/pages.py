@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardtool._core.context import ROW_COPIES
 from shardtool._core.errors import Malformed
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
@@ -77,7 +78,8 @@ def held_memory(
         page.size + 16 * page.values * (not is_even) for page in found if page.is_dictionary
     )
     largest = max((page.size + page.stored for page in found), default=0)
-    return dictionary + largest * 3 // 2  # a buffer that grows is copied
+    value = max((page.size // page.values for page in found if page.values), default=0)
+    return max(dictionary + largest * 3 // 2, ROW_COPIES * value)  # a buffer that grows is copied
 
 
 @dataclass
