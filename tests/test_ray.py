@@ -28,9 +28,10 @@ for line in sys.stdin:
         node = cluster.add_node(**small)
         os.environ.clear()
         os.environ.update(before)
+    elif command == "kill":
+        node.kill_raylet()
     else:
         cluster.remove_node(node, allow_graceful=False)
-    cluster.wait_for_nodes()
     print("address", cluster.address, flush=True)
 cluster.shutdown()
 """
@@ -117,8 +118,9 @@ def test_a_node_dies_during_the_job(cluster, bucket):
     with start(*long_job(bucket)) as process:
         wait_until(lambda: len(receipts(bucket)) > 10, process)
         cluster("kill")
-        assert process.poll() is None
+        assert 10 < len(receipts(bucket)) < 120
         assert process.wait(180) == 0, process.stderr.read()
+    cluster("remove")
     cluster("add")
     assert bucket.files("out") == contents("local")
 
@@ -149,4 +151,4 @@ def test_a_node_that_cannot_take_part_is_named(cluster, bucket):
     ):
         cluster("add", **settings)
         assert message in run(*arguments, status=1).stderr
-        cluster("kill")
+        cluster("remove")

@@ -40,7 +40,8 @@ class Distinct:
         if other._registers is None:
             self.add(other._exact)
         elif self._registers is None:
-            exact, self._exact, self._registers = self._exact, other._exact, other._registers
+            exact, self._exact = self._exact, other._exact
+            self._registers = other._registers.copy()  # what comes through Ray is read-only
             self.add(exact)
         else:
             np.maximum(self._registers, other._registers, out=self._registers)

@@ -1,0 +1,73 @@
+# Every target sets up what it needs, in .venv and build/. Python 3.11 or later must be on the PATH.
+
+PYTHON ?= python3
+VENV   := .venv
+BIN    := $(abspath $(VENV))/bin
+PIP    := $(BIN)/python -m pip install --quiet
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-minio test-ray test-install lint recipes bench clean
+.DELETE_ON_ERROR:
+
+demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
+	$(BIN)/python scripts/demo_logs.py build/demo/logs
+	cd build/demo && shardtool convert 'logs/*.csv' -o out -f tfrecord --num-shards 8 --overwrite
+	cd build/demo && shardtool inspect out
+	cd build/demo && shardtool cat out -n 2 --columns label,i1,c1
+
+test: $(VENV)/.test  ## All tests but those on Ray, with S3 played by moto
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+test-minio: $(VENV)/.test $(VENV)/minio/bin/minio  ## The S3 tests again, against MinIO
+	SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio \
+		$(BIN)/pytest --quiet --numprocesses 2 -m 's3 and not ray'
+
+test-ray: $(VENV)/.test  ## A real two-node cluster on loopback
+	$(BIN)/pytest --quiet -m ray tests/test_ray.py
+
+test-install: $(VENV)/.core  ## The wheel and a git URL, each in a fresh environment
+	PYTHON=$(BIN)/python bash scripts/check_install.sh
+
+lint: $(VENV)/.lint  ## ruff, mypy and the layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+recipes: $(VENV)/.core  ## The five recipes of docs/recipes.mk, on small made-up data
+	$(BIN)/python scripts/workloads.py build/recipes/data --scale 0.02
+	$(MAKE) -C build/recipes -f $(abspath docs/recipes.mk)
+
+bench: $(VENV)/.test $(VENV)-peers/.done  ## About 30 minutes and 6 GB. ONLY=regex picks cases
+	$(PIP) tfrecord
+	$(BIN)/python scripts/bench.py build/bench --peers $(VENV)-peers/bin/python --only '$(ONLY)'
+	$(BIN)/python scripts/bench_report.py build/bench/results.json build/bench
+
+clean:
+	rm -rf $(VENV) $(VENV)-peers build
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	$(PIP) --editable .
+	$(BIN)/python -m compileall -q shardtool
+	touch $@
+
+# PyTorch first and by its version, so that no other package pulls in a build of its own choice.
+$(VENV)/.test: $(VENV)/.core
+	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[s3,tensorflow,torch,ray]' --group test
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.core
+	$(PIP) --group lint
+	touch $@
+
+$(VENV)/minio/bin/minio: | $(VENV)/.core
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/minio --channel conda-forge minio-server
+
+# Apart from the product: tfx-bsl pins older versions of pyarrow and TensorFlow.
+$(VENV)-peers/.done:
+	$(PYTHON) -m venv $(VENV)-peers
+	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py
+	touch $@

@@ -1,0 +1,114 @@
+"""Tables and a chart from the benchmark's results: python bench_report.py RESULTS.json FOLDER
+
+Where FOLDER has a performance.md, as docs/ does, the tables in it are replaced.
+"""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+Results = dict[str, dict[str, dict[str, float]]]
+FORMATS = {"tfrecord": "GZIP TFRecord", "parquet": "Parquet", "webdataset": "WebDataset"}
+MARKED = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.S)
+
+
+def conversions(results: Results, memory: str, has_options: bool) -> Iterator[tuple[str, str, Any]]:
+    for format, label in FORMATS.items():
+        for case, tools in results.items():
+            words = case.split()
+            if (
+                words[1:3] == [format, memory]
+                and bool(words[3:]) == has_options
+                and "shardtool" in tools
+            ):
+                yield (
+                    label,
+                    f"`{' '.join(words[3:])}`" if has_options else words[0].split(".")[0],
+                    tools,
+                )
+
+
+def cells(found: dict[str, float]) -> str:
+    return f"{found['seconds']:.1f} | {found['peak'] / 1e6:,.0f} | {found['bytes'] / 1e6:,.0f}"
+
+
+def comparison(rows: Iterator[tuple[str, str, Any]], subject: str) -> Iterator[str]:
+    yield f"| Output | {subject} | s | Peak MB | Size MB | Peer | s | Peak MB | Size MB | Speed |"
+    yield "|---|---|--:|--:|--:|---|--:|--:|--:|--:|"
+    for label, name, tools in rows:
+        ours, lead = tools["shardtool"], f"| {label} | {name} | {cells(tools['shardtool'])} |"
+        peers = {tool: found for tool, found in tools.items() if tool != "shardtool"}
+        for tool, found in peers.items():
+            yield f"{lead} {tool} | {cells(found)} | {found['seconds'] / ours['seconds']:.2f}x |"
+            lead = "| | | | | |"
+        if not peers:
+            yield f"{lead} | | | | |"
+
+
+def tables(results: Results) -> Iterator[str]:
+    yield "### Converting, with `--max-memory 512MB`\n"
+    yield from comparison(conversions(results, "512MB", False), "Workload")
+    yield "\n### To GZIP TFRecord, with `--max-memory 256MB`\n"
+    yield "| Workload | s | Peak MB | Size MB |\n|---|--:|--:|--:|"
+    for _, name, tools in conversions(results, "256MB", False):
+        yield f"| {name} | {cells(tools['shardtool'])} |"
+    yield "\n### Ordering events, both sides within 512MB\n"
+    yield from comparison(conversions(results, "512MB", True), "Options")
+    yield "\n### Loading clicks\n"
+    yield "| Shards | Into | Rows/s | Peer | Rows/s | Speed |\n|---|---|--:|---|--:|--:|"
+    for case, tools in results.items():
+        if case.startswith("load") and len(tools) == 2 and "shardtool" in tools:
+            _, format, framework = case.split()
+            (peer,) = tools.keys() - {"shardtool"}
+            ours, theirs = (tools[tool]["rows_per_second"] for tool in ("shardtool", peer))
+            yield f"| {FORMATS[format]} | {framework} | {ours:,.0f} | {peer} | {theirs:,.0f} | {ours / theirs:.2f}x |"
+    if index := results.get("load tfrecord index", {}).get("shardtool"):
+        yield (
+            f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: {index['median_ms']:.0f} ms "
+            f"at the median of 200 random rows, and {index['slowest_ms']:.0f} ms at the most."
+        )
+    if resume := results.get("resume", {}).get("shardtool"):
+        yield (
+            f"\nResuming scenes, killed after 32 of 40 shards: {resume['rerun']:.1f} s, which is "
+            f"{resume['rerun'] / resume['whole']:.2f} of a whole run."
+        )
+
+
+def chart(results: Results) -> str:
+    """A bar for each peer, from 1x on a log scale: right where we win, left where we lose."""
+    bars = [
+        (f"{name} to {label}, against {tool}", found["seconds"] / tools["shardtool"]["seconds"])
+        for label, name, tools in conversions(results, "512MB", False)
+        for tool, found in tools.items()
+        if tool != "shardtool"
+    ]
+    origin, per_decade, height = 480, 130, 22 * len(bars) + 50
+    parts = [f'<rect width="780" height="{height}" fill="white"/>']
+    parts += [
+        '<text x="10" y="22" font-weight="bold">Speed, as a multiple of the peer\'s (log scale)</text>'
+    ]
+    for number, (label, ratio) in enumerate(bars):
+        top, length = 38 + 22 * number, per_decade * math.log10(ratio)
+        colour = "#2a7f62" if ratio >= 1 else "#c8553d"
+        parts += [
+            f'<text x="10" y="{top + 12}">{escape(label)}</text>',
+            f'<rect x="{origin + min(0, length):.0f}" y="{top}" width="{abs(length):.0f}" height="15" fill="{colour}"/>',
+            f'<text x="{origin + max(0, length) + 6:.0f}" y="{top + 12}">{ratio:.{1 + (ratio < 2)}f}x</text>',
+        ]
+    parts += [f'<path d="M{origin} 34V{height - 12}" stroke="#555"/>']
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{height}" font-family="sans-serif" font-size="13">'
+    return "\n".join([opening, *parts, "</svg>\n"])
+
+
+if __name__ == "__main__":
+    measured, folder = json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2])
+    text, page = "\n".join(tables(measured)) + "\n", folder / "performance.md"
+    print(text)
+    (folder / "speed.svg").write_text(chart(measured))
+    if page.exists():
+        page.write_text(MARKED.sub(lambda found: found[1] + text + found[2], page.read_text()))
