@@ -66,11 +66,13 @@ def tables(results: Results) -> Iterator[str]:
             _, format, framework = case.split()
             (peer,) = tools.keys() - {"shardtool"}
             ours, theirs = (tools[tool]["rows_per_second"] for tool in ("shardtool", peer))
-            yield f"| {FORMATS[format]} | {framework} | {ours:,.0f} | {peer} | {theirs:,.0f} | {ours / theirs:.2f}x |"
+            rates = f"{ours:,.0f} | {peer} | {theirs:,.0f} | {ours / theirs:.2f}x"
+            yield f"| {FORMATS[format]} | {framework} | {rates} |"
     if index := results.get("load tfrecord index", {}).get("shardtool"):
         yield (
-            f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: {index['median_ms']:.0f} ms "
-            f"at the median of 200 random rows, and {index['slowest_ms']:.0f} ms at the most."
+            f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: "
+            f"{index['median_ms']:.0f} ms at the median of 200 random rows, "
+            f"and {index['slowest_ms']:.0f} ms at the most."
         )
     if resume := results.get("resume", {}).get("shardtool"):
         yield (
@@ -89,19 +91,20 @@ def chart(results: Results) -> str:
     ]
     origin, per_decade, height = 480, 130, 22 * len(bars) + 50
     parts = [f'<rect width="780" height="{height}" fill="white"/>']
-    parts += [
-        '<text x="10" y="22" font-weight="bold">Speed, as a multiple of the peer\'s (log scale)</text>'
-    ]
+    parts += ['<text x="10" y="22" font-weight="bold">Speed against the peer (log scale)</text>']
     for number, (label, ratio) in enumerate(bars):
         top, length = 38 + 22 * number, per_decade * math.log10(ratio)
         colour = "#2a7f62" if ratio >= 1 else "#c8553d"
         parts += [
             f'<text x="10" y="{top + 12}">{escape(label)}</text>',
-            f'<rect x="{origin + min(0, length):.0f}" y="{top}" width="{abs(length):.0f}" height="15" fill="{colour}"/>',
-            f'<text x="{origin + max(0, length) + 6:.0f}" y="{top + 12}">{ratio:.{1 + (ratio < 2)}f}x</text>',
+            f'<rect x="{origin + min(0, length):.0f}" y="{top}" '
+            f'width="{abs(length):.0f}" height="15" fill="{colour}"/>',
+            f'<text x="{origin + max(0, length) + 6:.0f}" y="{top + 12}">'
+            f"{ratio:.{1 + (ratio < 2)}f}x</text>",
         ]
     parts += [f'<path d="M{origin} 34V{height - 12}" stroke="#555"/>']
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{height}" font-family="sans-serif" font-size="13">'
+    settings = f'width="780" height="{height}" font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {settings}>'
     return "\n".join([opening, *parts, "</svg>\n"])
 
 

@@ -26,7 +26,7 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_at(count, monkeypatch, targets):
-    """From operation number `count` on, all fail, clean-up too: the process might as well be dead."""
+    """From operation number `count` on, all fail, clean-up too, as if the process were dead."""
     counter = itertools.count()
 
     def guarded(original):

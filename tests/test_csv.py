@@ -18,7 +18,10 @@ from shardtool._sources import csv as csv_source
 from shardtool._sources import decoding
 
 PLAIN = 'id,name,price,day\n1,Zoë,1234.5,2024-03-25\n2,"a, b",-0.25,2024-01-02\n3,,3.0,2024-12-31\n'
-EUROPEAN = "id;name;price;day\r\n1;Zoë;1.234,5;25.03.2024\r\n2;a, b;-0,25;02.01.2024\r\n3;;3,0;31.12.2024\r\n"
+EUROPEAN = (
+    "id;name;price;day\r\n1;Zoë;1.234,5;25.03.2024\r\n"
+    "2;a, b;-0,25;02.01.2024\r\n3;;3,0;31.12.2024\r\n"
+)
 TABLE = {
     "id": [1, 2, 3],
     "name": ["Zoë", "a, b", None],
@@ -48,7 +51,8 @@ SAVED_AS = {
     "padded title": ("Sales report,,,\nMade:,2024-05-01,,\n,,,\n" + PLAIN, "skipped 3 lines"),
     "comments": ("# made by a tool, with care\n#\n# " + PLAIN, "skipped 2 lines"),
     "spaces": (
-        'id, name, price, day\n1, Zoë, 1234.5, 2024-03-25\n2, "a, b", -0.25, 2024-01-02\n3, , 3.0, 2024-12-31\n',
+        "id, name, price, day\n1, Zoë, 1234.5, 2024-03-25\n"
+        '2,"a, b", -0.25, 2024-01-02\n3, , 3.0, 2024-12-31\n',
         "spaces",
     ),
     "rows end with a comma": (PLAIN.replace("\n", ",\n").replace("day,", "day"), ""),

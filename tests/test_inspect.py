@@ -42,7 +42,8 @@ def test_the_real_size_behind_a_dictionary(writer):
         import duckdb
 
         duckdb.sql(
-            "COPY (SELECT repeat('x', 2000) v FROM range(900000)) TO 'in.parquet' (ROW_GROUP_SIZE 1000000)"
+            "COPY (SELECT repeat('x', 2000) v FROM range(900000)) "
+            "TO 'in.parquet' (ROW_GROUP_SIZE 1000000)"
         )
     found = report("in.parquet")
     assert found["files"][0]["decoded_bytes"] == pytest.approx(1.8e9, rel=0.01)

@@ -201,7 +201,8 @@ def test_keras_learns():
 
 TRAINING = """
 import json, sys, torch, shardtool
-torch.distributed.init_process_group("gloo", init_method=sys.argv[1], rank=int(sys.argv[2]), world_size=2)
+meeting, rank = sys.argv[1], int(sys.argv[2])
+torch.distributed.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
 optimizer, losses, seen = torch.optim.SGD(model.parameters(), 0.1), [], []
 for batch in shardtool.open("out").to_torch(32, shuffle=True):

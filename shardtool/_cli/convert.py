@@ -119,7 +119,8 @@ def convert(
 def _summary(done: "Done", seconds: float) -> str:
     manifest = done.manifest
     size = format_size(sum(shard.bytes for shard in manifest.shards))
-    what = f"{counted(manifest.rows, 'row')} in {counted(len(manifest.shards), f'{manifest.format} shard')}"
+    shards = counted(len(manifest.shards), f"{manifest.format} shard")
+    what = f"{counted(manifest.rows, 'row')} in {shards}"
     if done.was_up_to_date:
         return f"{done.where} is up to date: {what}."
     lines = [f"Wrote {what} ({size}) to {done.where} in {seconds:.1f} s."]
@@ -137,7 +138,8 @@ def _summary(done: "Done", seconds: float) -> str:
 def _print_plan(plan: "Plan") -> None:
     shards = f"{'an estimated ' * plan.is_estimate}{counted(len(plan.shards), 'shard')}"
     print(
-        f"Would write {counted(plan.rows, 'row')} as {plan.format} ({plan.compression}) in {shards}."
+        f"Would write {counted(plan.rows, 'row')} as {plan.format} "
+        f"({plan.compression}) in {shards}."
     )
     columns = [f"{c['name']}: {c['type']}" for c in plan.to_json()["schema"]["columns"]]
     ranges = [

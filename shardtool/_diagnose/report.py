@@ -1,10 +1,12 @@
 """All that `inspect` says of some paths."""
 
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -23,6 +25,7 @@ from shardtool._sources.files import format_by_name
 from shardtool._sources.inputs import Inputs, Unfinished
 from shardtool._sources.options import reading_from
 
+UNFINISHED = "unfinished-dataset"
 _COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
 
 
@@ -110,7 +113,18 @@ def inspect(
         family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
         findings += findings_of(family, limits)
     tables += [Table(each.file.name, [each]) for each in loose if each.error]
+    if not any(map(os.path.isabs, paths)):
+        findings = list(map(_with_relative_paths, findings))
     return Report(tables, findings, errors, inputs.notices)
+
+
+def _with_relative_paths(finding: Finding) -> Finding:
+    """As the user typed them. The command of an unfinished job stays as it was recorded."""
+    if finding.code == UNFINISHED or not finding.command:
+        return finding
+    here = os.path.join(os.getcwd(), "")
+    words = [re.sub(f"^{re.escape(here)}(?=\\w)", "", word) for word in finding.command]
+    return replace(finding, command=words)
 
 
 def _splits(
@@ -144,14 +158,14 @@ def _unfinished(folder: Place, flags: list[str]) -> Finding:
     with suppress(ValueError, TypeError):
         words = json.loads((folder / WORK_FOLDER / COMMAND).read() or b"")
         command = ["shardtool", "convert", *map(str, words), "-o", argument(folder)]
-        return Finding("unfinished-dataset", f"{reason} The same command resumes it.", command)
+        return Finding(UNFINISHED, f"{reason} The same command resumes it.", command)
     shards = sorted(filter(SHARD_NAME.fullmatch, folder.children()))
     if not shards:
-        return Finding("unfinished-dataset", f"{reason} Run the command that made it again.", None)
+        return Finding(UNFINISHED, f"{reason} Run the command that made it again.", None)
     command = ["shardtool", "convert", pattern(folder, "*-of-*"), "-o", new_output(folder), *flags]
     format = format_by_name(shards[0]) or "parquet"
     command += ["-f", format] + ["--lossless"] * (format == "tfrecord")
     advice = (
         "Best run the command that made it again. This one only saves the shards that are there."
     )
-    return Finding("unfinished-dataset", f"{reason} {advice}", command)
+    return Finding(UNFINISHED, f"{reason} {advice}", command)

@@ -57,7 +57,8 @@ def stream_text(
         if changed := [f.name for f in whole.schema if f not in list(first.schema)]:
             if form == "csv" and whole.schema.names != first.schema.names:
                 raise DataError(
-                    f"The columns {listed(changed)} show only after the CSV header was printed. Use --to jsonl."
+                    f"The columns {listed(changed)} show only after the CSV header was printed. "
+                    "Use --to jsonl."
                 )
             reporter.notice(
                 f"Later rows change the type of {listed(changed)}; the first {len(first.rows):,} "

@@ -1,7 +1,7 @@
 """Which rows a worker of a rank reads in an epoch, and in which order. No framework is used here.
 
 Shares depend only on the seed and on the epoch that the user sets. The count of passes changes the
-order within a share and never the share, so a rank that peeks at a batch still agrees with the rest.
+order within a share and never the share, so a rank that peeks at a batch stays in step.
 """
 
 import sys

@@ -16,7 +16,7 @@ MASK = "_mask"
 
 @dataclass(frozen=True)
 class Leaf:
-    """A column, or a field of one. Its values have `shape`, and lie in lists `len(lengths)` deep."""
+    """A column or a field. Its values have `shape`, and lie in lists `len(lengths)` deep."""
 
     name: str
     values: pa.Array

@@ -88,7 +88,7 @@ class Output:
             )
         if any("-" in name and name != self.staging.name for name in self.work.children()):
             self.notices.append(
-                "An unfinished job here had other or since changed inputs or options; starting anew."
+                "Inputs or options have changed since the unfinished job here; starting anew."
             )
         self._has_begun = True
         self._clear_work(keep=self.staging.name)

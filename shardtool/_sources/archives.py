@@ -18,11 +18,10 @@ from shardtool._core.words import counted, listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
 from shardtool._sources import shapes
-from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.examples import is_text
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
-from shardtool._sources.staged import Staged
 
 KEY = "__key__"
 _MOST_FIELDS = 1000
@@ -121,10 +120,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
             f"The members {listed(raw)} stay bytes: they are damaged, or differ in shape or type."
         )
     for scan in scans:
-        scan.schema = schema
-        for piece in scan.pieces:
-            assert isinstance(piece, Staged)
-            piece.finish = _Typing(known)
+        give_types(scan, schema, _Typing(known))
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
-from shardtool._sources.piece import Request
-from shardtool._sources.staged import Span, Staged, serialize, stage
+from shardtool._sources.piece import Request, Scanned
+from shardtool._sources.staged import Finish, Span, Staged, serialize, stage
 
 T = TypeVar("T")
+MOST_CELLS = 2_000_000  # in a batch: sparse keys make far more cells than their bytes suggest
 _COPIES = 6  # of a chunk's bytes, while it is parsed
 
 
@@ -46,3 +47,11 @@ def scan_chunks(
     parsed = ordered_map(work, chunks, threads, lambda c: _COPIES * size_of(c), context.memory)
     with closing(parsed):  # before the caller closes the stream that the threads read
         return stage(spans(), context, request.keep_rows)
+
+
+def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish) -> None:
+    """Once all files have been seen: the schema, and what brings staged rows to it."""
+    (piece,) = scanned.pieces
+    assert isinstance(piece, Staged)
+    piece.finish, piece.most_rows = finish, MOST_CELLS // max(1, len(schema))
+    scanned.schema, scanned.findings = schema, None

@@ -13,12 +13,9 @@ from shardtool._core.spec import Reading
 from shardtool._core.unify import unify
 from shardtool._formats.tfrecord.framing import read_records
 from shardtool._formats.tfrecord.parse import Feature, as_lists, parse
-from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
-from shardtool._sources.staged import Staged
-
-_CELLS = 2_000_000  # in a batch: sparse features make far more cells than the records suggest
 
 
 @dataclass(frozen=True)
@@ -103,10 +100,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
     finish = _Typing(dict(sorted(known.items())))
     schema = pa.schema([(name, seen.type) for name, seen in finish.known.items()])
     for scan in scans:
-        scan.schema = schema
-        for piece in scan.pieces:
-            assert isinstance(piece, Staged)
-            piece.finish, piece.most_rows = finish, _CELLS // max(1, len(known))
+        give_types(scan, schema, finish)
 
 
 @dataclass(frozen=True)

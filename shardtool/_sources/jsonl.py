@@ -20,16 +20,14 @@ from shardtool._core.spec import Reading
 from shardtool._core.words import listed
 from shardtool._sources import numbers, shapes
 from shardtool._sources.bad_rows import BadRows
-from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.chunked import MOST_CELLS, give_types, scan_chunks
 from shardtool._sources.decoding import Chunk, Text, line_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.shapes import Shape
-from shardtool._sources.staged import Staged
 from shardtool._sources.text import split_lines
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_CELLS = 2_000_000  # in a batch: sparse keys make far more cells than the text suggests
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -103,7 +101,7 @@ def _suits_arrow(shape: Shape) -> bool:
 
 
 def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch | None:
-    if not len(lines) or not _suits_arrow(fields) or len(lines) * len(fields) > _CELLS:
+    if not len(lines) or not _suits_arrow(fields) or len(lines) * len(fields) > MOST_CELLS:
         return None
     if not pc.all(pc.starts_with(lines, "{")).as_py():
         return None
@@ -145,10 +143,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
         )
     finish = _Typing(fields)
     for scan in scans:
-        scan.schema = schema
-        for piece in scan.pieces:
-            assert isinstance(piece, Staged)
-            piece.finish, piece.most_rows = finish, _CELLS // max(1, len(fields))
+        give_types(scan, schema, finish)
 
 
 @dataclass(frozen=True)

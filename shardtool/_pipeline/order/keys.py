@@ -90,7 +90,7 @@ class Key:
         return [name for name in schema.names if name in used]
 
     def sort(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray | None]:
-        """The order of rows that come in their first order where they tie; and where groups start."""
+        """The order of the rows, which is stable; and which of them then start a group."""
         sorter, starts = Sorter(batch.num_rows), None
 
         def by(name: str, descending: bool = False) -> None:

@@ -12,7 +12,7 @@ from shardtool._core.context import Context
 from shardtool._core.spec import Reading
 from shardtool._core.words import MB, brief, counted
 from shardtool._sources.bad_rows import BadRows
-from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.csv import evidence
 from shardtool._sources.csv.column_types import Choice, Typing, choose
 from shardtool._sources.csv.evidence import TEXT, Readings
@@ -22,7 +22,6 @@ from shardtool._sources.csv.styles import KINDS, NULL_WORDS
 from shardtool._sources.decoding import Chunk, Text, count_lines
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
-from shardtool._sources.staged import Staged
 
 
 @dataclass
@@ -144,17 +143,15 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
     choices = [_choose(scanned, shared, kinds, reading) for scanned in scans]
     types: dict[str, pa.DataType] = {}
+    null_words = _null_words(reading)
     for scanned, chosen in zip(scans, choices, strict=True):
         for name, choice in chosen.items():
             if scanned.findings.readings[name] is not None:
                 kind = KINDS[choice[1]] if choice else pa.string()
                 types[name] = _wider(types.get(name, kind), kind)
     for scanned, chosen in zip(scans, choices, strict=True):
-        scanned.schema = pa.schema((name, types.get(name, pa.string())) for name in chosen)
-        (piece,) = scanned.pieces
-        assert isinstance(piece, Staged)
-        piece.finish = Typing(chosen, _null_words(reading))
-        scanned.findings = True  # thousands of these would add up
+        schema = pa.schema((name, types.get(name, pa.string())) for name in chosen)
+        give_types(scanned, schema, Typing(chosen, null_words))
 
 
 def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:

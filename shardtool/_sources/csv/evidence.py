@@ -107,7 +107,7 @@ def spoiler(
         glance = clean.drop_null()[:20].to_pylist()
         shares = {name: sum(map(bool, map(style.fits, glance))) for name, style in STYLES.items()}
         best = max(shares, key=shares.__getitem__)
-        names = [best] if shares[best] * 2 >= len(glance) else []
+        names = [best] if shares[best] * 2 > len(glance) else []
     for name in names:
         misfits = np.flatnonzero(arrays.numbers(pc.invert(STYLES[name].matches(clean))))
         row = int(misfits[0]) if len(misfits) else int(arrays.lengths(clean).argmax())

@@ -53,7 +53,7 @@ class Records:
             yield Chunk(rest, line)
 
     def _regular_quotes(self, data: bytes) -> np.ndarray | None:
-        """Where the quotes are, if each opens or closes a field, so that counting them is enough."""
+        """Where the quotes are, if each opens or closes a field, so that counting is enough."""
         dialect = self._dialect
         if not dialect.quote or dialect.quote not in data:
             return np.empty(0, int)

@@ -143,9 +143,9 @@ def _refined(
 
 
 def _is_padded(head: bytes, delimiter: bytes) -> bool:
-    """Whether a space follows every delimiter outside quotes."""
+    """Whether a space or a quote follows every delimiter outside quotes."""
     bare, mark = re.sub(rb'"[^"]*"', b'""', head), re.escape(delimiter)
-    is_spaced = delimiter + b" " in bare and not re.search(mark + rb"[^ \r\n]", bare)
+    is_spaced = delimiter + b" " in bare and not re.search(mark + rb'[^ "\r\n]', bare)
     return is_spaced and not delimiter.isspace()
 
 

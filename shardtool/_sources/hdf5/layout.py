@@ -118,7 +118,7 @@ class Layout:
         if not given or dataset.dtype.kind not in "iuf":
             return column
         if not self._reading.hdf5_unpack:
-            remark = "{} are read as stored; --hdf5-unpack applies scale_factor, add_offset and _FillValue"
+            remark = "{} are read as stored; --hdf5-unpack applies their scale and fill value"
             self._noted[remark].append(column.name)
             return column
         packing = Packing(

@@ -180,7 +180,7 @@ class Reader:
 
 
 def _unwrapped(times: pa.Array) -> pa.Array:
-    """Spark's last 6,000 years overflow into a negative Julian day, which pyarrow reads unsigned."""
+    """Spark's latest times overflow into a negative Julian day, which pyarrow reads unsigned."""
     if not pa.types.is_timestamp(times.type):
         return times
     values = arrays.numbers(times)
