@@ -261,3 +261,10 @@ def test_shards_reach_the_disk_before_the_manifest_names_them(monkeypatch):
         assert events.index(path.stat().st_ino) < events.index(path.name)
     folder = Path("out").stat().st_ino
     assert events[-3:] == [folder, ".manifest.json", folder]
+
+
+def test_twin_inputs_are_told_apart():
+    first, second = file("a/in.csv", "x\n1\n"), file("b/in.csv", "x\n2\n")
+    for source, value in ((first, 1), (second, 2)):
+        shardtool.convert(source, "out", overwrite=True)
+        assert read("out")["x"].to_pylist() == [value]

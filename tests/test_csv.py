@@ -160,6 +160,19 @@ def test_reading_options():
         ("a,b,c,d\nx,,,\np,q,r,s\n1,2,3,4\n", ["a", "b", "c", "d"], 3),
         ("text\none; two\nthree\nfour | five\n", ["text"], 3),
         ("n\n1\n\n3\n", ["n"], 3),
+        ("genres\nAction|Comedy\nDrama|War\nHorror|Crime\n", ["genres"], 3),
+        ("#tag,count\n#ai,5\n#ml,7\npython,3\njava,2\n", ["#tag", "count"], 4),
+        ("name,\nAnn,Paris\nBob,Rome\nCy,Oslo\n", ["name", "column_2"], 3),
+        (",0\na,1\nb,2\n", ["column_1", "0"], 2),
+        ("0,1,cat\n1,0,dog\n", ["column_1", "column_2", "column_3"], 2),
+        ("1990,2005\n1991,2003\n", ["column_1", "column_2"], 2),
+        ("country,2022,2021\nFR,1.5,2\n", ["country", "2022", "2021"], 1),
+        ("land,2020-01-01\nFR,1\nDE,2\n", ["land", "2020-01-01"], 2),
+        ("Report,,\n,q1,q2\nAnn,3,4\nBob,4,5\n", ["column_1", "q1", "q2"], 2),
+        ("a,b\n1,2\n\x1a", ["a", "b"], 1),
+        pytest.param(
+            "Report\nid;text\n1;" + "x" * 2_000_000 + "\n2;b\n", ["id", "text"], 2, id="long"
+        ),
         ('a\tb\n"Hi," she said\t1\nit is 5" long\t2\n', ["a", "b"], 2),
     ],
 )
@@ -307,3 +320,9 @@ def test_types_do_not_depend_on_block_edges(seed, monkeypatch):
             assert whole[field.name].to_pylist() == [
                 line.split("\t")[position] or None for line in lines
             ]
+
+
+def test_one_files_decimal_comma_does_not_rescale_anothers():
+    file("in/1.csv", "k,v\na,1.234\n")
+    file("in/2.csv", "k;v\nb;1,5\n")
+    assert columns("in")["v"] == [1.234, 1.5]

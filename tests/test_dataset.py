@@ -84,3 +84,19 @@ def test_a_missing_framework_names_the_extra(framework, monkeypatch):
     monkeypatch.setitem(sys.modules, framework, None)
     with refused(rf"shardtool\[{framework}\]"):
         getattr(shardtool.open(file("a.csv", "a\n1\n")), f"to_{framework}")()
+
+
+@each_format
+def test_an_overwrite_never_blends_into_an_open_dataset(format):
+    options = {"format": format, "num_shards": 4, "compression": "none", "overwrite": True}
+    shardtool.convert(parquet("in.parquet", {"a": range(1000, 1100)}), "out", **options)
+    batches = shardtool.open("out").batches()
+    next(batches)
+    shardtool.convert("in.parquet", "out", shuffle=True, **options)
+    with refused("changed|checksum"):
+        list(batches)
+
+
+def test_a_mask_picks_rows():
+    dataset = shardtool.open(file("a.csv", "a\n5\n6\n7\n"))
+    assert dataset[[True, False, True]] == [{"a": 5}, {"a": 7}]

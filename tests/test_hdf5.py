@@ -1,5 +1,6 @@
 import os
 import pickle
+from datetime import date
 from pathlib import Path
 
 import h5py
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import columns, each_format, exact, read, refused
+from helpers import columns, each_format, exact, read, refused, run
 
 import shardtool
 from shardtool._sources.hdf5.chunks import chunk_reader
@@ -222,3 +223,20 @@ def test_our_own_chunk_reader_agrees_with_hdf5(h5, compression, dtype, shuffle):
     shardtool.convert("a.h5", "out", format="webdataset", num_shards=3)
     assert (np.stack([row["x"] for row in shardtool.open("out")]) == expected).all()
     assert (shardtool.open("a.h5")[219]["x"] == expected[219]).all()
+
+
+def test_big_endian_arrays_of_varying_length(h5):
+    h5.create_dataset("v", (1,), h5py.vlen_dtype(np.dtype(">i4")))[0] = np.array([1, 2], ">i4")
+    h5.close()
+    assert columns("a.h5") == {"v": [[1, 2]]}
+
+
+def test_what_pandas_stores_as_codes():
+    days = [date(2020, 1, 1), date(2020, 1, 2)]
+    for index in (days, pd.CategoricalIndex(["y", "x"])):
+        pd.DataFrame({"a": [1, 2]}, index).to_hdf("a.h5", key="k", mode="w")
+        assert columns("a.h5")["index"] == list(index)
+    pd.DataFrame({"s": ["a", None]}).to_hdf("b.h5", key="k", format="table", data_columns=True)
+    assert columns("b.h5")["s"] == ["a", None]
+    pd.DataFrame({"a": [1, 2] * 500}).to_hdf("c.h5", key="k", complib="blosc", complevel=5)
+    assert run("cat", "c.h5", "-n", 1).stdout == '{"index":0,"a":1}\n'

@@ -183,3 +183,10 @@ def test_verify_names_each_fault(format):
     assert all(name in shown for name in expected)
     os.remove("out/.manifest.json")
     assert "unfinished" in run("verify", "out", status=1).stderr
+
+
+def test_a_fix_keeps_hive_columns_beside_an_unrelated_file():
+    for number in range(21):
+        parquet(f"in/d={number % 3}/{number}.parquet", {"x": [number]})
+    file("in/notes.csv", "note\nhello\n")
+    assert all(row["d"] == row["x"] % 3 for row in mended("many-tiny-files", "in").to_pylist())

@@ -105,3 +105,15 @@ def test_the_limit_on_nesting(depth, is_read):
     else:
         with refused("limit of 32 levels"):
             read("in.parquet")
+
+
+def test_categories_of_several_files_outgrow_one_files_index(caplog):
+    import pandas as pd
+
+    for number in range(2):
+        names = pd.Categorical([f"{number} {n}" for n in range(100)])
+        pd.DataFrame({"k": names}, pd.RangeIndex(1900, 2000, name="year")).to_parquet(
+            f"{number}.pq"
+        )
+    shardtool.convert("*.pq", "out")
+    assert len(set(columns("out")["k"])) == 200 and "pandas index 'year'" in caplog.text

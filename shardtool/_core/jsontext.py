@@ -145,6 +145,19 @@ def _base64(array: pa.Array) -> pa.Array:
     return arrays.binary(edges, text, arrays.validity(array)).view(pa.string())
 
 
+def parse_objects(lines: bytes | pa.Buffer, schema: pa.Schema, other_keys: str) -> pa.RecordBatch:
+    """JSON lines through Arrow's parser. Raises ArrowInvalid where they do not fit the schema."""
+    import pyarrow.json as arrow_json
+
+    table = arrow_json.read_json(
+        pa.BufferReader(lines),
+        arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+        arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=other_keys),
+    )
+    table.validate(full=True)
+    return arrays.one_batch(table.to_batches())
+
+
 def wire_type(kind: pa.DataType) -> pa.DataType:
     """The type in which a JSON parser should deliver what `to_json` wrote."""
     if is_listlike(kind):

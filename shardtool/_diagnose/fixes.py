@@ -20,6 +20,7 @@ from shardtool._diagnose.files import Described
 from shardtool._formats import FORMATS
 from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
 from shardtool._sources.archives import KEY
+from shardtool._sources.files import InputFile
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,22 @@ def argument(place: Place) -> str:
     return place.path if place.is_local else str(place)
 
 
+def file_argument(file: InputFile) -> str:
+    """Hive folders count only below a glob's root, so those are spelled as a pattern."""
+    path = argument(file.place)
+    if not file.partition:
+        return path
+    head, *tail = glob.escape(path).rsplit("=", len(file.partition) + file.place.name.count("="))
+    return "[=]".join([head, *tail])
+
+
 def pattern(folder: Place, ending: str) -> str:
     return posixpath.join(glob.escape(argument(folder)), ending)
 
 
-def literal(column: str) -> str:
-    """A column's name, where lists and patterns are allowed."""
-    return re.sub(r"[,=]", "?", glob.escape(column))
+def _before_equals(column: str) -> str:
+    """A column's name, or a pattern for it if it has an equals sign of its own."""
+    return re.sub(r"[,=]", "?", glob.escape(column)) if "=" in column else column
 
 
 def new_output(beside: Place) -> str:
@@ -99,8 +109,8 @@ def mending_command(family: Family, limits: Limits, extra: list[str] | None = No
 
 def _column_flags(family: Family) -> Iterator[str]:
     unreadable = {name for each in family.files for name in each.unreadable}
-    if unreadable:
-        yield from ("--drop", ",".join(map(literal, sorted(unreadable))))
+    for name in sorted(unreadable):
+        yield f"--drop={name}"
     united: dict[str, pa.DataType] = {}
     casts: dict[str, str] = {}
     for field in (field for each in family.files for field in each.schema or ()):
@@ -112,7 +122,7 @@ def _column_flags(family: Family) -> Iterator[str]:
             casts[field.name] = "json" if is_json else casts.get(field.name, "string")
     # Text formats settle such a clash by themselves.
     for name, kind in casts.items() if family.files[0].file.format not in ("csv", "jsonl") else ():
-        yield from ("--cast", f"{literal(name)}={kind}")
+        yield f"--cast={_before_equals(name)}={kind}"
 
 
 def _member_flags(described: Described) -> Iterator[str]:

@@ -18,7 +18,7 @@ from shardtool._core.storage import Place
 from shardtool._core.words import MB
 from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
-from shardtool._diagnose.fixes import Family, Limits, argument, new_output, pattern
+from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
 from shardtool._pipeline.command import flags_for
 from shardtool._pipeline.output import COMMAND
 from shardtool._sources.files import format_by_name
@@ -108,7 +108,9 @@ def inspect(
         tables.append(
             Table(str(root) if len(files) > 1 and root.holds(files[-1].file.place) else name, files)
         )
-        named = list(map(argument, inputs.roots if is_all else (each.file.place for each in files)))
+        named = (
+            list(map(argument, inputs.roots)) if is_all else [file_argument(f.file) for f in files]
+        )
         beside = inputs.roots[0] if is_all and inputs.roots else root
         family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
         findings += findings_of(family, limits)

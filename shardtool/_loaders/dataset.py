@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.conform import conform_batch
-from shardtool._core.errors import import_extra
+from shardtool._core.errors import import_extra, reading
 from shardtool._core.spec import check_least
 from shardtool._loaders.epochs import Sampling, in_batches
 from shardtool._loaders.handle import Handle
@@ -48,11 +48,17 @@ class Dataset:
             batches = (
                 run.slice(at, batch_size) for run in runs for at in range(0, len(run), batch_size)
             )
-        return (conform_batch(batch, self.schema) for batch in batches)
+        return map(self._with_true_types, batches)
+
+    def _with_true_types(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        with reading("The dataset", "its schema"):
+            return conform_batch(batch, self.schema)
 
     def to_arrow(self) -> pa.Table:
         """All rows, in memory."""
-        return pa.Table.from_batches(self.batches(), self.schema).unify_dictionaries()
+        table = pa.Table.from_batches(self.batches(), self.schema)
+        with reading("The dataset", "its schema"):
+            return table.unify_dictionaries()
 
     def __iter__(self) -> Iterator[_Row]:
         for batch in self._handle.rows.read(self._handle.context):
@@ -63,11 +69,13 @@ class Dataset:
     @overload
     def __getitem__(self, index: slice | Iterable[int]) -> list[_Row]: ...
     def __getitem__(self, index: Any) -> Any:
-        """A row as a dict of Python and NumPy values; for a slice or several indices, a list."""
+        """A row as a dict of Python and NumPy values; for a slice, indices or a mask, a list."""
         if isinstance(index, slice):
             return self._access.rows(np.arange(*index.indices(len(self))))
         if isinstance(index, Iterable) and getattr(index, "shape", None) != ():
-            return self._access.rows(np.array([self._position(each) for each in index], np.int64))
+            picks = np.asarray(index if hasattr(index, "shape") else list(index))
+            picks = np.arange(len(self))[picks] if picks.dtype == bool else picks
+            return self._access.rows(np.array(list(map(self._position, picks)), np.int64))
         return self._access.row(self._position(index))
 
     def __getitems__(self, indices: list[int]) -> list[_Row]:

@@ -42,7 +42,7 @@ class Sampling:
         drop_last: bool,
         buffer: int | str,
     ) -> "Sampling":
-        check_least(batch_size, 1, "batch_size")
+        check_least(batch_size or 0, 1, "batch_size")
         check_least(seed, 0, "seed")
         size = parse_size(buffer, "shuffle_buffer")
         sampling = cls(batch_size, shuffle, seed, rank, world_size, drop_last, min(size, 1000 * MB))

@@ -1,5 +1,6 @@
 """An opened input that pickles as its name alone, and opens itself again where it lands."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,9 +76,10 @@ class Handle:
         request = Request(how, Columns(keep=address.columns), trust_manifest=True)
         source = scan(inputs, request, context)
         manifests = list(inputs.datasets.values())
-        mark = len(source.rows), "".join(manifest.job[:8] for manifest in manifests[:4])
+        marks = [f.shard.sha256 if f.shard else f.stat.stamp for f in inputs.files]
+        mark = len(source.rows), hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
         if self._mark not in (None, mark):
-            raise DataError(f"{inputs.files[0].place.parent} has changed since it was opened.")
+            raise DataError(f"{inputs.roots[0]} has changed since it was opened.")
         for notice in source.notices if self._mark is None else ():
             Log().notice(notice)
         is_one_dataset = len(manifests) == 1 and all(file.shard for file in inputs.files)

@@ -1,6 +1,7 @@
 """Rows by number, as Python values."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 from shardtool._core import arrays
 from shardtool._core.conform import conform
 from shardtool._core.errors import reading
-from shardtool._core.schema import is_tensor
+from shardtool._core.schema import is_nested, is_tensor, rebuild
 from shardtool._loaders.handle import Handle
 
 _READ_AHEAD = 4096  # rows, once indices are seen to come in order
@@ -65,17 +66,25 @@ def as_dicts(batch: pa.RecordBatch, schema: pa.Schema) -> list[dict[str, Any]]:
 
 def _values(column: pa.Array, kind: pa.DataType) -> list[Any]:
     if is_tensor(kind):
-        items = arrays.list_parts(column)[1].to_numpy(zero_copy_only=False, writable=True)
-        tensors = iter(items.reshape(len(column) - column.null_count, *kind.shape))
+        items = arrays.list_parts(column)[1]
+        values = arrays.numbers(items).copy() if items.null_count else items.to_numpy(False, True)
+        if items.null_count:
+            values = np.ma.array(values, mask=arrays.numbers(items.is_null()))
+        tensors = iter(values.reshape(len(column) - column.null_count, *kind.shape))
         return [next(tensors) if valid else None for valid in column.is_valid().to_pylist()]
-    try:
-        return (conform(column, kind) if kind == pa.uuid() else column).to_pylist()
-    except (ValueError, OverflowError):  # finer than a microsecond, or past the year 9999
-        if not pa.types.is_temporal(kind):
-            raise
-        code = "m" if pa.types.is_duration(kind) or pa.types.is_time(kind) else "M"
-        unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
-        times = arrays.numbers(column).astype(f"{code}8[{unit}]")
-        return [
-            t if ok else None for t, ok in zip(times, column.is_valid().to_pylist(), strict=True)
-        ]
+    # Python has nothing for times finer than a microsecond, or past the year 9999.
+    if kind != pa.time64("ns") or not (arrays.numbers(column) % 1000).any():
+        with suppress(ValueError, OverflowError):
+            return (conform(column, kind) if kind == pa.uuid() else column).to_pylist()
+    if is_nested(column.type):
+        return conform(column, _as_ticks(column.type)).to_pylist()
+    code = "m" if pa.types.is_duration(kind) or pa.types.is_time(kind) else "M"
+    unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    times = arrays.numbers(column).astype(f"{code}8[{unit}]")
+    return [t if ok else None for t, ok in zip(times, column.is_valid().to_pylist(), strict=True)]
+
+
+def _as_ticks(kind: pa.DataType) -> pa.DataType:
+    if is_nested(kind):
+        return rebuild(kind, _as_ticks)
+    return pa.from_numpy_dtype(arrays.numpy_type(kind)) if pa.types.is_temporal(kind) else kind

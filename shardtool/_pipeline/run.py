@@ -130,6 +130,12 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
         partial(engine.map, side_by_side=True),
     )
     _tell(reporter, source.notices)
+    for folder, manifest in inputs.datasets.items():
+        if len(manifest.splits) > 1:
+            reporter.notice(
+                f"The splits of {folder} are read as one. To keep them apart, convert each by a "
+                f"glob, such as '{folder}/{next(iter(manifest.splits))}-*'."
+            )
     if not len(source.rows) and not job.allow_empty:
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."

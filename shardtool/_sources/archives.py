@@ -39,14 +39,15 @@ def _decoding(field: str, members: pa.Array) -> Decoding:
             (kind,) = {_load_npy(data)[0] for data in members.to_pylist()}
             return "npy", kind
         if extension == "json":
-            values = map(shapes.parse_strictly, members.cast(pa.string()).to_pylist())
-            return "json", shapes.shape_of(list(values))
+            values = list(map(shapes.parse_strictly, members.cast(pa.string()).to_pylist()))
+            json.dumps(values, ensure_ascii=False).encode()  # fails on half a surrogate pair
+            return "json", shapes.shape_of(values)
         if extension in INTEGER_EXTENSIONS | _TEXT_EXTENSIONS and is_text(members):
             is_integer = pc.match_substring_regex(members, r"^\s*-?(0|[1-9]\d{0,17})\s*$")
             all_integers = extension in INTEGER_EXTENSIONS and pc.all(is_integer).as_py()
             return "plain", pa.int64() if all_integers else pa.string()
-    except (ValueError, RecursionError, SyntaxError, TypeError, pa.ArrowNotImplementedError):
-        pass
+    except Exception:  # NumPy raises nearly anything on a damaged header
+        return _BYTES
     return _BYTES
 
 
@@ -78,8 +79,10 @@ def _merge(known: dict[str, Decoding], found: dict[str, Decoding]) -> None:
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, Decoding] = {}
     strays: list[str] = []
+    is_scattered = False
 
     def look(samples: list[Sample], limit: int | None) -> tuple[pa.RecordBatch, Any]:
+        nonlocal is_scattered
         strays.extend(sample.key for sample in samples if not sample.members)
         samples = [sample for sample in samples if sample.members][:limit]
         fields = dict.fromkeys(field for sample in samples for field in sample.members)
@@ -90,6 +93,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             )
         columns = {f: pa.array([s.members.get(f) for s in samples], pa.binary()) for f in fields}
         keys = pa.array([sample.key for sample in samples], pa.string())
+        is_scattered = is_scattered or len(keys.unique()) < len(keys)
         found = {field: _decoding(field, members) for field, members in columns.items()}
         return pa.record_batch({KEY: keys, **columns}), found
 
@@ -104,6 +108,11 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         )
     notice = f"{file.name}: passed over {counted(len(strays), 'file')} with no key and extension"
     notices = [f"{notice}: {listed(strays)}."] if strays else []
+    if is_scattered:
+        notices.append(
+            f"{file.name}: members with one key lie apart, so they are read as separate rows. "
+            "Pack it with tar --sort=name."
+        )
     return Scanned(file, pa.schema([]), [piece], notices, findings=known)
 
 

@@ -21,6 +21,7 @@ _BOMS = {
 _FIRST_READ = 1 << 16
 _WINDOW = 1 << 16  # after the first byte that is not ASCII, from which the encoding is told
 _OTHER_ENCODINGS = ("shift_jis", "gb18030", "euc_kr", "big5", "cp1251", "cp1253", "mac_roman")
+_PUNCTUATION = "€£…“”«»".encode("cp1252")
 _UTF8_IN_LATIN = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
@@ -86,7 +87,7 @@ class Text:
         if sum(map(arrays.is_utf8, runs[:200])) * 2 > len(runs[:200]):
             return "utf-8"
         # Western text has its accents apart; other scripts come in runs.
-        in_runs = sum(len(run) for run in runs if len(run) > 2)
+        in_runs = sum(len(run) for run in runs if len(run.strip(_PUNCTUATION)) > 2)
         if in_runs * 3 > sum(map(len, runs)) or re.search(rb"[\x81\x8d\x8f\x90\x9d]", window):
             fitting = [name for name in _OTHER_ENCODINGS if _decodes(window, name)]
             problem = f"is neither UTF-8 nor Windows-1252, and may be {' or '.join(fitting[:4])}"

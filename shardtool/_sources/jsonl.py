@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json as arrow_json
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.joining import join
+from shardtool._core.jsontext import parse_objects
 from shardtool._core.names import check_column_count
 from shardtool._core.spec import Reading
 from shardtool._core.words import listed
@@ -108,15 +108,10 @@ def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch 
     data = pa.py_buffer(arrays.content(join([lines, b"\n"])))
     schema = pa.schema(list(shapes.type_of(fields)))
     try:
-        table = arrow_json.read_json(
-            pa.BufferReader(data),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-        )
-        table.validate(full=True)
+        rows = parse_objects(data, schema, other_keys="error")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
-    return arrays.one_batch(table.to_batches()) if table.num_rows == len(lines) else None
+    return rows if len(rows) == len(lines) else None
 
 
 def _adds_nothing(array: pa.Array, shape: Shape) -> bool:

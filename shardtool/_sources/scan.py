@@ -108,6 +108,8 @@ def _unite(scans: list[Scanned], inputs: Inputs, request: Request) -> Source:
     fields, clashing = _united_fields(scans, request, notices)
     if not scans:  # an empty split
         fields = {f.name: f for manifest in inputs.datasets.values() for f in manifest.schema}
+    if len(scans) > 1 and not all(scanned.file.header for scanned in scans):
+        fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
     partitions = _partition_types(scans)
     for name, kind in partitions.items():
         fields.setdefault(name, pa.field(name, kind))
@@ -119,6 +121,13 @@ def _unite(scans: list[Scanned], inputs: Inputs, request: Request) -> Source:
     if request.limit is not None:
         rows = rows.between(0, request.limit)
     return Source(rows, selection.schema, notices, sum(s.skipped_rows for s in scans), False)
+
+
+def _with_room_for_categories(field: pa.Field) -> pa.Field:
+    """pandas picks the narrowest index for each file, and files may have different categories."""
+    if not pa.types.is_dictionary(field.type) or field.type.index_type.bit_width >= 32:
+        return field
+    return field.with_type(pa.dictionary(pa.int32(), field.type.value_type))
 
 
 def _with_keys(selection: Selection, schema: pa.Schema, request: Request) -> Selection:

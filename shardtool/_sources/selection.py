@@ -116,9 +116,11 @@ def select(
     cast: set[str] = set()
     as_json: dict[str, pa.DataType] = {}
     if columns.pinned is not None:
-        pinned = _pinned(columns.pinned, list(fields))
-        fields |= {field.name: field for field in pinned}
-        cast = set(pinned.names)
+        known = renamed | {new: new for new in renamed.values()}
+        for field in _pinned(columns.pinned, [*known, *schema.names]):
+            if field.name in known:  # and not dropped
+                fields[known[field.name]] = field.with_name(known[field.name])
+                cast.add(known[field.name])
     for patterns, text in columns.cast:
         for name in by_either_name([patterns], renamed, "--cast"):
             field = fields[name]

@@ -46,8 +46,8 @@ class Disk(Backend):
             found = os.stat(path)
             if stat.S_ISDIR(found.st_mode):
                 return Stat(is_folder=True)
-            # ctime catches an edit that restored the old mtime.
-            stamp = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
+            # ctime catches an edit that restored the old mtime, and the inode a twin of the file.
+            stamp = f"{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
             is_stream = not stat.S_ISREG(found.st_mode)
             return Stat(False, found.st_size, stamp, found.st_mtime, is_stream)
         return None

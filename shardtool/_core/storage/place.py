@@ -15,7 +15,7 @@ from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.disk import Disk
 from shardtool._core.words import MB
 
-_URL = re.compile(r"([A-Za-z][\w+.-]*)(://|::)")
+_URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*://")
 _DISK = Disk()
 
 

@@ -5,6 +5,7 @@ import posixpath
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
@@ -81,7 +82,9 @@ class Remote(Backend):
     def _stat_of(self, info: Mapping[str, Any]) -> Stat:
         if info["type"] == "directory":
             return Stat(is_folder=True)
-        stamp = next((str(info[name]) for name in _STAMPS if info.get(name)), "")
+        mark = next((info[name] for name in _STAMPS if info.get(name)), "")
+        # A store may spell the same mark one way in a listing, and another way for one file.
+        stamp = str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
         # Only some web servers can seek, and none says so reliably.
         is_stream = info.get("size") is None or "http" in self.fs.protocol
         return Stat(False, info.get("size") or 0, stamp, is_stream=is_stream)

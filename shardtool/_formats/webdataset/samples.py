@@ -12,6 +12,7 @@ from shardtool._core import arrays, jsontext
 from shardtool._core.conform import conform, first_failure
 from shardtool._core.errors import BadValue
 from shardtool._core.joining import Part
+from shardtool._core.schema import inner_types, is_nested
 from shardtool._formats.webdataset.members import SHARED, SNIFFED, Members
 from shardtool._formats.webdataset.tar import Sample
 
@@ -93,8 +94,17 @@ class SampleDecoder:
 
 
 def _from_json(texts: list[bytes], kind: pa.DataType) -> pa.Array:
-    values = json.loads(b"[" + b",".join(texts) + b"]")
-    return conform(pa.array(values, jsontext.wire_type(kind)), kind, jsontext.from_wire)
+    wire = jsontext.wire_type(kind)
+    if (
+        pa.types.is_struct(kind)
+        and b"null" not in texts
+        and not any(map(is_nested, inner_types(kind)))
+    ):
+        rows = jsontext.parse_objects(b"\n".join(texts), pa.schema(list(wire)), other_keys="ignore")
+        values = rows.to_struct_array()
+    else:  # several times slower, but sure with nulls at any depth
+        values = pa.array(json.loads(b"[" + b",".join(texts) + b"]"), wire)
+    return conform(values, kind, jsontext.from_wire)
 
 
 def _from_members(samples: list[Sample], kind: pa.DataType, name: str, holds: str) -> pa.Array:

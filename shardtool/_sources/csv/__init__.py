@@ -1,5 +1,6 @@
 """CSV. Cells are staged as text, and typed once every row of every file has been seen."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -22,6 +23,8 @@ from shardtool._sources.csv.styles import KINDS, NULL_WORDS
 from shardtool._sources.decoding import Chunk, Text, count_lines
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
+
+_LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines
 
 
 @dataclass
@@ -93,11 +96,15 @@ def _start(
     texts: Iterator[bytes], name: str, reading: Reading
 ) -> tuple[Layout, int, Iterator[bytes]]:
     """The layout, the number of the first line of data, and the text from there on."""
-    head = b""
-    while len(head) <= SAMPLE_BYTES and (more := next(texts, None)) is not None:
-        head += more
-    if len(head) > SAMPLE_BYTES:
-        end = max(head.rfind(b"\n", 0, SAMPLE_BYTES), head.rfind(b"\r", 0, SAMPLE_BYTES - 1))
+    head, size = b"", SAMPLE_BYTES // 2
+    while size < SAMPLE_BYTES or (
+        size < _LARGEST_SAMPLE and len(head) > size and count_lines(head[:size]) < 4
+    ):
+        size *= 2
+        while len(head) <= size and (more := next(texts, None)) is not None:
+            head += more
+    if len(head) > size:
+        end = max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1))
         layout = sniff(head[: end + 1], name, reading, is_whole=False)
     else:
         layout = sniff(
@@ -133,15 +140,18 @@ def _examine(
 
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
-    """Files share one reading of a column where one fits them all. They must share its kind."""
-    shared: dict[str, Readings | None] = {}
+    """Files share a column's kind. Those with one separator share its style, if they can."""
+    shared: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
     kinds: dict[str, set[str]] = {}
     for scanned in scans:
+        alike = shared[scanned.findings.layout.dialect.delimiter]
         for name, found in scanned.findings.readings.items():
-            shared[name] = _both(shared.get(name), found)
+            alike[name] = _both(alike.get(name), found)
             if found is not None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
-    choices = [_choose(scanned, shared, kinds, reading) for scanned in scans]
+    choices = [
+        _choose(s, shared[s.findings.layout.dialect.delimiter], kinds, reading) for s in scans
+    ]
     types: dict[str, pa.DataType] = {}
     null_words = _null_words(reading)
     for scanned, chosen in zip(scans, choices, strict=True):

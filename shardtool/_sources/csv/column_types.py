@@ -14,7 +14,7 @@ from shardtool._sources.csv.styles import KINDS, STYLES
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
 _REMARKS = {
-    "comma": "a decimal comma in {}",
+    "comma": "a decimal comma in {} (--decimal . keeps them as text)",
     "grouped point": "thousands separators in {}",
     "grouped comma": "a decimal comma and thousands separators in {}",
     "dmy": "dates with the day first in {}",

@@ -46,7 +46,7 @@ class Records:
                 tried = len(rest)
             hint = "Is a quote unclosed there? " if self._dialect.quote in rest[: 1 << 20] else ""
             context.check_row(tried, f"{self._name}, line {line:,},", hint)
-        if rest:
+        if rest := rest.removesuffix(b"\x1a"):  # how DOS ends a file
             if not rest.endswith((b"\n", b"\r")):
                 rest += b"\r" if b"\r" in rest and b"\n" not in rest else b"\n"
                 self._unended_line = line + count_lines(rest) - 1
@@ -123,7 +123,8 @@ class Records:
                 self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
-                self._bad.found(line, problem, "Check --delimiter and --skip-rows; ")
+                hint = "For one column of text, use --input-format text. " * (width == 1)
+                self._bad.found(line, problem, f"{hint}Check --delimiter and --skip-rows; ")
             elif len(fields) < width and last_line == self._unended_line and raw.strip():
                 problem = f"the file ends after {len(fields)} of {width} fields, as if cut short"
                 self._bad.found(line, problem)

@@ -11,11 +11,12 @@ from shardtool._core.errors import DataError
 from shardtool._core.spec import Reading
 from shardtool._core.words import brief, counted
 from shardtool._sources.csv.dialect import Dialect
-from shardtool._sources.csv.styles import NULL_WORDS, looks_typed
+from shardtool._sources.csv.styles import NULL_WORDS, looks_like_date, looks_typed
 
 SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 400
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
+_YEAR = re.compile(r"\s*(1[89]|20)[0-9][0-9]\s*")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
 
 
@@ -54,12 +55,16 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
         if sample[start:].strip() or not is_whole:
             raise DataError(
                 f"{name}, line {len(_LINE.findall(sample, 0, start)) + 1}: the first row has an "
-                f"unclosed quote, or does not end within the first {SAMPLE_BYTES:,} bytes. "
+                f"unclosed quote, or is too long. "
                 "If quotes are ordinary characters here, use --quote none."
             )
         return layout
     _remark_on(dialect, reading, layout.remarks)
-    if reading.skip_rows is None and (first := _first_table_row(rows)):
+    if (
+        reading.skip_rows is None
+        and reading.header is not False
+        and (first := _first_table_row(rows))
+    ):
         title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
         lines = len(_LINE.findall(sample, start, rows[first].start))
         layout.remarks.append(
@@ -160,56 +165,73 @@ def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:
         remarks.append("spaces around separators are dropped")
 
 
-def _is_header_like(row: Row, width: int) -> bool:
-    if len(row.cells) != width or row.filled < max(width * 0.75, 2):
+def _is_header_like(rows: list[Row], width: int) -> bool:
+    """The first row names most columns that have values, with words or with labels."""
+    header, body = rows[0].cells, [row.cells for row in rows[1:50] if len(row.cells) == width]
+    if len(header) != width:
         return False
-    return sum(map(looks_typed, row.cells)) == 0 or _are_labels(row.cells)
+    used = [cell for cell, *below in zip(header, *body, strict=True) if cell or any(below)][1:]
+    named = sum(bool(cell.strip()) for cell in used)
+    is_full = named > 0 and named >= 0.7 * len(used)
+    return is_full and (not any(map(looks_typed, header)) or _are_labels(rows))
 
 
-def _are_labels(cells: list[str]) -> bool:
-    """Numbers that head columns: 0, 1, 2 from pandas, or rising years."""
-    typed = [cell.strip() for cell in cells if looks_typed(cell)]
-    if len(typed) < 2 or not all(cell.isdigit() for cell in typed):
+def _are_labels(rows: list[Row]) -> bool:
+    """Numbers that head columns: 0, 1, 2 from pandas, or years above values that are not."""
+    first = [cell.strip() for cell in rows[0].cells]
+    typed = [position for position, cell in enumerate(first) if looks_typed(cell)]
+    if not typed or not all(first[position].isdecimal() for position in typed):
         return False
-    values = list(map(int, typed))
-    are_years = values[0] >= 1800 and values[-1] <= 2100 and all(a < b for a, b in pairwise(values))
-    return are_years or values == list(range(len(values)))
+    values = [int(first[position]) for position in typed]
+    if values == list(range(len(values))):
+        return not any(map(str.strip, first[: typed[0]])) and typed[-1] == len(first) - 1 > 0
+    below = [row.cells[typed[-1]] for row in rows[1:50] if len(row.cells) == len(first)]
+    return all(_YEAR.fullmatch(first[p]) for p in typed) and not any(map(_YEAR.fullmatch, below))
 
 
 def _first_table_row(rows: list[Row]) -> int:
     """Past comments, and past titles: sparse rows above one that reads like a header."""
     width = _width(rows)[0]
     first = next((i for i, row in enumerate(rows) if not row.raw.startswith(b"#")), 0)
-    if first and width > 1:
-        last = rows[first - 1]
-        is_commented_header = len(last.cells) == width and not _is_header_like(rows[first], width)
-        is_only = first == 1 and len(last.cells) == width and not last.raw.startswith(b"# ")
-        if is_commented_header or is_only:
-            return first - 1
-    first = first if width > 1 else 0
+    if width < 2 or (all(len(row.cells) == width for row in rows[:first]) and first):
+        return 0  # lines as wide as the table are a part of it, even with a # in front
+    if first and len(rows[first - 1].cells) == width and not _is_header_like(rows[first:], width):
+        return first - 1  # the last comment is the header
     for number in range(first, min(len(rows) - 1, 100)):
         row = rows[number]
-        if _is_header_like(row, width):
-            return number if _width(rows[number:])[1] >= 0.8 else first
+        if _is_header_like(rows[number:], width):
+            is_table = _width(rows[number:])[1] >= 0.8
+            return number if is_table and _stands_apart(rows, first, number) else first
         is_note = row.filled <= max(1, width // 2) and (not row.filled or row.cells[0].strip())
         is_labelled = row.filled == 2 and row.cells[0].rstrip().endswith(":")
-        is_before_gap = any(
-            a.stop < b.start or not b.filled for a, b in pairwise(rows[number : number + 30])
-        )
-        if not (is_note or is_labelled or (len(row.cells) < width and is_before_gap)):
+        if not (is_note or is_labelled or len(row.cells) < width):
             break
     return first
 
 
+def _stands_apart(rows: list[Row], first: int, header: int) -> bool:
+    """Without a gap above it or numbers below it, a row of words may be data, and not a header."""
+
+    def is_gap(above: Row, below: Row) -> bool:
+        return above.stop < below.start or not above.filled
+
+    has_gap = any(is_gap(*pair) for pair in pairwise(rows[first : header + 1]))
+    if has_gap and not is_gap(rows[header], rows[header + 1]):
+        return True
+    body = [row.cells for row in rows[header + 1 : header + 20]]
+    return any(all(map(looks_typed, column)) for column in zip(*body, strict=False))
+
+
 def _has_header(rows: list[Row]) -> bool:
-    """It has none if the first row has a number or a date wherever the others do."""
+    """It has none if the first row has a number, or a date, wherever the others have one."""
     first, votes = rows[0].cells, []
     body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
     for cell, *below in zip(first, *body, strict=True):
         below = [value for value in below if value.strip() not in NULL_WORDS]
         if cell.strip() not in NULL_WORDS and (below or not body) and all(map(looks_typed, below)):
-            votes.append(looks_typed(cell))
-    return not (votes and all(votes)) or _are_labels(first)
+            is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
+            votes.append(looks_typed(cell) and not (body and is_date_above_numbers))
+    return not (votes and all(votes)) or _are_labels(rows)
 
 
 def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) -> None:
@@ -230,9 +252,18 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
             )
         return
     given = [cell.strip() for cell in first.cells]
+    if reading.header is None and _are_labels(rows):
+        layout.remarks.append("the first row's numbers are taken as names (see --no-header)")
+    if len(given) == 1 and len(rows) > 2 and not reading.delimiter:
+        marks = (mark.decode() for mark in _DELIMITERS if all(mark in row.raw for row in rows[1:]))
+        layout.remarks += [
+            f"read as one column, though its rows hold {mark!r} (see --delimiter and --skip-rows)"
+            for mark in marks
+            if mark != layout.dialect.delimiter.decode()
+        ]
     if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
         given[0] = given[0].removeprefix("# ")
-    layout.has_spare = len(rows) > 2 and all(row.cells[len(given) :] == [""] for row in rows[1:])
+    layout.has_spare = len(rows) > 1 and all(row.cells[len(given) :] == [""] for row in rows[1:])
     layout.names, layout.start = names.distinct(given + [""] * layout.has_spare), first.stop
     if mended := [new for old, new in zip(given, layout.names, strict=False) if old != new]:
         layout.remarks.append(f"empty or repeated names became {', '.join(mended[:8])}")

@@ -182,3 +182,7 @@ def looks_typed(cell: str) -> bool:
     if cell[:1].isalpha() and cell[-1:].isalpha():
         return cell.lower() in ("true", "false")
     return cell.isdigit() or any(style.fits(cell) for style in STYLES.values())
+
+
+def looks_like_date(cell: str) -> bool:
+    return any(s.fits(cell.strip()) for s in STYLES.values() if s.kinds is _time_kinds)

@@ -1,6 +1,7 @@
 """A column of an HDF5 file: where it lies, and how the tool that wrote it meant it."""
 
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -42,9 +43,10 @@ class Column:
     stored: Stored
     field: str | None = None  # of a compound type
     position: int | None = None  # along the second axis, in a pandas block or a MATLAB vector
-    meaning: str = ""  # "bool", "utf-16", or a time type such as "M8[ns]"
+    meaning: str = ""  # "bool", "utf-16", "ordinal" days, or a time type such as "M8[ns]"
     zone: str | None = None
     labels: tuple[object, ...] | None = None  # that its numbers stand for
+    null_text: str | None = None  # that stands for a missing string
     packing: Packing | None = None
     encoding: str | None = None  # of its strings; None keeps them as bytes
 
@@ -56,6 +58,9 @@ class Column:
         if self.meaning == "utf-16":
             units = np.ascontiguousarray(values, "<u2")
             return pa.array([row.tobytes().decode("utf-16-le") for row in units], pa.string())
+        if self.meaning == "ordinal":
+            days = values.astype("int32") - date(1970, 1, 1).toordinal()
+            return arrays.from_numbers(days, pa.date32(), None)
         if self.packing:
             values = self.packing.unpack(values)
         elif self.meaning:
@@ -66,6 +71,9 @@ class Column:
         if self.labels is not None:
             known = pc.if_else(pc.less(column, 0), pa.scalar(None, column.type), column)
             return pa.array(self.labels).take(known)
+        if self.null_text and column.type == pa.binary():
+            is_null = pc.equal(column, self.null_text.encode())
+            column = pc.if_else(is_null, pa.scalar(None, column.type), column)
         if self.zone and pa.types.is_timestamp(column.type):
             return column.cast(pa.timestamp(column.type.unit, self.zone))
         return conform(column, _as_text(column.type), self._decode) if self.encoding else column
@@ -73,7 +81,7 @@ class Column:
     def _decode(self, strings: pa.Array, kind: pa.DataType) -> pa.Array:
         if self.encoding == "utf-8" or arrays.content(strings).max(initial=0) < 0x80:
             return strings.cast(kind)
-        return pa.array([data.decode(self.encoding) for data in strings.to_pylist()], kind)
+        return pa.array([data and data.decode(self.encoding) for data in strings.to_pylist()], kind)
 
 
 def _as_text(kind: pa.DataType) -> pa.DataType:

@@ -38,9 +38,10 @@ def attribute(node: h5py.HLObject, name: str) -> str:
     )
 
 
-def _is_internal(name: str) -> bool:
+def _is_internal(group: h5py.Group, name: str) -> bool:
     """PyTables' indexes, and MATLAB's heap."""
-    return name.startswith(("_i_", "#refs#", "#subsystem#"))
+    is_index = name.startswith("_i_") and "PYTABLES_FORMAT_VERSION" in group.file.attrs
+    return is_index or name in ("#refs#", "#subsystem#")
 
 
 class Walk:
@@ -65,7 +66,7 @@ class Walk:
                     f"{self._file.name} has over {_MOST_OBJECTS:,} objects or {_DEEPEST} levels. "
                     "Choose a part with --hdf5-group."
                 )
-            if isinstance(name, bytes) or _is_internal(name):
+            if isinstance(name, bytes) or _is_internal(group, name):
                 if isinstance(name, bytes):
                     self.broken[posixpath.join(path, name.decode("latin-1"))] = (
                         "its name is not UTF-8"

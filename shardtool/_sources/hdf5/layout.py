@@ -49,7 +49,7 @@ class Layout:
         for name, group in walk.frames.items():
             try:
                 found = list(frame_columns(group, posixpath.join(self._top, name), self.remarks))
-            except LookupError as error:
+            except (LookupError, TypeError) as error:  # h5py lacks a type
                 found = [(Column("values", Stored(name)), str(error))]
             for column, problem in found:
                 yield column if is_alone else replace(column, name=f"{name}/{column.name}"), problem
@@ -92,6 +92,8 @@ class Layout:
                     replace(column, name=field if is_alone else f"{name}/{field}", field=field),
                     "",
                 )
+        elif _is_pytables_bool(dataset):
+            yield replace(column, meaning="bool"), ""
         else:
             yield self._unpacked(column, dataset), ""
 
@@ -128,6 +130,11 @@ class Layout:
             attribute(dataset, "_Unsigned").lower() == "true",
         )
         return replace(column, packing=packing)
+
+
+def _is_pytables_bool(dataset: h5py.Dataset) -> bool:
+    is_bits = dataset.id.get_type().get_class() == h5py.h5t.BITFIELD
+    return is_bits and attribute(dataset, "CLASS").endswith("ARRAY")
 
 
 def shared_length(name: str, lengths: dict[Column, int]) -> int:

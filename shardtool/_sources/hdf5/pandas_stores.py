@@ -8,7 +8,7 @@ from dataclasses import replace
 import h5py
 
 from shardtool._sources.hdf5.columns import Column, Stored
-from shardtool._sources.hdf5.files import attribute
+from shardtool._sources.hdf5.files import attribute, load_filters
 
 PICKLED = (
     "pandas pickled it, and a pickle can run any code; save the frame with to_parquet(), "
@@ -18,6 +18,9 @@ Found = tuple[Column, str]  # with the reason why it is unreadable, if it is
 
 
 def frame_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator[Found]:
+    group.visititems(lambda _, node: load_filters(node) if isinstance(node, h5py.Dataset) else None)
+    if any(attribute(node, "index_class") == "period" for node in group.values()):
+        notices.append("its index holds pandas periods, which are read as their ordinal numbers")
     if "table" in group:
         return _table_columns(group, path, notices)
     return _fixed_columns(group, path)
@@ -30,6 +33,8 @@ def _meant(column: Column, kind: str, zone: str, is_bool: bool = False) -> Colum
         # A zone is a name, or else a pickle. The stored times are in UTC either way.
         name = zone if re.fullmatch(r"[\w/+-]+", zone) else "UTC"
         return replace(column, meaning=meaning, zone=name if zone not in ("", "N.") else None)
+    if kind == "date":
+        return replace(column, meaning="ordinal")
     return replace(column, meaning="bool") if is_bool or kind == "bool" else column
 
 
@@ -48,16 +53,17 @@ def _fixed_columns(group: h5py.Group, path: str) -> Iterator[Found]:
     is_series = attribute(group, "pandas_type") == "series"
     axis = "index" if is_series else "axis1"
     if axis in group:
-        yield column(_index_name(group[axis], "index"), axis)
+        found, problem = column(_index_name(group[axis], "index"), axis)
+        if f"{axis}_categories" in group:
+            found = replace(found, labels=tuple(_labels(group[f"{axis}_categories"])))
+        yield found, problem
     for level in range(int(group.attrs.get(f"{axis}_nlevels", 0))):
         values = group[f"{axis}_level{level}"]
         found, _ = column(_index_name(values, f"level_{level}"), f"{axis}_label{level}")
         if attribute(values, "PSEUDOATOM"):
             yield found, PICKLED
         else:
-            time_type = _meant(found, attribute(values, "kind"), "").meaning
-            labels = values[()].astype(time_type) if time_type else _labels(values)
-            yield replace(found, labels=tuple(labels)), ""
+            yield replace(found, labels=tuple(_labels(values))), ""
     if is_series:
         yield column(_index_name(group, "values"), "values")
         return
@@ -73,14 +79,19 @@ def _index_name(node: h5py.HLObject, default: str) -> str:
     return default if not name or name == "N." or "\n" in name else name
 
 
-def _labels(dataset: h5py.Dataset) -> list[object]:
-    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in dataset[()].tolist()]
+def _labels(dataset: h5py.Dataset, field: str | None = None) -> list[object]:
+    if attribute(dataset, "PSEUDOATOM"):
+        raise LookupError(f"its labels cannot be read: {PICKLED}")
+    values = dataset[field] if field else dataset[()]
+    names = [f"{field}_dtype"] if field else ["kind", "value_type"]
+    kind = "".join(attribute(dataset, name) for name in names)
+    if (meaning := _meant(Column("", Stored("")), kind, "").meaning).startswith(("M8", "m8")):
+        return list(values.astype(meaning))
+    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
 
 
 def _axis_names(group: h5py.Group, axis: str) -> list[str]:
     def names(dataset: h5py.Dataset) -> list[str]:
-        if attribute(dataset, "PSEUDOATOM"):
-            raise LookupError(f"the names of its columns cannot be read: {PICKLED}")
         return list(map(str, _labels(dataset)))
 
     if axis in group:
@@ -102,13 +113,16 @@ def _table_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator
             "frame with data_columns=True or to_parquet()"
         )
     for name in table.dtype.names:
+        null = attribute(table, f"{name}_nan_rep") or attribute(group, "nan_rep")  # N. is None
         position = 0 if table.dtype[name].shape == (1,) else None
-        column = Column(name, stored, field=name, position=position)
+        column = Column(
+            name, stored, field=name, position=position, null_text=None if null == "N." else null
+        )
         kind = attribute(table, f"{name}_dtype") or attribute(table, f"{name}_kind")
         column = _meant(column, kind, "UTC" if "," in kind else "")
         if "datetime" in kind and not column.zone and "tz" in attribute(group, "info"):
             notices.append(f"{name!r} is in UTC if it had a time zone, which pandas pickled")
         if attribute(table, f"{name}_meta") == "category":
-            labels = group[f"meta/{name}/meta/table"].fields("values")
-            column = replace(column, labels=tuple(_labels(labels)))
+            labels = _labels(group[f"meta/{name}/meta/table"], "values")
+            column = replace(column, labels=tuple(labels))
         yield column, ""

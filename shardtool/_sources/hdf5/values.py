@@ -1,6 +1,8 @@
 """NumPy arrays, as h5py gives them, into Arrow arrays of the right values."""
 
+import io
 import math
+from functools import cache
 
 import h5py
 import numpy as np
@@ -55,7 +57,9 @@ def _items(values: np.ndarray, dtype: np.dtype, depth: int) -> pa.Array:
     if h5py.check_string_dtype(dtype):
         return pa.array(values, pa.binary())
     if (item := h5py.check_vlen_dtype(dtype)) is not None:
-        flat = np.concatenate([np.empty(0, item), *values], dtype=item, casting="unsafe")
+        is_mislabelled = not np.dtype(item).isnative and _mislabels_byte_order()
+        rows = [row.view(item) for row in values] if is_mislabelled else values
+        flat = np.concatenate([np.empty(0, item), *rows], dtype=item, casting="unsafe")
         items = _items(flat, np.dtype(item), depth + 1)
         return arrays.make_list(
             pa.list_(items.type), np.fromiter(map(len, values), int), items, None
@@ -65,6 +69,16 @@ def _items(values: np.ndarray, dtype: np.dtype, depth: int) -> pa.Array:
             "it holds references to other objects, such as the cells of a MATLAB array"
         )
     raise LookupError(f"its type {dtype} has no exact counterpart")
+
+
+@cache
+def _mislabels_byte_order() -> bool:
+    """Whether this h5py gives big-endian variable-length arrays as they lie, labelled native."""
+    foreign = np.dtype("i2").newbyteorder()
+    with h5py.File(io.BytesIO(), "w") as file:
+        probe = file.create_dataset("probe", (1,), h5py.vlen_dtype(foreign))
+        probe[0] = np.ones(2, foreign)
+        return bool(probe[:][0][0] != 1)
 
 
 def _named(codes: pa.Array, names: dict[str, int]) -> pa.Array:

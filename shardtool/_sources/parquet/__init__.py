@@ -1,6 +1,8 @@
 """Parquet files, read in place unless a row group is too wide or too long for that."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -67,8 +69,22 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
         scanned.notices.append(
             f"{name}: the values of {listed(ordered)} are kept, but not their categories' order."
         )
+    for index in _range_indexes(reader):
+        scanned.notices.append(
+            f"{name}: the pandas index {index['name']!r}, from {index['start']} in steps of "
+            f"{index['step']}, is only in its metadata, and is left out. reset_index() keeps it."
+        )
     if reader.schema.names != reader.parquet().schema_arrow.names:
         scanned.notices.append(f"{name}: repeated column names were numbered.")
+
+
+def _range_indexes(reader: Reader) -> list[dict]:
+    """Those that say more than a row's number."""
+    with suppress(ValueError, KeyError, TypeError):
+        indexes = json.loads((reader.metadata.metadata or {})[b"pandas"])["index_columns"]
+        ranges = [index for index in indexes if isinstance(index, dict)]
+        return [r for r in ranges if (r["name"], r["start"], r["step"]) != (None, 0, 1)]
+    return []
 
 
 def _is_stored_as(true: pa.DataType, found: pa.DataType) -> bool:

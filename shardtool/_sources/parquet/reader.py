@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardtool._core import arrays
-from shardtool._core.errors import Malformed
+from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import distinct
 from shardtool._core.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.words import MB
@@ -47,6 +47,9 @@ class Reader:
     @cached_property
     def _source(self) -> Any:
         place, groups = self._file.place, self.metadata.num_row_groups
+        # Pages carry their own checksums, so those of another file would pass for this one's.
+        if not self._file.is_copy and place.stat() != self._file.stat:
+            raise DataError(f"{self._file.name} has changed since it was opened.")
         if place.is_local:
             return self._open_files.enter_context(
                 pa.OSFile(place.path.encode(errors="surrogateescape"))
