@@ -240,3 +240,13 @@ def test_what_pandas_stores_as_codes():
     assert columns("b.h5")["s"] == ["a", None]
     pd.DataFrame({"a": [1, 2] * 500}).to_hdf("c.h5", key="k", complib="blosc", complevel=5)
     assert run("cat", "c.h5", "-n", 1).stdout == '{"index":0,"a":1}\n'
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_long_runs_in_lzf_chunks(h5, seed):
+    random = np.random.default_rng(seed)
+    parts = [random.bytes(random.integers(1, 4)) * random.choice([1, 9, 9000, 70_000]) for _ in range(30)]
+    values = np.frombuffer(b"".join(parts) + bytes(40_000), "uint8")[None]
+    h5.create_dataset("x", data=values, chunks=values.shape, compression="lzf")
+    h5.close()
+    assert (shardtool.open("a.h5")[0]["x"] == values[0]).all()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from shardtool._core.sharing import shared
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
 from shardtool._sources.piece import Request, Scanned
@@ -54,4 +55,4 @@ def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish) -> None:
     (piece,) = scanned.pieces
     assert isinstance(piece, Staged)
     piece.finish, piece.most_rows = finish, MOST_CELLS // max(1, len(schema))
-    scanned.schema, scanned.findings = schema, None
+    scanned.schema, scanned.findings = shared(schema), None

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.sharing import shared
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, reading
 from shardtool._core.names import check_column_count, match_any
@@ -63,6 +64,7 @@ def scan_file(file: InputFile, context: Context, request: Request) -> Scanned:
         scanned = _reader(file.format).scan(file, request, context)
     if not scanned.rows and not scanned.schema.names and not scanned.findings:
         scanned.notices.append(f"{file.name} is empty.")
+    scanned.schema = shared(scanned.schema)
     return scanned
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from shardtool._core.sharing import shared
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.spec import Reading
@@ -32,16 +33,16 @@ class _Findings:
     layout: Layout
     readings: dict[str, Readings | None] = field(default_factory=dict)
     spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
-    has_values: set[str] = field(default_factory=set)
+    last_has_values: bool = False
     rows: int = 0
     empty_rows: int = 0
 
     def add(self, later: "_Findings") -> None:
         for name, found in later.readings.items():
-            self.readings[name] = _both(self.readings.get(name), found)
+            self.readings[name] = shared(_both(self.readings.get(name), found))
         for name, (row, value) in later.spoilers.items():
             self.spoilers.setdefault(name, (self.rows + row, value))
-        self.has_values |= later.has_values
+        self.last_has_values |= later.last_has_values
         self.rows += later.rows
         self.empty_rows += later.empty_rows
 
@@ -63,6 +64,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         layout, first_line, body = _start(iter(text), file.name, reading)
         if not layout.names:
             return Scanned(file, pa.schema([]), [])
+        layout.names = list(shared(tuple(layout.names)))
         chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
         records = Records(layout, file.name, bad, [name for name in layout.names if name in chosen])
         findings = _Findings(layout, dict.fromkeys(layout.names))
@@ -72,7 +74,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
         chunks = records.chunks(body, first_line, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, findings.add, request, context)
-    if layout.has_spare and layout.names[-1] not in findings.has_values:
+    if layout.has_spare and not findings.last_has_values:
         del findings.readings[layout.names[-1]]
     if records.short.count:
         rows = counted(records.short.count, "row")
@@ -122,11 +124,10 @@ def _examine(
     if len(names) == len(known.layout.names) and all(column.null_count for column in columns):
         is_empty = np.logical_and.reduce([arrays.numbers(column.is_null()) for column in columns])
         found.empty_rows = int(is_empty.sum())
+    found.last_has_values = columns[-1].null_count < batch.num_rows
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
         if reading.null_values:  # unlike the usual words, these are null in text too
             columns[position] = cells = evidence.without(cells, pa.array(reading.null_values))
-        if cells.null_count < len(cells):
-            found.has_values.add(name)
         # Other threads may narrow this meanwhile. That changes the work, and not the result.
         before = known.readings[name]
         if before != TEXT:
@@ -141,16 +142,16 @@ def _examine(
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
     """Files share a column's kind. Those with one separator share its style, if they can."""
-    shared: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
+    by_delimiter: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
     kinds: dict[str, set[str]] = {}
     for scanned in scans:
-        alike = shared[scanned.findings.layout.dialect.delimiter]
+        alike = by_delimiter[scanned.findings.layout.dialect.delimiter]
         for name, found in scanned.findings.readings.items():
             alike[name] = _both(alike.get(name), found)
             if found is not None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
     choices = [
-        _choose(s, shared[s.findings.layout.dialect.delimiter], kinds, reading) for s in scans
+        _choose(s, by_delimiter[s.findings.layout.dialect.delimiter], kinds, reading) for s in scans
     ]
     types: dict[str, pa.DataType] = {}
     null_words = _null_words(reading)
@@ -172,13 +173,13 @@ def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
 
 def _choose(
     scanned: Scanned,
-    shared: dict[str, Readings | None],
+    alike: dict[str, Readings | None],
     kinds: dict[str, set[str]],
     reading: Reading,
 ) -> dict[str, Choice]:
     findings: _Findings = scanned.findings
     columns = {
-        name: shared[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
+        name: alike[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
         for name, own in findings.readings.items()
     }
     choices, remarks = choose(columns, reading, findings.layout.dialect.delimiter)
@@ -191,4 +192,4 @@ def _choose(
         spoiled[-1] += " (--null-values or --cast can change that)"
     if remarks := findings.layout.remarks + remarks + spoiled:
         scanned.notices.append(f"{scanned.file.name}: {'; '.join(remarks)}.")
-    return choices
+    return dict(shared(tuple(choices.items())))

@@ -1,9 +1,7 @@
 """Undoing the common filters ourselves: h5py holds one lock over all its work, so on one core."""
 
-import ctypes
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import h5py
@@ -12,26 +10,10 @@ from h5py._objects import phil
 from isal import isal_zlib
 
 from shardtool._core.errors import Malformed
+from shardtool._sources.hdf5 import lzf
 from shardtool._sources.hdf5.files import filters
 
 _WORTH_IT = 32_000  # bytes in a chunk; for smaller ones the Python around them costs more
-
-
-@cache
-def _lzf_function() -> Any:
-    """The copy of liblzf in h5py, where its build exports it. ctypes lets go of the GIL."""
-    try:
-        function = ctypes.CDLL(h5py.h5z.__file__).lzf_decompress
-    except (OSError, AttributeError):
-        return None
-    function.argtypes = [ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_uint]
-    function.restype = ctypes.c_uint
-    return function
-
-
-def _lzf(data: Any, size: int, item: int) -> np.ndarray:
-    out = np.empty(size, np.uint8)
-    return out[: _lzf_function()(bytes(data), len(data), out.ctypes.data, size)]
 
 
 def _inflate(data: Any, size: int, item: int) -> bytes:
@@ -50,7 +32,7 @@ def _unshuffle(data: Any, size: int, item: int) -> np.ndarray:
 def chunk_reader(dataset: h5py.Dataset) -> Callable[[tuple[slice, ...]], np.ndarray] | None:
     """A thread-safe reader of a part of one chunk, or None where HDF5 must do it."""
     known = {h5py.h5z.FILTER_DEFLATE: _inflate, h5py.h5z.FILTER_SHUFFLE: _unshuffle}
-    known |= {h5py.h5z.FILTER_LZF: _lzf} if _lzf_function() else {}
+    known |= {h5py.h5z.FILTER_LZF: lzf.decompress} if lzf.is_available() else {}
     dtype, shape, used = dataset.dtype, dataset.chunks, list(filters(dataset))
     if not used or not known.keys() >= set(used) or dtype.kind not in "biuf":
         return None

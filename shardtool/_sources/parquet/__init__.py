@@ -8,6 +8,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
+from shardtool._core.sharing import shared
 from shardtool._core.conform import conform_batch
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, Malformed
@@ -41,7 +42,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             )
         _settle_schema(scanned, reader)
         chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
-        names = tuple(name for name in reader.schema.names if name in chosen)
+        names = shared(tuple(name for name in reader.schema.names if name in chosen))
         scanned.pieces = list(_pieces(file, reader, names, unit, request))
     return scanned
 
