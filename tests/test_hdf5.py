@@ -245,7 +245,9 @@ def test_what_pandas_stores_as_codes():
 @pytest.mark.parametrize("seed", range(10))
 def test_long_runs_in_lzf_chunks(h5, seed):
     random = np.random.default_rng(seed)
-    parts = [random.bytes(random.integers(1, 4)) * random.choice([1, 9, 9000, 70_000]) for _ in range(30)]
+    parts = [
+        random.bytes(random.integers(1, 4)) * random.choice([1, 9, 9000, 70_000]) for _ in range(30)
+    ]
     values = np.frombuffer(b"".join(parts) + bytes(40_000), "uint8")[None]
     h5.create_dataset("x", data=values, chunks=values.shape, compression="lzf")
     h5.close()

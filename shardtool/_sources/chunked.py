@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from shardtool._core.sharing import shared
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
+from shardtool._core.sharing import shared
 from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.staged import Finish, Span, Staged, serialize, stage
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.sharing import shared
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, reading
 from shardtool._core.names import check_column_count, match_any
+from shardtool._core.sharing import shared
 from shardtool._core.typetext import format_type
 from shardtool._core.unify import unify
 from shardtool._core.words import counted, listed

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.sharing import shared
 from shardtool._core.context import Context
 from shardtool._core.errors import StorageError
+from shardtool._core.sharing import shared
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
 from shardtool._sources.piece import Piece, side_by_side
@@ -104,7 +104,9 @@ def stage(spans: Iterable[Span], context: Context, keep: bool = True) -> Staged:
             if rows:
                 row_edges.append(row_edges[-1] + rows)
                 byte_edges.append(byte_edges[-1] + len(data))
-                schemas.append(schemas[-1] if schemas and schemas[-1].equals(schema) else shared(schema))
+                schemas.append(
+                    schemas[-1] if schemas and schemas[-1].equals(schema) else shared(schema)
+                )
                 if sink:
                     sink.write(data)
     return Staged(place, np.array(row_edges), np.array(byte_edges), schemas)

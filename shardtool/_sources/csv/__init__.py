@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.sharing import shared
 from shardtool._core import arrays
 from shardtool._core.context import Context
+from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._core.words import MB, brief, counted
 from shardtool._sources.bad_rows import BadRows

@@ -8,13 +8,13 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from shardtool._core.sharing import shared
 from shardtool._core.conform import conform_batch
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import check_column_count
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import plain_schema, true_type, walk
+from shardtool._core.sharing import shared
 from shardtool._core.words import MB, listed
 from shardtool._formats.parquet import header_in
 from shardtool._sources.files import InputFile
