@@ -61,6 +61,14 @@ def test_values_at_the_edges(format):
 
 
 @each_format
+@pytest.mark.parametrize("last", [5e-324, float("nan"), float("-inf")])
+def test_a_flat_table_of_floats(format, last):
+    table = pa.table({"x": [-0.0, 1e300, *np.random.default_rng(0).standard_normal(999), last]})
+    parquet("in.parquet", table)
+    assert_same(lone_shard(format), table)
+
+
+@each_format
 def test_types_that_parquet_lacks(format):
     parquet("in.parquet", {"t": [1, 2], "d": [0, 86_400_000], "c": pa.array([1, 2], "int32")})
     found = lone_shard(format, cast="t=timestamp[s],d=date64,c=time32[s]")

@@ -22,7 +22,7 @@ if sys.platform == "linux":
     # allocator, or with glibc's aligned blocks, the peak is up to twice what is alive.
     ENVIRONMENT["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
     ENVIRONMENT["JE_ARROW_MALLOC_CONF"] = (
-        "narenas:1,oversize_threshold:0,dirty_decay_ms:1000,muzzy_decay_ms:0,"
+        "narenas:1,oversize_threshold:0,dirty_decay_ms:5000,muzzy_decay_ms:0,"
         "background_thread:false"
     )
 

@@ -16,7 +16,7 @@ from shardtool._sources.selection import Selection
 _NULL_BATCH_ROWS = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Origin:
     """The file that a piece came from."""
 
@@ -26,7 +26,7 @@ class Origin:
     constants: dict[str, pa.Scalar] = field(default_factory=dict)  # from Hive folders
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Part:
     piece: Piece
     origin: Origin

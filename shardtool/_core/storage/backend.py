@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, BinaryIO, Self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stat:
     is_folder: bool
     size: int = 0

@@ -28,7 +28,7 @@ def _connect(url: str, options: str, process: int) -> Any:
     return (S3 if url.startswith(("s3://", "s3a://")) else Remote)(url, json.loads(options))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Place:
     path: str
     url: str = field(default="", repr=False)  # that the store was opened with; empty for disk

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -94,17 +95,17 @@ class SampleDecoder:
 
 
 def _from_json(texts: list[bytes], kind: pa.DataType) -> pa.Array:
-    wire = jsontext.wire_type(kind)
-    if (
-        pa.types.is_struct(kind)
-        and b"null" not in texts
-        and not any(map(is_nested, inner_types(kind)))
-    ):
-        rows = jsontext.parse_objects(b"\n".join(texts), pa.schema(list(wire)), other_keys="ignore")
-        values = rows.to_struct_array()
-    else:  # several times slower, but sure with nulls at any depth
-        values = pa.array(json.loads(b"[" + b",".join(texts) + b"]"), wire)
-    return conform(values, kind, jsontext.from_wire)
+    return conform(_parse(texts, jsontext.wire_type(kind)), kind, jsontext.from_wire)
+
+
+def _parse(texts: list[bytes], wire: pa.DataType) -> pa.Array:
+    """Arrow's parser is several times faster than Python's, but knows no NaN or Infinity."""
+    is_flat = pa.types.is_struct(wire) and not any(map(is_nested, inner_types(wire)))
+    if is_flat and b"null" not in texts:
+        with suppress(pa.ArrowInvalid):
+            lines, schema = b"\n".join(texts), pa.schema(list(wire))
+            return jsontext.parse_objects(lines, schema, other_keys="ignore").to_struct_array()
+    return pa.array(json.loads(b"[" + b",".join(texts) + b"]"), wire)
 
 
 def _from_members(samples: list[Sample], kind: pa.DataType, name: str, holds: str) -> pa.Array:

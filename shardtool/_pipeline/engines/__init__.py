@@ -15,7 +15,7 @@ R = TypeVar("R")
 Task = Callable[[Any, Context], Any]
 
 THREADS_PER_PROCESS = 4  # beyond which they mostly wait for the GIL
-_GROUP = 64
+_GROUP = 128  # tasks that travel together
 
 
 class Engine(ABC):
@@ -28,7 +28,7 @@ class Engine(ABC):
         """Results in order. A task has its process to itself, unless they run side by side."""
         if not side_by_side:
             return self._map(function, tasks)
-        size = len(tasks) if self.lanes == 1 else min(_GROUP, -(-len(tasks) // self.lanes))
+        size = min(_GROUP, -(-len(tasks) // self.lanes))
         groups = [tasks[at : at + size] for at in range(0, len(tasks), size or 1)]
         return chain.from_iterable(self._map(partial(_run_group, function), groups))
 

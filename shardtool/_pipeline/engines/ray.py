@@ -65,7 +65,8 @@ class RayEngine(Engine):
         while self._cpus < max(cores) and self._budget.working(max(cores) // self._cpus) < working:
             self._cpus += 1
         self._per_node = max(cores) // self._cpus
-        self.lanes = sum(count // self._cpus for count in cores)
+        # With one lane the whole job would be one task, with no progress to show or to keep.
+        self.lanes = max(2, sum(count // self._cpus for count in cores))
         budget = replace(self._budget, workers=self._cpus * self._per_node)
         self.context = Context.of(budget, self._scratch, self._per_node)
 
