@@ -130,7 +130,7 @@ def test_ctrl_c_and_resume(cluster, bucket):
     with start(*arguments) as process:
         wait_until(lambda: len(receipts(bucket)) > 10, process)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        assert process.wait(60) == 130, process.stderr.read()
     assert "Resumed" in run(*arguments).stderr
     assert bucket.files("out") == contents("local")
 

@@ -18,8 +18,13 @@ from shardtool._core.errors import ShardtoolError, UsageError
 Options = dict[str, Any]
 
 
-class Terminated(KeyboardInterrupt):
-    """A signal asked the program to end."""
+_signals: list[int] = []
+
+
+def interrupt(number: int, frame: object) -> None:
+    """The signal handler. It keeps a record, as a library may turn the exception into another."""
+    _signals.append(number)
+    raise KeyboardInterrupt
 
 
 def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
@@ -115,8 +120,8 @@ def _report(error: BaseException) -> int:
         traceback.print_exception(error)
     if isinstance(error, BrokenPipeError):  # the reader has all that it wants, as `head` does
         return 0
-    if isinstance(error, KeyboardInterrupt):
-        number = error.args[0] if error.args else signal.SIGINT
+    if _signals or isinstance(error, KeyboardInterrupt):
+        number = _signals[0] if _signals else signal.SIGINT
         say(
             "error",
             f"Interrupted by {signal.Signals(number).name}. The same command resumes a conversion.",

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from shardtool._cli import cat, convert, inspect, schema, verify
-from shardtool._cli.command import Terminated, as_command
+from shardtool._cli.command import as_command, interrupt
 from shardtool._core.process import tune_process
 from shardtool._core.version import __version__
 
@@ -51,14 +51,10 @@ def _program(
     """
 
 
-def _terminate(number: int, frame: object) -> None:
-    raise Terminated(number)
-
-
 def main() -> None:
     tune_process()
-    signal.signal(signal.SIGTERM, _terminate)
-    signal.signal(signal.SIGINT, _terminate)
+    signal.signal(signal.SIGTERM, interrupt)
+    signal.signal(signal.SIGINT, interrupt)
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - the caller closed it
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -108,8 +108,12 @@ class RayEngine(Engine):
             ).remote(*arguments)
             for node in self._nodes
         ]
-        names = [f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})" for node in self._nodes]
-        return list(zip(names, map(self._result, calls), strict=True))
+        found = []
+        for node, call in zip(self._nodes, calls, strict=True):
+            with suppress(ShardtoolError):  # the node has just died, and will get no task
+                name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
+                found.append((name, self._result(call)))
+        return found
 
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         memory = self._budget.memory // self._per_node
@@ -139,7 +143,7 @@ class RayEngine(Engine):
             raise
         except errors.RayError as error:
             raise ShardtoolError(
-                f"Ray could not finish a task: {str(error).strip().splitlines()[0]} "
+                f"Ray could not finish a task: {str(error).strip().splitlines()[0][:300]} "
                 "Run the same command again to resume."
             ) from None
 
