@@ -135,7 +135,7 @@ def test_types_arrive_and_nulls_are_masked(format, framework):
         if name.endswith("_mask")
     }
     if framework == "torch":
-        assert batch["text"] == [None, ""]
+        assert batch["text"].tolist() == [None, ""]
     else:
         assert masks.pop("text") == [False, True] and found["text"].tolist() == [b"", b""]
     assert masks == {

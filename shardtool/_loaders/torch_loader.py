@@ -74,7 +74,12 @@ class TorchLoader(torch.utils.data.IterableDataset):
 
 def _tensors(values: dict[str, Any]) -> dict[str, Any]:
     # Copies: Arrow's memory is read-only, and a view would send its whole run between processes.
-    return {k: v if isinstance(v, list) else torch.from_numpy(v.copy()) for k, v in values.items()}
+    return {
+        name: each
+        if isinstance(each, list) or each.dtype == object
+        else torch.from_numpy(each.copy())
+        for name, each in values.items()
+    }
 
 
 def _values(leaves: list[Leaf]) -> dict[str, Any]:
@@ -89,10 +94,10 @@ def _values(leaves: list[Leaf]) -> dict[str, Any]:
     return values
 
 
-def _nested_texts(leaf: Leaf) -> list[Any]:
-    """PyTorch has no tensors of text, so these are lists, with None for a null."""
-    texts = leaf.texts()
-    values = texts.to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape).tolist()
+def _nested_texts(leaf: Leaf) -> Any:
+    """PyTorch has no tensors of text. DataLoader would walk a list, but passes a NumPy array on."""
+    texts = leaf.texts().to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
+    values = texts.tolist() if leaf.lengths else texts
     for sizes in reversed(leaf.lengths):
         edges = arrays.edges_of(sizes).tolist()
         values = list(map(values.__getitem__, map(slice, edges, edges[1:])))
