@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_t
 RAY_WORKER_MEMORY = 60 * MB
 _WINDOW = 4  # tasks in flight for each lane
 _RETRIES = 4
+_GRACE = 2.0  # seconds for workers to see that their driver has left
 _RUNTIME = {"env_vars": ENVIRONMENT}
 
 
@@ -148,14 +150,17 @@ class RayEngine(Engine):
             ) from None
 
     def close(self) -> None:
-        with suppress(Exception):  # the cluster may be what failed
-            for call in self._in_flight:
-                self._ray.cancel(call, force=True)
-            # Clean-up comes next, and must not race with a task that still writes.
-            self._ray.wait(list(self._in_flight), num_returns=len(self._in_flight), timeout=10)
-        self._in_flight.clear()
+        """Clean-up comes next, and should not race with a task that still writes."""
+        calls, self._in_flight = list(self._in_flight), deque()
         if self._is_ours:
+            # Leaving the cluster ends our tasks. ray.cancel can crash the driver on queued ones.
             self._ray.shutdown()
+            time.sleep(_GRACE * bool(calls))
+            return
+        with suppress(Exception):  # the cluster may be what failed
+            for call in calls:
+                self._ray.cancel(call, force=True)
+            self._ray.wait(calls, num_returns=len(calls), timeout=10)
 
 
 def _run(function: Task, task: Any, context: Context) -> tuple[Any, int, int]:
