@@ -3,6 +3,9 @@ import http.server
 import itertools
 import json
 import os
+import socket
+import struct
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -229,6 +232,31 @@ def test_a_server_that_goes_away(tmp_path_factory):
     finally:
         server.stop()
     assert "cannot be reached" in message and "Traceback" not in message
+
+
+def test_a_server_that_resets_connections_leaves_one_message():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle(self):
+            self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.rfile.close()
+            self.request.close()
+
+    # Many attempts, because the reset has to land between connecting and sending.
+    program = """
+from shardtool._core.process import tune_process
+tune_process()
+from shardtool._core.errors import StorageError
+from shardtool._core.storage import Place, remote
+remote._PAUSES = (0,) * 300
+try:
+    Place.parse("s3://bucket/key").write(bytes(1000))
+except StorageError as error:
+    print(error)
+"""
+    with serving(Handler) as url:
+        environment = os.environ | {"AWS_ENDPOINT_URL": url}
+        done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert b"cannot be reached" in done.stdout and not done.stderr
 
 
 def test_the_lease_of_a_vanished_machine_runs_out(bucket, monkeypatch):

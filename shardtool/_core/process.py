@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import os
 import sys
 import threading
@@ -41,6 +42,8 @@ def tune_process() -> None:
         os.environ.setdefault(name, value)
     gc.set_threshold(50_000)  # the imports alone would set off hundreds of collections
     sys.meta_path.insert(0, _NoPandas())
+    # When a server hangs up, aiohttp leaves tracebacks here beside the error that we report.
+    logging.getLogger("asyncio").addHandler(logging.NullHandler())
     # A thread that returns from Arrow or NumPy waits this long for the GIL; 5 ms by default.
     sys.setswitchinterval(0.0002)
     # Likewise one heap for Python and NumPy, kept between blocks to save page faults.
