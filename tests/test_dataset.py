@@ -89,7 +89,7 @@ def test_a_missing_framework_names_the_extra(framework, monkeypatch):
 @each_format
 def test_an_overwrite_never_blends_into_an_open_dataset(format):
     options = {"format": format, "num_shards": 4, "compression": "none", "overwrite": True}
-    shardtool.convert(parquet("in.parquet", {"a": range(1000, 1100)}), "out", **options)
+    shardtool.convert(parquet("in.parquet", {"a": range(10_000, 20_000)}), "out", **options)
     batches = shardtool.open("out").batches()
     next(batches)
     shardtool.convert("in.parquet", "out", shuffle=True, **options)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -91,6 +92,29 @@ def test_thousands_of_inputs_and_shards():
     for number in range(2000):
         file(f"in/{number}.csv", f"a,b\n{number},x\n")
     peak("in", 256, "-f", "tfrecord", "--num-shards", 2000, rows=2000)
+
+
+def test_a_tiny_file_costs_a_few_kilobytes():
+    data = Path(parquet("a.parquet", {f"c{n}": [n] for n in range(20)})).read_bytes()
+    for number in range(3300):
+        file(f"in/{'few' if number < 300 else 'many'}/{number}.parquet", data)
+    few, many = (peak(source, 256, "-f", "tfrecord") for source in ("in/few", "in"))
+    assert many - few < 3000 * 5000
+
+
+def test_finished_shards_leave_no_buffers_behind(bucket):
+    random = np.random.default_rng(0)
+    parquet("in.parquet", {"v": [random.bytes(10**6) for _ in range(200)]}, row_group_size=2)
+    options = ["-f", "webdataset", "--shard-rows", 4, "--max-memory", "300MB"]
+    done = measure(["shardtool", "convert", "in.parquet", "-o", bucket / "out", *options])
+    assert (done.status, len(bucket.keys())) == (0, 51) and done.peak <= 300e6
+
+
+def test_the_list_of_shards_counts_against_the_budget():
+    parquet("in.parquet", {"a": np.arange(10**6)})
+    options = ["--shard-rows", 1, "--max-memory", "1GB"]
+    message = run("convert", "in.parquet", "-o", "out", *options, status=2).stderr
+    assert "to list 1 file and 1,000,000 shards. Use --max-memory 4232MB" in message
 
 
 def test_ordering_and_statistics():

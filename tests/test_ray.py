@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import FORMATS, contents, exact, file, mixed, parquet, run, start, wait_until
+from helpers import FORMATS, contents, exact, file, manifest, mixed, parquet, run, start, wait_until
 
 import shardtool
 
@@ -92,6 +92,7 @@ def test_the_bytes_equal_the_local_engines(cluster, bucket, format):
         "-f",
         format,
         "--shuffle",
+        *(["--group-by", "word"] if format == "parquet" else []),
         "--split",
         "train=0.8,test=0.2",
         "--stats",
@@ -115,13 +116,15 @@ def long_job(bucket):
 
 
 def test_a_node_dies_during_the_job(cluster, bucket):
-    with start(*long_job(bucket)) as process:
+    with start(*long_job(bucket), "--json", stdout=subprocess.PIPE) as process:
         wait_until(lambda: len(receipts(bucket)) > 10, process)
         cluster("kill")
         assert 10 < len(receipts(bucket)) < 120
-        assert process.wait(180) == 0, process.stderr.read()
+        printed, messages = process.communicate(timeout=180)
     cluster("remove")
     cluster("add")
+    assert process.returncode == 0, messages
+    assert json.loads(printed) == manifest("local")
     assert bucket.files("out") == contents("local")
 
 
@@ -140,6 +143,78 @@ def test_bad_data_reads_as_it_does_locally(cluster, bucket):
     on_ray = run("convert", source, "-o", bucket / "out", "--engine", "ray", status=1).stderr
     assert on_ray.endswith(run("convert", source, "-o", "out", status=1).stderr)
     assert not bucket.keys("out")
+
+
+DRIVER = """
+import time, ray
+from shardtool._core.budget import budget_from
+from shardtool._core.context import Log
+from shardtool._core.errors import DataError
+from shardtool._core.scratch import Scratch
+from shardtool._pipeline.engines.ray import RayEngine
+
+class Watch(Log):
+    rows = 0
+    def advance(self, rows, size):
+        self.rows += rows
+
+ray.init()
+watch = Watch()
+engine = RayEngine(budget_from("512MB"), Scratch(), watch)
+assert engine.lanes == 2
+"""
+
+
+def drive(program):
+    """As a caller who has started Ray, and goes on using it."""
+    done = subprocess.run(
+        [sys.executable, "-c", DRIVER + program], capture_output=True, text=True, timeout=180
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_few_of_many_tasks_are_in_flight(cluster):
+    program = """
+sent = set()
+class Task(int):
+    def __reduce__(self):
+        sent.add(int(self))
+        return int, (int(self),)
+
+def work(task, context):
+    context.advance(1, 0)
+    return task
+
+ahead = []
+for turn, result in enumerate(engine.map(work, list(map(Task, range(1000))))):
+    assert result == turn
+    if turn == 500:
+        ray.kill(engine._tally, no_restart=False)  # as when its node dies
+    ahead.append(len(sent) - turn)
+print([len(ahead), max(ahead), watch.rows])
+"""
+    assert drive(program) == [1000, 8, 1000]
+
+
+def test_progress_shows_during_a_task_and_an_error_stops_the_others(cluster):
+    program = """
+def work(task, context):
+    while task != "bad":
+        context.advance(1, 0)
+        time.sleep(0.01)
+    time.sleep(3)
+    raise DataError("bad")
+
+try:
+    with engine:
+        list(engine.map(work, ["endless", "bad"] + ["endless"] * 20))
+except DataError:
+    needs_a_cpu = ray.remote(num_cpus=1)(lambda: 1)
+    free = ray.get([needs_a_cpu.remote() for _ in range(4)], timeout=60)
+    print([int(watch.rows > 0), sum(free)])
+"""
+    assert drive(program) == [1, 4]
 
 
 def test_a_node_that_cannot_take_part_is_named(cluster, bucket):

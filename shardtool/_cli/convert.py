@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -102,7 +103,8 @@ def convert(
         raise UsageError(
             "-o - writes a shard to standard output: redirect it, and leave out --json."
         )
-    with Display(quiet) as display:
+    # Ray prints its warnings, such as of a node that died, on standard output.
+    with Display(quiet) as display, redirect_stdout(sys.stdout if output == "-" else sys.stderr):
         try:
             result = run(job, display)
         except BrokenPipeError:

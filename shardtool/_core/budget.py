@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shardtool._core.errors import UsageError
 from shardtool._core.spec import check_least
-from shardtool._core.words import MB, format_size, parse_size
+from shardtool._core.words import MB, counted, format_size, parse_size
 
 # Resident sizes before any data moves, as measured on Linux x86-64.
 PROCESS_MEMORY = 115 * MB
@@ -18,6 +18,8 @@ REMOTE_MEMORY = 85 * MB  # the client, and the parts of one upload
 
 LEAST_WORKING = 56 * MB
 THREAD_MEMORY = 24 * MB
+# What the driver keeps of each, and how much of that PROCESS_MEMORY has room for.
+_FILE_MEMORY, _SHARD_MEMORY, _SPARE = 2600, 4000, 20 * MB
 # Allocators keep freed memory for a while, so only this share of the rest is planned with.
 _USABLE = 0.8
 
@@ -26,15 +28,25 @@ _USABLE = 0.8
 class Budget:
     memory: int
     workers: int
-    overhead: int = PROCESS_MEMORY
+    overhead: int = PROCESS_MEMORY  # in each process
+    files: int = 0
+    shards: int = 0
+
+    @property
+    def lists(self) -> int:
+        """The memory that the driver needs to keep track of the files and the shards."""
+        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - _SPARE)
 
     def working(self, processes: int = 1) -> int:
         """The memory that each process may fill with data."""
-        return max(int((self.memory / processes - self.overhead) * _USABLE), LEAST_WORKING)
+        each = (self.memory - self.lists) / processes - self.overhead
+        return max(int(each * _USABLE), LEAST_WORKING)
 
     def require(self, working: int, reason: str) -> None:
-        least = least_budget(max(working, LEAST_WORKING), self.overhead)
+        least = least_budget(max(working, LEAST_WORKING), self.overhead + self.lists)
         if self.memory < least:
+            many = f"{counted(self.files, 'file')} and {counted(self.shards or 1, 'shard')}"
+            reason += f", with {format_size(self.lists)} to list {many}" if self.lists else ""
             raise UsageError(
                 f"--max-memory {format_size(self.memory)} is too little {reason}. "
                 f"Use --max-memory {least // MB}MB or more."

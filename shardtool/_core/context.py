@@ -52,9 +52,8 @@ class Context:
     def of(cls, budget: Budget, scratch: Scratch, processes: int = 1) -> "Context":
         memory = budget.working(processes)
         threads = max(1, min(-(-budget.workers // processes), memory // THREAD_MEMORY))
-        return cls(
-            threads, memory, scratch, overhead=budget.overhead, whole_memory=budget.working()
-        )
+        overhead = budget.overhead + budget.lists
+        return cls(threads, memory, scratch, overhead=overhead, whole_memory=budget.working())
 
     def shared(self, ways: int) -> "Context":
         """The context of one of several tasks that run side by side."""

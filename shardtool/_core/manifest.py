@@ -22,7 +22,7 @@ def shard_name(split: str | None, number: int, count: int, extension: str) -> st
     return f"{split or 'part'}-{number:0{width}}-of-{count:0{width}}{extension}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shard:
     path: str
     split: str | None
@@ -61,7 +61,10 @@ class Manifest:
         return document
 
     def to_bytes(self) -> bytes:
-        return json.dumps(self.to_json(), indent=1, allow_nan=False).encode() + b"\n"
+        data = bytearray()  # json.dumps would first list its parts, at ten times their size
+        for part in json.JSONEncoder(indent=1, allow_nan=False).iterencode(self.to_json()):
+            data += part.encode()
+        return bytes(data + b"\n")
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> "Manifest":

@@ -48,10 +48,14 @@ def tune_process() -> None:
     sys.setswitchinterval(0.0002)
     # Likewise one heap for Python and NumPy, kept between blocks to save page faults.
     with suppress(OSError, AttributeError):
-        libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_ARENA_MAX, 1)
-        libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        _glibc().mallopt(_M_ARENA_MAX, 1)
+        _glibc().mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        _glibc().mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+
+
+@cache
+def _glibc() -> ctypes.CDLL:
+    return ctypes.CDLL("libc.so.6")
 
 
 def _resident() -> int:
@@ -71,7 +75,7 @@ def returning_freed_memory(allowed_growth: int) -> Iterator[None]:
 
     def watch() -> None:
         with suppress(OSError, AttributeError):  # not Linux with glibc
-            limit, trim = _size_at_rest() + allowed_growth, ctypes.CDLL("libc.so.6").malloc_trim
+            limit, trim = _size_at_rest() + allowed_growth, _glibc().malloc_trim
             while not done.wait(0.01):
                 if _resident() > limit:
                     pa.default_memory_pool().release_unused()

@@ -15,7 +15,7 @@ from shardtool._core.words import counted
 from shardtool._pipeline.receipt import Receipt
 from shardtool._sources.rows import Rows
 
-MAX_SHARDS = 10_000_000
+_MAX_SHARDS = 10_000_000
 _GLANCE = 1 << 16  # rows
 
 
@@ -63,11 +63,16 @@ class Stretch:
             yield start + int(found[which])
 
 
-def check_shard_count(rows: int, count: int) -> None:
+def shard_count(rows: int, sharding: Sharding) -> int:
+    """Roughly, and zero where sizes will decide. Refuses a count that cannot be."""
+    count = sharding.count or (-(-rows // sharding.rows) if sharding.rows else 0)
     if count > rows > 0:
         raise UsageError(
             f"--num-shards {count:,} is more shards than the input's {counted(rows, 'row')}."
         )
+    if count > _MAX_SHARDS:
+        raise UsageError(f"That would make more shards than the limit of {_MAX_SHARDS:,}.")
+    return count
 
 
 def _shard_counts(sizes: list[int], total: int) -> list[int]:
@@ -85,8 +90,6 @@ def _shard_counts(sizes: list[int], total: int) -> list[int]:
 def fixed_edges(stretches: list[Stretch], sharding: Sharding, context: Context) -> list[list[int]]:
     """For --num-shards and --shard-rows: the rows at which each stretch's shards start and end."""
     sizes = [len(stretch.rows) for stretch in stretches]
-    if (sharding.count or sum(sizes) // (sharding.rows or 1)) > MAX_SHARDS:
-        raise UsageError(f"That would make more shards than the limit of {MAX_SHARDS:,}.")
     if sharding.count:
         counts = _shard_counts(sizes, sharding.count)
         return [_by_count(s, count, context) for s, count in zip(stretches, counts, strict=True)]

@@ -10,7 +10,7 @@ from shardtool._core.storage import Place, Stat
 _SUFFIX = ".receipt"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Receipt:
     start: int  # rows are numbered through the whole dataset
     stop: int

@@ -15,7 +15,7 @@ from shardtool._core.manifest import Manifest, Shard, shard_name
 from shardtool._core.words import MB
 from shardtool._formats import Recipe, format_named
 from shardtool._formats.base import Format
-from shardtool._pipeline.cut import Stretch, check_shard_count, fixed_edges, sharding_notices
+from shardtool._pipeline.cut import Stretch, fixed_edges, shard_count, sharding_notices
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.identity import check_apart, check_unchanged, job_identity
 from shardtool._pipeline.job import Job
@@ -117,9 +117,9 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
     spec = job.spec
     staged = [file for file in inputs.files if not is_read_in_place(file)]
     size = sum(file.stat.size for file in staged)
-    if staged:  # reading them takes long, so refuse what cannot work first
+    if staged or budget.lists:  # reading them takes long, so refuse what cannot work first
         budget.require(_writing_memory(job), f"to write {spec.encoding.format}")
-        engine.context.scratch.require(size * (spec.limit is None), "reading these inputs")
+    engine.context.scratch.require(size * (spec.limit is None), "reading these inputs")
     is_known = staged and all(file.spool is None and not file.compression for file in staged)
     reporter.step("Reading", size=size if is_known and spec.limit is None else None)
     request = Request(spec.reading, spec.columns, key_patterns(spec.order), spec.limit)
@@ -150,12 +150,11 @@ def _writing_memory(job: Job) -> int:
 
 
 def _check_size(job: Job, rows: Rows, budget: Budget, engine: Engine) -> None:
+    budget = replace(budget, shards=shard_count(len(rows), job.spec.sharding))
     reading = max((part.piece.staging_memory for part in rows.parts), default=0)
     need = max(reading + 16 * MB, _writing_memory(job))
     budget.require(need, f"to convert this input to {job.spec.encoding.format}")
-    engine.reserve(need)
-    if job.spec.sharding.count:
-        check_shard_count(len(rows), job.spec.sharding.count)
+    engine.reserve(budget, need)
 
 
 def _stage(job: Job, rows: Rows, engine: Engine, reporter: Reporter) -> Rows:

@@ -14,6 +14,7 @@ from shardtool._core.storage import Place
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.engines.ray import RAY_WORKER_MEMORY, RayEngine
+from shardtool._pipeline.engines.ray.checks import check_nodes
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.output import Output
 from shardtool._sources.inputs import Inputs
@@ -61,7 +62,7 @@ def budget_for(job: Job, inputs: Inputs, folder: Place | None, scratch: Scratch)
     overhead = job.budget.overhead + RAY_WORKER_MEMORY * _uses_ray(job)
     overhead += REMOTE_MEMORY * any(not place.is_local for place in places)
     overhead += HDF5_MEMORY * any(file.format == "hdf5" for file in inputs.files)
-    return replace(job.budget, overhead=overhead)
+    return replace(job.budget, overhead=overhead, files=len(inputs.files))
 
 
 @contextmanager
@@ -85,5 +86,5 @@ def start_engine(
             files = [file for file in inputs.files if file.spool is None]
             sample = files[:: len(files) // _CHECKED_INPUTS + 1]
             shared = {"output": output.staging, "scratch folder": scratch.folder}
-            engine.check_nodes([(file.place, file.stat.size) for file in sample], shared)
+            check_nodes(engine.nodes, [(file.place, file.stat.size) for file in sample], shared)
         yield engine

@@ -17,6 +17,7 @@ from shardtool._core.schema import is_listlike, is_nested
 from shardtool._core.words import MB, format_size
 from shardtool._formats.base import Encoded, Format, Write
 from shardtool._pipeline.cut import Stretch
+from shardtool._pipeline.receipt import Receipt
 
 
 @dataclass
@@ -96,29 +97,37 @@ def has_nulls(array: pa.Array) -> bool:
     return any(map(has_nulls, inner))
 
 
+class _Digesting:
+    """Apart from ShardFile, or a cycle would keep each sink's buffer until the collector runs."""
+
+    def __init__(self, write: Write) -> None:
+        self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
+
+    def __call__(self, data: bytes) -> None:
+        self.digest.update(data)
+        self._write(data)
+        self.bytes += len(data)
+
+
 class ShardFile:
     """One shard on its way to a sink, with all that its receipt will need."""
 
     def __init__(self, format: Format, write: Write, rows: int) -> None:
-        self._write, self._digest = write, hashlib.sha256()
-        self.bytes = self.rows = 0
-        self.nulls: dict[str, None] = {}
-        self.notices: dict[str, None] = {}
-        self.writer = format.writer(self._put, rows)
-
-    def _put(self, data: bytes) -> None:
-        self._digest.update(data)
-        self._write(data)
-        self.bytes += len(data)
+        self._written, self.rows = _Digesting(write), 0
+        self._nulls: dict[str, None] = {}
+        self._notices: dict[str, None] = {}
+        self.writer = format.writer(self._written, rows)
 
     def add(self, part: Part) -> None:
         assert part.encoded is not None
         self.writer.add(part.encoded)
         self.rows += part.encoded.rows
-        self.nulls |= dict.fromkeys(part.nulls)
-        self.notices |= dict.fromkeys(part.encoded.notices)
+        self._nulls |= dict.fromkeys(part.nulls)
+        self._notices |= dict.fromkeys(part.encoded.notices)
         part.encoded = None
 
-    def finish(self) -> tuple[str, str]:
-        """Returns its block index and its SHA-256."""
-        return self.writer.finish(), self._digest.hexdigest()
+    def finish(self, name: str, start: int, end: int, next_rows: int = 0) -> Receipt:
+        blocks = self.writer.finish()
+        stored = self._written.bytes, self._written.digest.hexdigest(), blocks
+        notes = list(self._nulls), list(self._notices)
+        return Receipt(start, start + self.rows, end, name, *stored, *notes, next_rows)

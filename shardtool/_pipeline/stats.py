@@ -180,10 +180,8 @@ def compute_stats(
     def by_column(stretch: Stretch, edges: list[int]) -> Iterator[tuple[str, Any]]:
         schema = stretch.rows.selection.plain
         totals = _empty(schema)
-        groups = tasks_of(edges, engine.lanes, stretches[-1].stop)
-        for summaries in engine.map(
-            _summarise, [(stretch.between(e[0], e[-1]), e) for e in groups]
-        ):
+        tasks = list(tasks_of(stretch, edges, engine.lanes, stretches[-1].stop))
+        for summaries in engine.map(_summarise, tasks):
             for total, summary in zip(totals, summaries, strict=True):
                 total.merge(summary)
         return ((f.name, total.to_json(f.type)) for f, total in zip(schema, totals, strict=True))

@@ -1,6 +1,7 @@
 """The write step: tasks that each write a run of shards, leaving out those already finished."""
 
 import uuid
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from shardtool._pipeline.receipt import Receipt, load_receipts
 from shardtool._pipeline.shard_writing import Part, ShardFile, encoded_parts
 from shardtool._pipeline.sizing import TOLERANCE, Miss, Sizer, guess_rows, run_edges
 
+_EMPTY = "empty.staged"
 _TASKS_PER_LANE = 8
+_TASK_PIECES = 1000  # after which it ends with the shard in hand
 
 
 @dataclass(frozen=True)
@@ -59,23 +62,18 @@ def _write_shards(
         for first in parts:
             start, stop, name = first.start, first.stop, f"{uuid.uuid4().hex}.staged"
             expected = run.target or stretch.rows.size * (stop - start) // len(stretch.rows)
-            with (run.folder / name).create(expected_size=expected) as sink:
-                shard = _fill(
-                    ShardFile(format, sink.write, stop - start), first, parts, sizer, context
-                )
-                blocks, sha256 = shard.finish()
             end, next_rows = (stretch.stop, sizer.guess) if sizer else (stop, 0)
-            notes = list(shard.nulls), list(shard.notices)
-            receipt = Receipt(
-                start, stop, end, name, shard.bytes, sha256, blocks, *notes, next_rows
-            )
+            with (run.folder / name).create(expected_size=expected) as sink:
+                shard = ShardFile(format, sink.write, stop - start)
+                _fill(shard, first, parts, sizer, context)
+                receipt = shard.finish(name, start, end, next_rows)
             receipt.save(run.folder)
             yield receipt
 
 
 def _fill(
     shard: ShardFile, part: Part, parts: Iterator[Part], sizer: Sizer | None, context: Context
-) -> ShardFile:
+) -> None:
     """Ends with the shard's last block, so that a fault in the next shard cannot undo this one."""
     sizes = [(0, shard.writer.size)]
     while True:
@@ -85,7 +83,7 @@ def _fill(
         if sizer:
             sizer.check(part.start, part.stop, sizes)
         if part.start + shard.rows == part.stop:
-            return shard
+            return
         part = next(parts)
 
 
@@ -95,20 +93,20 @@ def write_stream(stretch: Stretch, format: Format, write: Write, context: Contex
     with closing(encoded_parts(stretch, [0, stretch.stop], format, context)) as parts:
         for first in parts:
             _fill(shard, first, parts, None, context)
-    blocks, sha256 = shard.finish()
-    notes = list(shard.nulls), list(shard.notices)
-    return Receipt(
-        0, stretch.stop, stretch.stop, "empty.staged", shard.bytes, sha256, blocks, *notes
-    )
+    return shard.finish(_EMPTY, 0, stretch.stop)
 
 
-def tasks_of(edges: list[int], lanes: int, total_rows: int) -> Iterator[list[int]]:
-    """Consecutive shards, grouped into a few tasks for each lane."""
+def tasks_of(
+    stretch: Stretch, edges: list[int], lanes: int, total_rows: int
+) -> Iterator[tuple[Stretch, list[int]]]:
+    """Consecutive shards, grouped into a few tasks for each lane, each small enough to send."""
     rows = total_rows if lanes == 1 else total_rows // (lanes * _TASKS_PER_LANE)
+    pieces = [bisect_right(stretch.rows.edges, edge - stretch.start) for edge in edges]
     first = 0
     for last in range(1, len(edges)):
-        if edges[last] - edges[first] >= rows or last == len(edges) - 1:
-            yield edges[first : last + 1]
+        is_full = edges[last] - edges[first] >= rows or pieces[last] - pieces[first] >= _TASK_PIECES
+        if is_full or last == len(edges) - 1:
+            yield stretch.between(edges[first], edges[last]), edges[first : last + 1]
             first = last
 
 
@@ -124,7 +122,7 @@ class Writer:
             self._done |= {(receipt.start, receipt.end): receipt for receipt in receipts}
 
     def empty(self, stretch: Stretch) -> Receipt:
-        with (self._folder / "empty.staged").create() as sink:
+        with (self._folder / _EMPTY).create() as sink:
             return write_stream(stretch, self._recipe.build(), sink.write, self._engine.context)
 
     def by_rows(self, stretches: list[Stretch], all_edges: list[list[int]]) -> list[list[Receipt]]:
@@ -133,10 +131,8 @@ class Writer:
             for is_done, group in groupby(pairwise(edges), self._done.__contains__):
                 shards = list(group)
                 missing = [] if is_done else [shards[0][0], *(stop for _, stop in shards)]
-                for own in tasks_of(missing, self._engine.lanes, stretches[-1].stop):
-                    runs.append(
-                        Run(stretch.between(own[0], own[-1]), self._recipe, self._folder, own)
-                    )
+                tasks = tasks_of(stretch, missing, self._engine.lanes, stretches[-1].stop)
+                runs += [Run(part, self._recipe, self._folder, own) for part, own in tasks]
         self._write(runs)
         return [[self._done[shard] for shard in pairwise(edges)] for edges in all_edges]
 

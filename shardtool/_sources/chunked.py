@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
-from shardtool._core.sharing import shared
 from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.staged import Finish, Span, Staged, serialize, stage
 
@@ -55,4 +54,4 @@ def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish) -> None:
     (piece,) = scanned.pieces
     assert isinstance(piece, Staged)
     piece.finish, piece.most_rows = finish, MOST_CELLS // max(1, len(schema))
-    scanned.schema, scanned.findings = shared(schema), None
+    scanned.schema, scanned.findings = schema, None

@@ -90,7 +90,9 @@ class Inputs:
 
     def identify(self, forced: str | None) -> None:
         threads = 1 if all(file.place.is_local for file in self.files) else 8
-        self.files = list(ordered_map(partial(identified, forced=forced), self.files, threads))
+        found = ordered_map(partial(identified, forced=forced), self.files, threads)
+        for number, file in enumerate(found):
+            self.files[number] = file
 
     def _fail(self, error: ShardtoolError) -> None:
         if self._strict:

@@ -54,7 +54,7 @@ class Request:
         return kept - match_any(self.columns.drop, names) | match_any(self.keys, names)
 
 
-@dataclass
+@dataclass(slots=True)
 class Scanned:
     file: InputFile
     schema: pa.Schema

@@ -1,8 +1,8 @@
 """All the input's rows as one numbered sequence, under one schema."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -14,6 +14,7 @@ from shardtool._sources.piece import Piece
 from shardtool._sources.selection import Selection
 
 _NULL_BATCH_ROWS = 10_000
+_LEAST_COLUMN_BYTES = 8000  # in a batch
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class Origin:
     name: str
     kind: str
     columns: frozenset[str]
-    constants: dict[str, pa.Scalar] = field(default_factory=dict)  # from Hive folders
+    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # from Hive folders
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class Rows:
     def schema(self) -> pa.Schema:
         return self.selection.schema
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Decoded bytes, roughly."""
         return sum(part.size for part in self.parts)
@@ -84,11 +85,17 @@ class Rows:
         while start < stop:
             part, edge = self.parts[number], self.edges[number]
             end = min(stop, edge + len(part))
-            yield replace(part, start=part.start + start - edge, stop=part.start + end - edge)
+            if end - start < len(part):
+                part = replace(part, start=part.start + start - edge, stop=part.start + end - edge)
+            yield part
             start, number = end, number + 1
 
     def read(self, context: Context, start: int = 0, stop: int = 2**63) -> Iterator[pa.RecordBatch]:
         """Plain batches, and an error if the rows are not all there."""
+        least = min(_LEAST_COLUMN_BYTES * len(self.selection.sources), context.batch_bytes)
+        return _small_ones_joined(self._batches(start, stop, context), least)
+
+    def _batches(self, start: int, stop: int, context: Context) -> Iterator[pa.RecordBatch]:
         for part in self._parts(start, stop):
             origin, done = part.origin, 0
             with reading(origin.name, origin.kind):
@@ -113,7 +120,7 @@ class Rows:
             counts = (min(_NULL_BATCH_ROWS, len(part) - at) for at in starts)
             batches = (pa.record_batch([pa.nulls(count)], [""]).select([]) for count in counts)
         for batch in batches:
-            for name, value in origin.constants.items():
+            for name, value in origin.constants:
                 batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
             yield batch
 
@@ -121,3 +128,19 @@ class Rows:
         """Name the file and row of a bad value in a batch that starts at `first_row`."""
         part = next(self._parts(first_row + bad.row, len(self)))
         return bad.located(part.first_row + part.start - bad.row, part.origin.name)
+
+
+def _small_ones_joined(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.RecordBatch]:
+    """An array costs kilobytes beside its values, which those who gather rows do not count."""
+    held = None
+    for batch in batches:
+        if held is not None:
+            if batch.get_total_buffer_size() < least:
+                batch = pa.concat_batches([held, batch])
+            else:
+                yield held
+        held = batch if batch.get_total_buffer_size() < least else None
+        if held is None:
+            yield batch
+    if held is not None:
+        yield held

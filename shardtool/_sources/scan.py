@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import groupby
 from types import ModuleType
 from typing import Any
 
@@ -81,6 +82,7 @@ def scan(
     inputs: Inputs, request: Request, context: Context, map_tasks: Map | None = None
 ) -> Source:
     """`map_tasks` spreads the files over workers. Without it, or with a limit, they go in turn."""
+    scans: list[Scanned] = []
     seen: list[int] = []
 
     def advance(rows: int, size: int) -> None:
@@ -91,9 +93,11 @@ def scan(
         return bool(request.sample and sum(seen) >= request.sample)
 
     if map_tasks and request.limit is None:
-        scans = list(map_tasks(partial(scan_file, request=request), inputs.files))
+        for scanned in map_tasks(partial(scan_file, request=request), inputs.files):
+            inputs.files[len(scans)] = scanned.file  # or we keep both it and a worker's copy
+            scans.append(scanned)
     else:
-        scans, left = [], request.limit
+        left = request.limit
         for file in inputs.files:
             # Even for no rows, one is read to find the columns.
             own = replace(request, limit=1 if left == 0 else left)
@@ -182,15 +186,11 @@ def _united_fields(
 
 
 def _distinct_schemas(scans: list[Scanned]) -> list[Scanned]:
-    """The first file of each run with equal schemas, which then share one object."""
-    distinct: list[Scanned] = []
-    for scanned in scans:
-        same = next((d for d in distinct[-20:] if d.schema.equals(scanned.schema)), None)
-        if same:
-            scanned.schema = same.schema
-        elif len(scanned.schema):
-            distinct.append(scanned)
-    return distinct
+    """The first file with each schema."""
+    first: dict[pa.Schema, Scanned] = {}
+    for schema, run in groupby(scans, lambda scanned: scanned.schema):
+        first.setdefault(schema, next(run))
+    return [scanned for schema, scanned in first.items() if len(schema)]
 
 
 def _partition_types(scans: list[Scanned]) -> dict[str, pa.DataType]:
@@ -204,17 +204,14 @@ def _partition_types(scans: list[Scanned]) -> dict[str, pa.DataType]:
 
 
 def _parts(scans: list[Scanned], partitions: dict[str, pa.DataType]) -> Iterator[Part]:
-    names: dict[int, frozenset[str]] = {}
+    @cache
+    def constant(name: str, value: str | None) -> tuple[str, pa.Scalar]:
+        return name, pa.scalar(value, pa.string()).cast(partitions[name])
+
     for scanned in scans:
-        file, first_row = scanned.file, 0
-        if id(scanned.schema) not in names:
-            names[id(scanned.schema)] = frozenset(scanned.schema.names)
-        columns = names[id(scanned.schema)]
-        constants = {
-            name: pa.scalar(value, pa.string()).cast(partitions[name])
-            for name, value in file.partition
-            if name not in columns  # some writers keep the column in the file too
-        }
+        file, columns, first_row = scanned.file, shared(frozenset(scanned.schema.names)), 0
+        # Some writers keep a folder's column in the file too.
+        constants = tuple(constant(*pair) for pair in file.partition if pair[0] not in columns)
         origin = Origin(file.name, LABELS[file.format], columns, constants)
         for piece in scanned.pieces:
             if piece.rows:

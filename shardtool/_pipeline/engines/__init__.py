@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Self, TypeVar
 
+from shardtool._core.budget import Budget
 from shardtool._core.context import Context
 from shardtool._core.parallel import ordered_map
 from shardtool._core.process import returning_freed_memory
@@ -36,7 +37,7 @@ class Engine(ABC):
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]: ...
 
     @abstractmethod
-    def reserve(self, working: int) -> None:
+    def reserve(self, budget: Budget, working: int) -> None:
         """Use so few processes that each has this much memory for data."""
 
     @abstractmethod

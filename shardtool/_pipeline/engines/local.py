@@ -24,18 +24,20 @@ _PROCESS_WORKING = 300 * MB
 
 class LocalEngine(Engine):
     def __init__(self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> None:
-        self._budget, self._scratch, self._reporter = budget, scratch, reporter
+        self._scratch, self._reporter = scratch, reporter
         self._workers: list[_Worker] = []
         self.lanes = -(-budget.workers // THREADS_PER_PROCESS) if size >= WORTH_PROCESSES else 1
-        self.reserve(_PROCESS_WORKING)
+        self.reserve(budget, _PROCESS_WORKING)
 
-    def reserve(self, working: int) -> None:
-        for_workers = replace(self._budget, memory=self._budget.memory - self._budget.overhead)
+    def reserve(self, budget: Budget, working: int) -> None:
+        self._budget = budget
+        for_workers = replace(budget, memory=budget.memory - budget.overhead)
         while self.lanes > 1 and for_workers.working(self.lanes) < working:
             self.lanes -= 1
             self.close()
-        budget = self._budget if self.lanes == 1 else for_workers
-        self.context = Context.of(budget, self._scratch, self.lanes)
+        self.context = Context.of(
+            budget if self.lanes == 1 else for_workers, self._scratch, self.lanes
+        )
 
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         if self.lanes == 1 or len(tasks) == 1:

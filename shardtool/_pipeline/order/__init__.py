@@ -22,11 +22,12 @@ from shardtool._core.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._pipeline.cut import Stretch
 from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.order.keys import FIRST, RANK, SPLIT, Key
+from shardtool._pipeline.order.keys import RANK, SPLIT, Key
 from shardtool._sources.rows import Origin, Part, Rows
 from shardtool._sources.selection import Selection
 from shardtool._sources.staged import Staged, serialize, stage
 
+_FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SORTING_BYTES = 48  # for each row, in keys and indices
 _SPANS_IN_A_LOAD = 128
 _LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
@@ -47,6 +48,15 @@ class _Range:
     sources: list[Staged]
     first_rank: int | None  # of the fence that starts it
     next_rank: int | None  # of the fence that starts the next
+
+
+@dataclass(frozen=True)
+class _Ordered:
+    """What a range has of one split."""
+
+    split: int
+    rows: Staged
+    group_starts: Staged | None  # in a file apart, so that the driver cuts without reading rows
 
 
 def partition(
@@ -76,11 +86,11 @@ def partition(
         runs = [_merged(group, merge, key, load, engine) for group in groups]
 
     reporter.step("Merging", rows=len(rows))
-    pieces = defaultdict(list)
-    for by_split in _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, engine):
-        for split, piece in by_split:
-            pieces[split].append(piece)
-    return _stretches([pieces[split] for split in range(len(names))], names, rows.only(kept), key)
+    by_split = defaultdict(list)
+    for found in _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, engine):
+        for ordered in found:
+            by_split[ordered.split].append(ordered)
+    return _stretches([by_split[split] for split in range(len(names))], names, rows.only(kept))
 
 
 def _scale(schema: pa.Schema) -> Scale:
@@ -202,31 +212,34 @@ def _merge_to_segment(task: _Range, context: Context, key: Key, load: int) -> _S
     return _segment(batch, key, load, context)
 
 
-def _merge_to_splits(
-    task: _Range, context: Context, key: Key, kept: list[str]
-) -> list[tuple[int, Staged]]:
+def _merge_to_splits(task: _Range, context: Context, key: Key, kept: list[str]) -> list[_Ordered]:
     batch, order, starts = _load(task, key)
     splits = arrays.numbers(batch.column(SPLIT))[order] if key.fractions else np.zeros(len(order))
     batch = batch.select(kept).take(order)
-    if starts is not None:
-        batch = batch.append_column(FIRST, pa.array(starts))
     edges = splits.searchsorted(np.arange(max(1, len(key.fractions)) + 1)).tolist()
-    parts = [(split, batch[a:b]) for split, (a, b) in enumerate(pairwise(edges)) if a < b]
-    return [(split, _stage(part, _spans(part, 4 * MB)[0], context)) for split, part in parts]
+    found = []
+    for split, (a, b) in enumerate(pairwise(edges)):
+        if a < b:
+            rows, flags = _stage(batch[a:b], _spans(batch[a:b], 4 * MB)[0], context), None
+            if starts is not None:
+                flags = stage([serialize(pa.record_batch([starts[a:b]], schema=_FLAGS))], context)
+            found.append(_Ordered(split, rows, flags))
+    return found
 
 
-def _stretches(
-    pieces: list[list[Staged]], names: list[str | None], like: Rows, key: Key
-) -> list[Stretch]:
-    whole, flags = Selection.whole(like.schema), Selection.whole(pa.schema([(FIRST, pa.bool_())]))
-    origin = Origin("the reordered input", "scratch", frozenset([*like.schema.names, FIRST]))
+def _stretches(ordered: list[list[_Ordered]], names: list[str | None], like: Rows) -> list[Stretch]:
+    def as_rows(pieces: list[Staged], schema: pa.Schema, start: int) -> Rows:
+        origin = Origin("the reordered input", "scratch", frozenset(schema.names))
+        firsts = accumulate((piece.rows for piece in pieces), initial=start)
+        parts = [Part.whole(p, origin, first) for p, first in zip(pieces, firsts, strict=False)]
+        return Rows(parts, Selection.whole(schema))
+
     stretches, start = [], 0
-    for name, own in zip(names, pieces, strict=True):
-        firsts = accumulate((piece.rows for piece in own), initial=start)
-        parts = [
-            Part.whole(piece, origin, first) for piece, first in zip(own, firsts, strict=False)
-        ]
-        group_starts = Rows(parts, flags) if key.group_by else None
-        stretches.append(Stretch(name, start, Rows(parts, whole), group_starts))
+    for name, own in zip(names, ordered, strict=True):
+        rows = as_rows([each.rows for each in own], like.schema, start)
+        flags = [each.group_starts for each in own if each.group_starts]
+        stretches.append(
+            Stretch(name, start, rows, as_rows(flags, _FLAGS, start) if flags else None)
+        )
         start = stretches[-1].stop
     return stretches

@@ -16,7 +16,7 @@ from shardtool._pipeline.order.sorting import Sorter, words_of
 from shardtool._sources.selection import Selection, by_either_name
 
 # No file's column has such a name.
-SPLIT, HASH, RANK, FIRST = "\0split", "\0hash", "\0rank", "\0first"
+SPLIT, HASH, RANK = "\0split", "\0hash", "\0rank"
 _DESCENDING = ":desc"
 
 

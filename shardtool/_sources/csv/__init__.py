@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -16,7 +17,7 @@ from shardtool._core.words import MB, brief, counted
 from shardtool._sources.bad_rows import BadRows
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.csv import evidence
-from shardtool._sources.csv.column_types import Choice, Typing, choose
+from shardtool._sources.csv.column_types import Typing, choose
 from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.records import Records
 from shardtool._sources.csv.sniff import SAMPLE_BYTES, Layout, sniff
@@ -30,6 +31,8 @@ _LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines
 
 @dataclass
 class _Findings:
+    """Of a run of rows."""
+
     layout: Layout
     readings: dict[str, Readings | None] = field(default_factory=dict)
     spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
@@ -45,6 +48,16 @@ class _Findings:
         self.last_has_values |= later.last_has_values
         self.rows += later.rows
         self.empty_rows += later.empty_rows
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of a file. Thousands of files mostly have a few of these, and are settled once for each."""
+
+    delimiter: bytes
+    readings: tuple[tuple[str, Readings | None], ...]
+    remarks: tuple[str, ...]
+    spoilers: tuple[str, ...]
 
 
 def _both(one: Readings | None, other: Readings | None) -> Readings | None:
@@ -64,7 +77,6 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         layout, first_line, body = _start(iter(text), file.name, reading)
         if not layout.names:
             return Scanned(file, pa.schema([]), [])
-        layout.names = list(shared(tuple(layout.names)))
         chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
         records = Records(layout, file.name, bad, [name for name in layout.names if name in chosen])
         findings = _Findings(layout, dict.fromkeys(layout.names))
@@ -90,28 +102,39 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         "header": layout.has_header,
         "first_data_line": first_line,
     }
+    readings, remarks = tuple(findings.readings.items()), tuple(layout.remarks)
+    summary = shared(_Summary(layout.dialect.delimiter, readings, remarks, _spoilers(findings)))
     notices = text.notices + bad.notices
-    return Scanned(file, pa.schema([]), [piece], notices, {}, bad.count, details, findings)
+    return Scanned(file, pa.schema([]), [piece], notices, {}, bad.count, details, summary)
+
+
+def _spoilers(findings: _Findings) -> tuple[str, ...]:
+    spoiled = [
+        f"{name!r} is text because of {brief(value, 45)} in row {row + 1:,}"
+        for name, (row, value) in findings.spoilers.items()
+    ]
+    if spoiled:
+        spoiled[5:] = ["so are more columns"] if spoiled[5:] else []
+        spoiled[-1] += " (--null-values or --cast can change that)"
+    return tuple(spoiled)
 
 
 def _start(
     texts: Iterator[bytes], name: str, reading: Reading
 ) -> tuple[Layout, int, Iterator[bytes]]:
     """The layout, the number of the first line of data, and the text from there on."""
-    head, size = b"", SAMPLE_BYTES // 2
-    while size < SAMPLE_BYTES or (
-        size < _LARGEST_SAMPLE and len(head) > size and count_lines(head[:size]) < 4
-    ):
-        size *= 2
+    head, size = b"", SAMPLE_BYTES
+    while True:
         while len(head) <= size and (more := next(texts, None)) is not None:
             head += more
-    if len(head) > size:
-        end = max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1))
-        layout = sniff(head[: end + 1], name, reading, is_whole=False)
+        if len(head) <= size or size >= _LARGEST_SAMPLE or count_lines(head[:size]) >= 4:
+            break
+        size *= 2
+    if is_whole := len(head) <= size:
+        sample = head if head.endswith((b"\n", b"\r")) else head + b"\n"
     else:
-        layout = sniff(
-            head + b"\n" * (not head.endswith((b"\n", b"\r"))), name, reading, is_whole=True
-        )
+        sample = head[: max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1)) + 1]
+    layout = sniff(sample, name, reading, is_whole)
     return layout, count_lines(head[: layout.start]) + 1, chain([head[layout.start :]], texts)
 
 
@@ -142,54 +165,44 @@ def _examine(
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
     """Files share a column's kind. Those with one separator share its style, if they can."""
+    summaries: list[_Summary] = list(dict.fromkeys(scanned.findings for scanned in scans))
     by_delimiter: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
     kinds: dict[str, set[str]] = {}
-    for scanned in scans:
-        alike = by_delimiter[scanned.findings.layout.dialect.delimiter]
-        for name, found in scanned.findings.readings.items():
+    for summary in summaries:
+        alike = by_delimiter[summary.delimiter]
+        for name, found in summary.readings:
             alike[name] = _both(alike.get(name), found)
             if found is not None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
-    choices = [
-        _choose(s, by_delimiter[s.findings.layout.dialect.delimiter], kinds, reading) for s in scans
-    ]
+
     types: dict[str, pa.DataType] = {}
-    null_words = _null_words(reading)
-    for scanned, chosen in zip(scans, choices, strict=True):
-        for name, choice in chosen.items():
-            if scanned.findings.readings[name] is not None:
-                kind = KINDS[choice[1]] if choice else pa.string()
+    settled: dict[_Summary, tuple[Typing, str]] = {}
+    for summary in summaries:
+        alike = by_delimiter[summary.delimiter]
+        columns = {
+            name: alike[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
+            for name, own in summary.readings
+        }
+        choices, remarks = choose(columns, reading, summary.delimiter)
+        for name, found in summary.readings:
+            if found is not None:
+                kind = KINDS[choice[1]] if (choice := choices[name]) else pa.string()
                 types[name] = _wider(types.get(name, kind), kind)
-    for scanned, chosen in zip(scans, choices, strict=True):
-        schema = pa.schema((name, types.get(name, pa.string())) for name in chosen)
-        give_types(scanned, schema, Typing(chosen, null_words))
+        typing = shared(Typing(tuple(choices.items()), _null_words(reading)))
+        settled[summary] = typing, "; ".join([*summary.remarks, *remarks, *summary.spoilers])
+
+    @cache
+    def schema_for(typing: Typing) -> pa.Schema:
+        return pa.schema((name, types.get(name, pa.string())) for name, _ in typing.choices)
+
+    for scanned in scans:
+        typing, notice = settled[scanned.findings]
+        if notice:
+            scanned.notices.append(f"{scanned.file.name}: {notice}.")
+        give_types(scanned, schema_for(typing), typing)
 
 
 def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     if pa.string() in (one, other):
         return pa.string()
     return max(one, other, key=list(KINDS.values()).index)
-
-
-def _choose(
-    scanned: Scanned,
-    alike: dict[str, Readings | None],
-    kinds: dict[str, set[str]],
-    reading: Reading,
-) -> dict[str, Choice]:
-    findings: _Findings = scanned.findings
-    columns = {
-        name: alike[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
-        for name, own in findings.readings.items()
-    }
-    choices, remarks = choose(columns, reading, findings.layout.dialect.delimiter)
-    spoiled = [
-        f"{name!r} is text because of {brief(value, 45)} in row {row + 1:,}"
-        for name, (row, value) in findings.spoilers.items()
-    ]
-    if spoiled:
-        spoiled[5:] = ["so are more columns"] if spoiled[5:] else []
-        spoiled[-1] += " (--null-values or --cast can change that)"
-    if remarks := findings.layout.remarks + remarks + spoiled:
-        scanned.notices.append(f"{scanned.file.name}: {'; '.join(remarks)}.")
-    return dict(shared(tuple(choices.items())))

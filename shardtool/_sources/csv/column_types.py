@@ -90,13 +90,14 @@ def _style(
 class Typing:
     """Gives staged cells their types."""
 
-    choices: dict[str, Choice]
+    choices: tuple[tuple[str, Choice], ...]
     null_words: tuple[str, ...]
 
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
         if batch.schema.equals(wanted):
             return batch
-        columns = [self._column(batch.column(f.name), self.choices[f.name], f.type) for f in wanted]
+        choices = dict(self.choices)
+        columns = [self._column(batch.column(f.name), choices[f.name], f.type) for f in wanted]
         return pa.record_batch(columns, wanted.names)
 
     def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:

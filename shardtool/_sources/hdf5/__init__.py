@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.context import MAX_ROW_BYTES, ROW_COPIES, Context
 from shardtool._core.errors import DataError
+from shardtool._core.sharing import shared
 from shardtool._core.words import MB, format_size
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.bands import Bands, Tiles
@@ -86,7 +87,7 @@ def _typed(
 
 def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands]) -> "Datasets":
     row_bytes = sum(bands.row_bytes for bands in used)
-    piece = Datasets(file, columns, rows, row_bytes)
+    piece = Datasets(file, shared(tuple(columns)), rows, row_bytes)
     chunk = max((bands.chunk_bytes for bands in used), default=0)
     piece.size, piece.seek_cost = rows * row_bytes, sum(bands.band_bytes for bands in used)
     piece.band_rows = max((bands.chunk[0] for bands in used), default=1)
@@ -98,7 +99,7 @@ def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands])
 @dataclass
 class Datasets(Piece):
     file: InputFile
-    columns: list[Column]
+    columns: tuple[Column, ...]
     rows: int
     row_bytes: int
     band_rows: int = 1

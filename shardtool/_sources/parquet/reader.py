@@ -96,7 +96,8 @@ class Reader:
 
     @cached_property
     def physical(self) -> list[pq.ColumnSchema]:
-        return list(self.metadata.schema)
+        # metadata.schema makes a cycle, which keeps every footer until the collector runs.
+        return list(pq.ParquetSchema(self.metadata))
 
     def read_range(self, start: int, stop: int) -> bytes:
         self._source.seek(start)

@@ -1,0 +1,71 @@
+"""The line between the driver and its running tasks: progress comes up it, and the stop goes down.
+
+Tasks stop when they find the tally gone. `ray.cancel` is not used, because on a task that is still
+queued it can crash the driver.
+"""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+from shardtool._core.context import Context
+from shardtool._core.errors import ShardtoolError
+from shardtool._pipeline.engines import Task, run_task
+
+INTERVAL = 0.5  # seconds between reports
+_PATIENCE = 5
+
+Progress = tuple[int, int]  # rows and bytes, since the task began
+
+
+class Tally:
+    """A Ray actor. It is restarted if its node dies, so only the driver can end it."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, Progress] = {}
+
+    def report(self, number: int, progress: Progress) -> None:
+        self._latest[number] = progress
+
+    def collect(self) -> dict[int, Progress]:
+        latest, self._latest = self._latest, {}
+        return latest
+
+
+def run_reporting(
+    function: Task, task: Any, context: Context, tally: Any, number: int
+) -> tuple[Any, Progress]:
+    """The result, or the error that the user is to see; and all the progress that it made."""
+    import ray
+
+    progress, adding = (0, 0), threading.Lock()
+    is_over = threading.Event()
+
+    def report() -> None:
+        try:
+            ray.get(tally.report.remote(number, progress), timeout=_PATIENCE)
+        except ray.exceptions.ActorDiedError:
+            is_over.set()
+        except ray.exceptions.RayError:  # it is moving to another node
+            return
+
+    def keep_reporting() -> None:
+        while not is_over.wait(INTERVAL):
+            report()
+
+    def advance(rows: int, size: int) -> None:
+        nonlocal progress
+        if is_over.is_set():
+            raise ShardtoolError("A Ray task lost its driver. The same command resumes the job.")
+        with adding:
+            progress = progress[0] + rows, progress[1] + size
+
+    try:
+        report()
+        advance(0, 0)  # it may have been in the queue when the job ended
+        threading.Thread(target=keep_reporting, daemon=True).start()
+        return run_task(function, task, replace(context, advance=advance)), progress
+    except ShardtoolError as error:
+        return error, progress
+    finally:
+        is_over.set()
