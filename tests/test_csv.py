@@ -170,6 +170,20 @@ def test_reading_options():
         ("land,2020-01-01\nFR,1\nDE,2\n", ["land", "2020-01-01"], 2),
         ("Report,,\n,q1,q2\nAnn,3,4\nBob,4,5\n", ["column_1", "q1", "q2"], 2),
         ("a,b\n1,2\n\x1a", ["a", "b"], 1),
+        ("1,NaN\n2,4.5\n3,2.5\n", ["column_1", "column_2"], 3),
+        ("5,?\n5,10\n3,2\n", ["column_1", "column_2"], 3),
+        ("3,z\n", ["column_1", "column_2"], 1),
+        ("0,1,label\n0.1,0.2,a\n0.3,4.0,b\n", ["0", "1", "label"], 2),
+        ("sample,400,402,404\na,0.1,0.2,0.3\n", ["sample", "400", "402", "404"], 1),
+        ("area,0,1,2,3\nnorth,5,9,2,7\n", ["area", "0", "1", "2", "3"], 1),
+        ("5,3,1\n5.1,3.5,1.4\n", ["column_1", "column_2", "column_3"], 2),
+        ("land,2019,2020\nFR,1,1987\nDE,3,4\n", ["land", "2019", "2020"], 2),
+        ("Heat, by year\nUnit: K\nGaps: -9\nYear,Value\n1850,1.5\n1851,2\n", ["Year", "Value"], 2),
+        ("lat,lon,zone\n52.5,13.4,UTC\n\nhour,heat\n0,1.5\n1,2\n2,3\n", ["hour", "heat"], 3),
+        ("place\n12 Main Street\n7 High Road\n", ["place"], 2),
+        ("phone\n555 123 4567\n555 765 4321\n", ["phone"], 2),
+        ("full name\ta\tb\nAnn Lee\t1\t2\nBo Li\t3\t4\n", ["full name", "a", "b"], 2),
+        ("path\nstd::vector\nstd::map\n", ["path"], 2),
         pytest.param(
             "Report\nid;text\n1;" + "x" * 2_000_000 + "\n2;b\n", ["id", "text"], 2, id="long"
         ),
@@ -184,6 +198,59 @@ def test_headers(content, names, rows):
 def test_quotes_as_other_tools_write_them():
     assert columns(file("a.csv", 'a,b\n5" nail,"x ""y"""\n'))["a"] == ['5" nail']
     assert columns(file("a.csv", 'a,b\n"say \\"hi\\", ok",1\n'))["a"] == ['say "hi", ok']
+
+
+@pytest.mark.parametrize(
+    "content, expected",
+    [
+        ("1.0e+00 2.5e+00\n3.0e+00 4.0e+00\n", [[1, 2.5], [3, 4]]),
+        ("   x     y\r\n 0.5    18 \r\n12.25    7\r\n", [[0.5, 18], [12.25, 7]]),
+        ('18.0   8\t"ford  pinto"\n9.5  12\t"vw"', [[18, 8, "ford  pinto"], [9.5, 12, "vw"]]),
+        (
+            '1::"Cats", Live (1998)::5\n2::Up: a film::3\n',
+            [[1, '"Cats", Live (1998)', 5], [2, "Up: a film", 3]],
+        ),
+        ('"n" "t"\n"1" 5 "a b"\n"2" 6 "say \\"c d\\""\n', [[1, 5, "a b"], [2, 6, 'say "c d"']]),
+        ("s1\ts2\nTP53\t1\t2\nEGFR\t3\t4\n", [["TP53", 1, 2], ["EGFR", 3, 4]]),
+        ('a\tb\tc\n1\t"So\t1\n2\tit is."\t0\n', [[1, '"So', 1], [2, 'it is."', 0]]),
+        ('a\tb\tc\n1\t"x\n\ty\tz\t"\t0\n', [[1, "x\n\ty\tz\t", 0]]),
+    ],
+)
+@pytest.mark.parametrize("block", [3, 10**6])
+def test_tables_as_numpy_r_and_old_archives_have_them(
+    content, expected, block, monkeypatch, caplog
+):
+    monkeypatch.setattr(Context, "batch_bytes", block)
+    monkeypatch.setattr(decoding, "_FIRST_READ", 16)
+    assert [list(row.values()) for row in read(file("a.data", content)).to_pylist()] == expected
+    assert "the separator is" in caplog.text
+
+
+def test_a_long_separator_can_be_named():
+    assert columns(file("a.csv", "a  b\nx   y\n"), delimiter="whitespace") == {
+        "a": ["x"],
+        "b": ["y"],
+    }
+    assert columns(file("a.csv", 'a||b\nx|z||"p||q"\n'), delimiter="||") == {
+        "a": ["x|z"],
+        "b": ["p||q"],
+    }
+
+
+def test_quoting_that_shows_only_after_the_first_rows(caplog):
+    file("spark.csv", "n,t\n" + '1,"a, b"\n' * 500 + '2,"say \\"hi\\" ok"\n')
+    assert columns("spark.csv")["t"] == ["a, b"] * 500 + ['say "hi" ok']
+    file("a.tsv", "n\tt\n" + "1\ta\n" * 500 + '2\t"So\n3\tit is."\n')
+    assert len(read("a.tsv")) == 501 and "quotes join 1 line" in caplog.text
+    assert len(read("a.tsv", quote="none")) == 502
+
+
+def test_a_column_of_lists_does_not_rescale_another():
+    assert columns(file("a.csv", 'x,picks\n1.125,"1,2"\n2.250,"2,10"\n'))["x"] == [1.125, 2.25]
+    found = columns(file("a.csv", 'x,picks\n0.5,"2,1"\n2.25,"2,10"\n'))
+    assert found == {"x": [0.5, 2.25], "picks": ["2,1", "2,10"]}
+    found = columns(file("a.csv", 'section,net,tax\n1.2,"7,5","1,25"\n'))
+    assert found == {"section": [1.2], "net": [7.5], "tax": [1.25]}
 
 
 def test_types_come_from_all_rows(caplog):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import tables
 from helpers import columns, each_format, exact, read, refused, run
 
 import shardtool
@@ -252,3 +253,26 @@ def test_long_runs_in_lzf_chunks(h5, seed):
     h5.create_dataset("x", data=values, chunks=values.shape, compression="lzf")
     h5.close()
     assert (shardtool.open("a.h5")[0]["x"] == values[0]).all()
+
+
+def test_unpacking_knows_the_default_fill_and_never_rounds():
+    with h5py.File("a.h5", "w") as h5:
+        h5["q"] = np.array([1.5, 9.969209968386869e36], "f4")
+        h5["n"] = [2**53 + 1, -1]
+        h5["n"].attrs["_FillValue"] = -1
+    found = read("a.h5", columns="q", hdf5_unpack=True)
+    assert repr(found["q"].to_pylist()) == "[1.5, nan]" and found["q"].type == pa.float32()
+    with refused("'n'.*would round"):
+        read("a.h5", hdf5_unpack=True)
+
+
+def test_pytables_strings_of_any_length():
+    with tables.open_file("a.h5", "w") as h5:
+        for name, atom, values in (
+            ("bytes", tables.VLStringAtom(), [b"ab", b""]),
+            ("text", tables.VLUnicodeAtom(), ["é🙂", "x"]),
+        ):
+            array = h5.create_vlarray("/", name, atom)
+            for value in values:
+                array.append(value)
+    assert columns("a.h5") == {"bytes": ["ab", ""], "text": ["é🙂", "x"]}

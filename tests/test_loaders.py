@@ -137,8 +137,9 @@ def test_types_arrive_and_nulls_are_masked(format, framework):
     if framework == "torch":
         assert batch["text"].tolist() == [None, ""]
     else:
-        assert masks.pop("text") == [False, True] and found["text"].tolist() == [b"", b""]
+        assert found["text"].tolist() == [b"", b""]
     assert masks == {
+        "text": [False, True],
         "gap": [False, True],
         "half": [False, True],
         "double": [True, False],

@@ -176,3 +176,23 @@ def test_a_missing_ray_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with refused(r"shardtool\[ray\]"):
         shardtool.convert(file("a.csv", "a\n1\n"), "out", engine="ray")
+
+
+def test_casts_to_dates_and_zones_keep_what_the_file_says():
+    file("a.csv", "day,clock\n20240131,2024-07-01 10:00:00\n")
+    shardtool.convert("a.csv", "out", cast="day=date,clock=timestamp[s, tz=Europe/Berlin]")
+    (row,) = read("out").to_pylist()
+    assert [str(value) for value in row.values()] == ["2024-01-31", "2024-07-01 10:00:00+02:00"]
+
+
+def test_numbers_from_numpy_are_numbers():
+    file("a.csv", "a\n1\n-999\n3\n")
+    two = np.int64(2)
+    shardtool.convert("a.csv", "out", num_shards=two, limit=two, seed=two, null_values=[-999])
+    assert columns("out") == {"a": [1, None]}
+
+
+def test_a_dry_run_foresees_the_need_to_overwrite():
+    run("convert", file("a.csv", "a\n1\n"), "-o", "out")
+    assert not run("convert", "a.csv", "-o", "out", "--dry-run").stderr
+    assert "--overwrite" in run("convert", "a.csv", "-o", "out", "--dry-run", "--stats").stderr

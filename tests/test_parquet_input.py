@@ -2,10 +2,12 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import columns, file, mixed, parquet, read, refused
+from helpers import columns, file, mixed, parquet, read, refused, run
 
 import shardtool
 
@@ -117,3 +119,25 @@ def test_categories_of_several_files_outgrow_one_files_index(caplog):
         )
     shardtool.convert("*.pq", "out")
     assert len(set(columns("out")["k"])) == 200 and "pandas index 'year'" in caplog.text
+
+
+def test_a_delta_table_is_not_read_as_all_its_files():
+    parquet("table/day=1/a.parquet", {"a": [1]})
+    file("table/_delta_log/00000000000000000000.json", "{}")
+    with refused(r"Delta Lake table.*'table/\*\*/\*.parquet'"):
+        read("table")
+    assert columns("table/**/*.parquet") == {"a": [1], "day": [1]}
+
+
+def test_types_that_lose_their_meaning_are_named():
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=1, freq="M")}).to_parquet("a.parquet")
+    assert "periods in 'month'" in run("cat", "a.parquet").stderr
+    duckdb.sql("copy (select interval 3 day as wait) to 'b.parquet'")
+    assert "intervals in 'wait'" in run("cat", "b.parquet").stderr
+
+
+def test_descriptions_beside_the_data_are_passed_over(caplog):
+    parquet("in/00000.parquet", {"a": [1]})
+    for name in ("dataset_info.json", "00000_stats.json", "label.labels.txt"):
+        file(f"in/{name}", "{\n}")
+    assert columns("in") == {"a": [1]} and "dataset_info.json" in caplog.text

@@ -49,7 +49,9 @@ def _reading(
     input_format: Annotated[
         str | None, option(_R, "csv, parquet, hdf5, jsonl, text, tfrecord or webdataset.", "NAME")
     ] = None,
-    delimiter: Annotated[str | None, option(_R, "CSV: the separator, or tab.", "CHAR")] = None,
+    delimiter: Annotated[
+        str | None, option(_R, "CSV: the separator, tab or whitespace.", "TEXT")
+    ] = None,
     quote: Annotated[str | None, option(_R, "CSV: the quote character, or none.", "CHAR")] = None,
     encoding: Annotated[str | None, option(_R, "Of text, such as shift_jis.", "NAME")] = None,
     decimal: Annotated[str | None, option(_R, "CSV: the decimal mark, . or ,", "CHAR")] = None,

@@ -32,6 +32,12 @@ def rounding(array: pa.Array, kind: pa.DataType) -> pa.Array:
             raise ValueError("only 0 and 1 are booleans")
     if types.is_decimal(kind) and types.is_integer(array.type):
         array = array.cast(pa.decimal128(20, 0))
+    if types.is_date32(kind) and (types.is_integer(array.type) or types.is_string(array.type)):
+        text = array.cast(pa.string())
+        array = pc.replace_substring_regex(text, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    is_naive = types.is_date(array.type) or getattr(array.type, "tz", "") is None
+    if is_naive and getattr(kind, "tz", None) not in (None, "UTC"):  # Arrow would shift the clock
+        return pc.assume_timezone(array.cast(pa.timestamp(kind.unit)), kind.tz)
     return array.cast(kind)
 
 

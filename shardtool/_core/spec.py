@@ -10,6 +10,7 @@ from shardtool._core.names import unknown
 from shardtool._core.words import MB
 
 INPUT_FORMATS = ("csv", "parquet", "hdf5", "jsonl", "text", "tfrecord", "webdataset")
+_DELIMITER = r"[\x01-\t\x0e-!#-~]|[\t !#-/:-@\[\]-`{-~]{2,4}|whitespace"
 DEFAULT_SHARD_SIZE = 256 * MB
 
 Names = str | Iterable[str] | None
@@ -39,9 +40,10 @@ class Reading:
         check_choice(self.decimal, (".", ","), "--decimal")
         check_choice(self.date_order, ("dmy", "mdy"), "--date-order")
         check_least(self.skip_rows, 0, "--skip-rows")
-        if self.delimiter is not None and not re.fullmatch(r"[\x01-\t\x0e-!#-~]", self.delimiter):
+        if self.delimiter is not None and not re.fullmatch(_DELIMITER, self.delimiter):
             raise UsageError(
-                f"--delimiter takes one ASCII character or 'tab', not {self.delimiter!r}."
+                "--delimiter takes one ASCII character, up to four marks such as '::', 'tab' or "
+                f"'whitespace', not {self.delimiter!r}."
             )
         try:
             b" ".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
@@ -152,7 +154,10 @@ def check_least(value: int | None, least: int, flag: str) -> None:
 
 
 def as_names(given: Names) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())
+    if given is None:
+        return ()
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    return (str(given),) if is_one else tuple(map(str, given))
 
 
 def as_pairs(given: Pairs, flag: str, shape: str) -> tuple[tuple[str, str], ...]:

@@ -87,9 +87,9 @@ def _values(leaves: list[Leaf]) -> dict[str, Any]:
     for leaf in leaves:
         if leaf.is_text:
             values[leaf.name] = _nested_texts(leaf)
-            continue
-        values[leaf.name] = _padded(leaf.numbers(), leaf.lengths)
-        if leaf.is_masked or leaf.lengths:
+        else:
+            values[leaf.name] = _padded(leaf.numbers(), leaf.lengths)
+        if leaf.is_masked or (leaf.lengths and not leaf.is_text):
             values[leaf.name + MASK] = _padded(leaf.mask(), leaf.lengths)
     return values
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardtool._core.budget import Budget, budget_from
@@ -50,6 +51,7 @@ class Job:
 
 def make_job(inputs: Paths, output: str | os.PathLike, options: Mapping[str, Any]) -> Job:
     """`options` are the keywords of `shardtool.convert`. Wrong ones are refused here."""
+    options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     get = options.get
     check_choice(get("engine"), ("local", "ray"), "--engine")
     paths = as_paths(inputs)

@@ -192,6 +192,16 @@ class Output:
             self.folder.sync_folder()
 
 
+def holds_another(folder: Place, job: str) -> bool:
+    try:
+        old = read_manifest(folder)
+    except DataError:
+        return True
+    except StorageError:  # a plan needs no access to its output
+        return False
+    return old is not None and old.job != job
+
+
 def _checked(data: bytes, work: Place) -> dict:
     """Files get moved and deleted by these names, so none may point elsewhere."""
     with suppress(ValueError, KeyError, TypeError):

@@ -21,7 +21,7 @@ from shardtool._pipeline.identity import check_apart, check_unchanged, job_ident
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.order import partition
 from shardtool._pipeline.order.keys import Key, key_patterns
-from shardtool._pipeline.output import Output
+from shardtool._pipeline.output import Output, holds_another
 from shardtool._pipeline.plan import Plan, make_plan
 from shardtool._pipeline.receipt import Receipt
 from shardtool._pipeline.setup import budget_for, places_of, shared_scratch, start_engine
@@ -62,6 +62,10 @@ def run(job: Job, reporter: Reporter) -> Done | Plan:
             if finished := output.begin(job.command):
                 return Done(finished, str(folder), was_up_to_date=True)
             _tell(reporter, output.notices)
+        elif (
+            folder and not job.overwrite and holds_another(folder, job_identity(spec, inputs.files))
+        ):
+            reporter.notice(f"{folder} holds another dataset, so this job will need --overwrite.")
         stack.enter_context(shared_scratch(scratch))
         inputs.identify(spec.reading.input_format)
         budget = budget_for(job, inputs, folder, scratch)
@@ -136,6 +140,14 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
                 f"The splits of {folder} are read as one. To keep them apart, convert each by a "
                 f"glob, such as '{folder}/{next(iter(manifest.splits))}-*'."
             )
+    is_repacked = spec.encoding.format == "webdataset" and not (
+        spec.encoding.key or spec.encoding.members
+    )
+    if is_repacked and any(file.format == "webdataset" for file in inputs.files):
+        reporter.notice(
+            "Samples are numbered anew, and members named by their columns. --key and --member "
+            "keep other names, as in --key __key__ --member jpg=jpg,cls=cls."
+        )
     if not len(source.rows) and not job.allow_empty:
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."

@@ -31,9 +31,11 @@ class BadRows(Lines):
         super().__init__()
         self._name, self._skip = name, skip
 
-    def found(self, line: int, problem: str, hint: str = "") -> None:
+    def found(
+        self, line: int, problem: str, hint: str = "", kind: type[DataError] = DataError
+    ) -> None:
         if not self._skip:
-            raise DataError(
+            raise kind(
                 f"{self._name}, line {line:,}: {problem}. {hint}--skip-bad-rows drops such lines."
             )
         self.add(line, problem)

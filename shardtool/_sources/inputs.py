@@ -25,9 +25,11 @@ Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
 _NOT_DATA = re.compile(
     r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
-    r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$",
+    r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$"
+    r"|(dataset_infos?|features|\d+_stats)\.json|.*\.labels\.txt",  # TFDS and img2dataset
     re.IGNORECASE,
 )
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
 
@@ -185,6 +187,14 @@ class Inputs:
             )
             unfinished.folder = folder
             return self._fail(unfinished)
+        if logs := children.keys() & _TABLE_LOGS.keys():
+            return self._fail(
+                DataError(
+                    f"{folder} is a {_TABLE_LOGS[min(logs)]} table, whose files also hold rows "
+                    "that were deleted or replaced. Export it to plain Parquet first. If rows were "
+                    f"only ever added, name its files with a glob: '{folder}/**/*.parquet'."
+                )
+            )
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
                 continue

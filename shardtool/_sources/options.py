@@ -7,7 +7,15 @@ from typing import Any
 from shardtool._core.spec import Reading, as_names
 
 READING_OPTIONS = tuple(field.name for field in fields(Reading))
-_DELIMITERS = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+_DELIMITERS = {
+    "tab": "\t",
+    r"\t": "\t",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+    "space": " ",
+    r"\s+": "whitespace",
+}
 
 
 def reading_from(options: Mapping[str, Any]) -> Reading:

@@ -159,7 +159,8 @@ def _united_fields(
         if fields and fields.keys().isdisjoint(scanned.schema.names):
             raise DataError(
                 f"{name} has no column in common with {distinct[0].file.name}: it has "
-                f"{listed(scanned.schema.names)}. Use a glob that leaves one of them out."
+                f"{listed(scanned.schema.names)}. Use a glob that leaves one of them out"
+                + (", or --no-header if they have none." if scanned.file.format == "csv" else ".")
             )
         for field in scanned.schema:
             old = fields.setdefault(field.name, field)

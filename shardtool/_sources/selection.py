@@ -116,7 +116,7 @@ def select(
     cast: set[str] = set()
     as_json: dict[str, pa.DataType] = {}
     if columns.pinned is not None:
-        known = renamed | {new: new for new in renamed.values()}
+        known = _either_name(renamed)
         for field in _pinned(columns.pinned, [*known, *schema.names]):
             if field.name in known:  # and not dropped
                 fields[known[field.name]] = field.with_name(known[field.name])
@@ -143,9 +143,14 @@ def select(
     )
 
 
+def _either_name(renamed: dict[str, str]) -> dict[str, str]:
+    """A renamed column answers to its old name too, unless another has taken it."""
+    return renamed | {new: new for new in renamed.values()}
+
+
 def by_either_name(patterns: Sequence[str], renamed: dict[str, str], flag: str) -> list[str]:
-    """Output names. A renamed column answers to its old name too, unless another has taken it."""
-    known = renamed | {new: new for new in renamed.values()}
+    """The output names of the columns that these patterns match."""
+    known = _either_name(renamed)
     return list(dict.fromkeys(known[name] for name in names.match(patterns, list(known), flag)))
 
 

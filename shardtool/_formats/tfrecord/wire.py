@@ -111,10 +111,7 @@ def fields(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Fields:
         steps.append(_remaining_fields(data, messages, at, ends))
     if len(steps) == 1:
         return steps[0]
-    if (
-        all(np.array_equal(step.message, steps[0].message) for step in steps[1:])
-        and len(messages) == 0
-    ):
+    if not len(messages) and len(steps[-1].message) == len(steps[0].message):  # all alike
         return Fields(*(np.stack(column, axis=1).ravel() for column in zip(*steps, strict=True)))
     merged = Fields(*map(np.concatenate, zip(*steps, strict=True)))
     return merged.where(np.argsort(merged.start, kind="stable"))

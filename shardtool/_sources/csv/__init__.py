@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
+from shardtool._core.errors import DataError
 from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._core.words import MB, brief, counted
@@ -19,8 +21,16 @@ from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.csv import evidence
 from shardtool._sources.csv.column_types import Typing, choose
 from shardtool._sources.csv.evidence import TEXT, Readings
-from shardtool._sources.csv.records import Records
-from shardtool._sources.csv.sniff import SAMPLE_BYTES, Layout, sniff
+from shardtool._sources.csv.records import LateBackslash, Records
+from shardtool._sources.csv.separators import STAND_IN, replacing
+from shardtool._sources.csv.sniff import (
+    BACKSLASH_REMARK,
+    SAMPLE_BYTES,
+    Layout,
+    long_separator,
+    quote_of,
+    sniff,
+)
 from shardtool._sources.csv.styles import KINDS, NULL_WORDS
 from shardtool._sources.decoding import Chunk, Text, count_lines
 from shardtool._sources.files import InputFile
@@ -69,14 +79,26 @@ def _null_words(reading: Reading) -> tuple[str, ...]:
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    try:
+        return _scan(file, request, context, backslash=False)
+    except LateBackslash as error:
+        with suppress(DataError):
+            return _scan(file, request, context, backslash=True)
+        raise DataError(*error.args) from None
+
+
+def _scan(file: InputFile, request: Request, context: Context, backslash: bool) -> Scanned:
     reading = request.reading
     bad = BadRows(file.name, reading.skip_bad_rows)
     with file.stream() as stream:
         size = context.batch_bytes if request.limit is None else MB // 2
         text = Text(stream, file.name, reading.encoding, size)
-        layout, first_line, body = _start(iter(text), file.name, reading)
+        layout, separator, first_line, body = _start(iter(text), file.name, reading, context)
         if not layout.names:
             return Scanned(file, pa.schema([]), [])
+        if backslash:
+            layout.dialect = replace(layout.dialect, backslash=True)
+            layout.remarks.append(BACKSLASH_REMARK)
         chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
         records = Records(layout, file.name, bad, [name for name in layout.names if name in chosen])
         findings = _Findings(layout, dict.fromkeys(layout.names))
@@ -91,12 +113,17 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     if records.short.count:
         rows = counted(records.short.count, "row")
         layout.remarks.append(f"{rows} with too few fields, filled with nulls ({records.short})")
+    if records.joined_lines and not reading.quote:
+        layout.remarks.append(
+            f"quotes join {counted(records.joined_lines, 'line')} to the one before, though each "
+            "has all its fields (--quote none keeps them apart)"
+        )
     if findings.empty_rows:
         layout.remarks.append(
             f"{counted(findings.empty_rows, 'row')} of empty cells, kept as nulls"
         )
     details = {
-        "delimiter": layout.dialect.delimiter.decode(),
+        "delimiter": separator or layout.dialect.delimiter.decode(),
         "quote": layout.dialect.quote.decode() or None,
         "encoding": text.encoding or "utf-8",
         "header": layout.has_header,
@@ -120,22 +147,34 @@ def _spoilers(findings: _Findings) -> tuple[str, ...]:
 
 
 def _start(
-    texts: Iterator[bytes], name: str, reading: Reading
-) -> tuple[Layout, int, Iterator[bytes]]:
-    """The layout, the number of the first line of data, and the text from there on."""
+    texts: Iterator[bytes], name: str, reading: Reading, context: Context
+) -> tuple[Layout, str | None, int, Iterator[bytes]]:
+    """The layout, any long separator, the first line of data, and the text from there on."""
+    head, sample, is_whole = _sample(texts)
+    if separator := long_separator(sample, reading, is_whole):
+        check_line = partial(context.check_row, where=f"A line of {name}")
+        texts = replacing(chain([head], texts), separator, quote_of(reading), check_line)
+        head, sample, is_whole = _sample(texts)
+    how = replace(reading, delimiter=STAND_IN.decode()) if separator else reading
+    layout = sniff(sample, name, how, is_whole)
+    if separator and not reading.delimiter:
+        layout.remarks.insert(0, f"the separator is {separator!r}")
+    first_line = count_lines(head[: layout.start]) + 1
+    return layout, separator, first_line, chain([head[layout.start :]], texts)
+
+
+def _sample(texts: Iterator[bytes]) -> tuple[bytes, bytes, bool]:
+    """What was read; whole lines of it, the same for any budget; and whether those are all."""
     head, size = b"", SAMPLE_BYTES
     while True:
         while len(head) <= size and (more := next(texts, None)) is not None:
             head += more
-        if len(head) <= size or size >= _LARGEST_SAMPLE or count_lines(head[:size]) >= 4:
-            break
+        if len(head) <= size:
+            return head, head if head.endswith((b"\n", b"\r")) else head + b"\n", True
+        if size >= _LARGEST_SAMPLE or count_lines(head[:size]) >= 4:
+            end = max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1))
+            return head, head[: end + 1], False
         size *= 2
-    if is_whole := len(head) <= size:
-        sample = head if head.endswith((b"\n", b"\r")) else head + b"\n"
-    else:
-        sample = head[: max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1)) + 1]
-    layout = sniff(sample, name, reading, is_whole)
-    return layout, count_lines(head[: layout.start]) + 1, chain([head[layout.start :]], texts)
 
 
 def _examine(

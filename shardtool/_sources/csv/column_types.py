@@ -1,6 +1,6 @@
 """From the readings that all cells allow to one reading for each column, and its values."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -22,6 +22,7 @@ _REMARKS = {
     "unsure point": "a point is taken as the decimal mark in {} (--decimal , says otherwise)",
     "unsure mark": "{} kept as text, as the comma may mark thousands or decimals "
     "(--decimal . or --decimal , says which)",
+    "both marks": "{} kept as text, as other columns have decimal points (see --decimal)",
     "unsure order": "{} kept as text, as the day or the month may come first "
     "(--date-order dmy or mdy says which)",
     "zoned": "times with an offset are converted to UTC in {}",
@@ -35,11 +36,16 @@ def choose(
     styles = {name: {style for style, _ in found or ()} for name, found in columns.items()}
     seen = [s for s in styles.values() if s != {"grouped comma"}]
     seen += [s for name, s in styles.items() if columns[name] == {("grouped comma", "float64")}]
-    mark = reading.decimal or _agreed(seen, {".": _POINT, ",": _COMMA})
-    order = reading.date_order or _agreed(seen, {"dmy": ("dmy",), "mdy": ("mdy",)})
+    marks = _proven(seen, {".": _POINT, ",": _COMMA})
+    mark = reading.decimal or _only(marks)
+    order = reading.date_order or _only(_proven(seen, {"dmy": ("dmy",), "mdy": ("mdy",)}))
+    # Where most columns have points, and no semicolons tell of another locale, 3,20 is a list.
+    has_lists = marks["."] >= max(1, marks[","]) and delimiter != b";" and not reading.decimal
     choices, remarks = {}, defaultdict(list)
     for name, found in columns.items():
         style, remark = _style(styles[name], found or frozenset(), mark, order, reading, delimiter)
+        if has_lists and style in _COMMA:
+            style, remark = None, "both marks"
         kind = next((kind for kind in KINDS if (style, kind) in (found or ())), None)
         choices[name] = (style, kind) if style and kind else None
         remarks["zoned" if "zoned" in (kind or "") else remark or style].append(name)
@@ -48,11 +54,14 @@ def choose(
     ]
 
 
-def _agreed(columns: list[set[str]], sides: dict[str, tuple[str, ...]]) -> str | None:
-    """The side that some columns prove, if no column proves the other."""
+def _proven(columns: list[set[str]], sides: dict[str, tuple[str, ...]]) -> Counter[str]:
+    """For how many columns each side is the only one."""
     allowed = [[side for side, styles in sides.items() if c & set(styles)] for c in columns]
-    proven = {sides[0] for sides in allowed if len(sides) == 1}
-    return proven.pop() if len(proven) == 1 else None
+    return Counter(sides[0] for sides in allowed if len(sides) == 1)
+
+
+def _only(sides: Counter[str]) -> str | None:
+    return min(sides) if len(sides) == 1 else None
 
 
 def _style(
@@ -69,6 +78,8 @@ def _style(
     if reading.decimal:
         point, comma = (point, None) if mark == "." else (None, comma)
     if point and comma:
+        if mark == "," and point == "point" and delimiter == b",":  # the commas may be lists'
+            return point, "unsure point"
         if mark:
             return point if mark == "." else comma, None
         if point == "point":

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from shardtool._sources.csv.separators import STAND_IN
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -11,6 +13,11 @@ class Dialect:
     quote: bytes = b'"'  # empty where quotes are ordinary characters
     backslash: bool = False  # \" stands for a quote inside quotes
     padded: bool = False  # spaces around a delimiter belong to no field
+
+    @property
+    def is_often_unquoted(self) -> bool:
+        """Files of sentences with such separators often have no quoting at all."""
+        return self.delimiter in (b"\t", STAND_IN)
 
     @cached_property
     def _inside_quotes(self) -> bytes:

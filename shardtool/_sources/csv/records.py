@@ -14,13 +14,19 @@ import pyarrow.csv as arrow_csv
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
+from shardtool._core.errors import DataError
 from shardtool._core.words import brief
 from shardtool._sources.bad_rows import BadRows, Lines
+from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.decoding import Chunk, count_lines
 
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
+
+
+class LateBackslash(DataError):
+    """A malformed line that escapes a quote as Spark does, which the first rows did not show."""
 
 
 class Records:
@@ -31,6 +37,14 @@ class Records:
         self._is_edge[list(self._dialect.delimiter + self._dialect.quote + b"\r\n")] = True
         self._unended_line = 0
         self.short = Lines()
+        self._inner: list[tuple[int, int]] = []  # delimiters and line ends that quotes hid
+
+    @property
+    def joined_lines(self) -> int:
+        """Lines inside quoted cells, if the delimiters there would make a whole row of each."""
+        delimiters, ends = (sum(each[which] for each in self._inner) for which in (0, 1))
+        lines, rest = divmod(delimiters, max(1, len(self._names) - 1))
+        return lines if 0 < lines <= ends and not rest else 0
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         """Runs of whole records. A malformed line inside one is left for `parse` to find."""
@@ -87,6 +101,13 @@ class Records:
             end = int(quotes[opened - 1])
 
     def parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
+        batch, data, dialect = self._parse(chunk, limit), chunk.data, self._dialect
+        if dialect.is_often_unquoted and dialect.quote and dialect.quote in data and limit is None:
+            delimiters = data.count(dialect.delimiter) - len(batch) * (len(self._names) - 1)
+            self._inner.append((delimiters, count_lines(data) - len(batch)))
+        return batch
+
+    def _parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
         data, dialect = chunk.data, self._dialect
         if dialect.padded and not (dialect.quote and dialect.quote in data):
             while dialect.delimiter + b" " in data or b" " + dialect.delimiter in data:
@@ -120,7 +141,9 @@ class Records:
             if not found:
                 is_open = dialect.unfinished.match(data, at) or raw.count(dialect.quote) % 2
                 problem = "a quote is never closed" if is_open else "text follows a closing quote"
-                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT)
+                is_escaped = not dialect.backslash and b"\\" + dialect.quote in raw
+                kind = LateBackslash if is_escaped else DataError
+                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT, kind)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
                 hint = "For one column of text, use --input-format text. " * (width == 1)
@@ -168,4 +191,4 @@ class Records:
 
 
 def _shown(raw: bytes) -> str:
-    return brief(raw[:200].decode(errors="ignore").rstrip("\r\n"), 50)
+    return brief(raw[:200].replace(STAND_IN, b" ").decode(errors="ignore").rstrip("\r\n"), 50)

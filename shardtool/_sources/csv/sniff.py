@@ -1,34 +1,22 @@
-"""Telling a file's dialect, and where its header and rows start, from its first lines."""
+"""Telling a file's dialect, and its columns' names, from its first lines."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import NamedTuple
 
 from shardtool._core import names
 from shardtool._core.errors import DataError
 from shardtool._core.spec import Reading
 from shardtool._core.words import brief, counted
+from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
-from shardtool._sources.csv.styles import NULL_WORDS, looks_like_date, looks_typed
+from shardtool._sources.csv.header import first_table_row, has_header, has_row_names
+from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, usual_width
+from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
+from shardtool._sources.csv.styles import STYLES, looks_typed
 
 SAMPLE_BYTES = 1 << 20
-_SAMPLE_ROWS = 400
+BACKSLASH_REMARK = "a backslash escapes quotes"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
-_YEAR = re.compile(r"\s*(1[89]|20)[0-9][0-9]\s*")
-_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
-
-
-class Row(NamedTuple):
-    start: int
-    stop: int
-    raw: bytes
-    cells: list[str]  # none if it is malformed
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
 
 
 @dataclass
@@ -41,20 +29,65 @@ class Layout:
     remarks: list[str] = field(default_factory=list)
 
 
-def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
-    """The sample must end with a line end, and be the same whatever the budget."""
+def quote_of(reading: Reading) -> bytes:
+    return b"" if reading.quote == "none" else (reading.quote or '"').encode()
+
+
+def long_separator(sample: bytes, reading: Reading, is_whole: bool) -> str | None:
+    """The one that was given, or one that finds numbers which no single character does."""
+    if reading.delimiter:
+        return reading.delimiter if separators.is_replaced(reading.delimiter) else None
+    start, stated = _first_line(sample, reading)
+    line = re.compile(rb"(?:\s++|#[^\r\n]*+)*+([^\r\n]*)").match(sample, start)
+    bare = re.sub(rb'"[^"]*"', b"", line[1]) if line and not stated else b""
+    is_spaced = b" " in bare and not re.search(rb"[,;|]", bare)
+    if not (separator := "::" if b"::" in bare else WHITESPACE if is_spaced else None):
+        return None
+    rows = _best_dialect(sample, start, is_whole, None, reading)[1]
+    if not rows or not separators.can_replace(head := sample[start : rows[-1].stop]):
+        return None
+    text = separators.replaced(head, separator, quote_of(reading))
+    split = _best_dialect(text, 0, True, STAND_IN, reading)[1]
+    split = [row for row in split if not row.raw.startswith(b"#")]
+    # Text has spaces too, so white space must bring two columns of numbers to light.
+    is_sure = separator != WHITESPACE or not all(row.cells for row in rows)
+    gained = _number_columns(split) - _number_columns(rows)
+    return separator if gained >= (1 if is_sure else 2) and _is_even(split, STAND_IN) else None
+
+
+def _is_even(rows: list[Row], delimiter: bytes) -> bool:
+    widths = {len(row.cells) for row in rows}
+    return (len(widths) == 1 and widths != {0}) or has_row_names(rows, delimiter)
+
+
+def _number_columns(rows: list[Row]) -> int:
+    body = [row.cells for row in rows[1:] or rows if not row.raw.startswith(b"#")][:50]
+    return sum(
+        sum(bool(STYLES["point"].fits(cell.strip())) for cell in column) > 0.8 * len(column)
+        for column in zip(*body, strict=False)
+    )
+
+
+def _first_line(sample: bytes, reading: Reading) -> tuple[int, bytes | None]:
+    """Where it starts, past --skip-rows and a `sep=` line; and the separator that this states."""
     start, stated = 0, None
     if found := re.match(rb'"?sep=([^\r\n"])"?[,;]*(\r\n|\n|\r)', sample, re.IGNORECASE):
         start, stated = found.end(), found[1]
     for _ in range(reading.skip_rows or 0):
-        start = line.end() if (line := _LINE.match(sample, start)) else len(sample)
+        start = line.end() if (line := LINE.match(sample, start)) else len(sample)
+    return start, stated
+
+
+def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
+    """The sample must end with a line end, and be the same whatever the budget."""
+    start, stated = _first_line(sample, reading)
     given = reading.delimiter.encode() if reading.delimiter else stated
-    dialect, rows = _best_dialect(sample, start, is_whole, given, reading.quote)
+    dialect, rows = _best_dialect(sample, start, is_whole, given, reading)
     layout = Layout(dialect, start=start)
     if not rows:
         if sample[start:].strip() or not is_whole:
             raise DataError(
-                f"{name}, line {len(_LINE.findall(sample, 0, start)) + 1}: the first row has an "
+                f"{name}, line {len(LINE.findall(sample, 0, start)) + 1}: the first row has an "
                 f"unclosed quote, or is too long. "
                 "If quotes are ordinary characters here, use --quote none."
             )
@@ -63,10 +96,10 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
     if (
         reading.skip_rows is None
         and reading.header is not False
-        and (first := _first_table_row(rows))
+        and (first := first_table_row(rows))
     ):
         title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
-        lines = len(_LINE.findall(sample, start, rows[first].start))
+        lines = len(LINE.findall(sample, start, rows[first].start))
         layout.remarks.append(
             f"skipped {counted(lines, 'line')} above the table, from {brief(title, 40)} "
             "(--skip-rows sets how many)"
@@ -76,44 +109,20 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
     return layout
 
 
-def _rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
-    """The first rows that are not blank."""
-    rows: list[Row] = []
-    while len(rows) < _SAMPLE_ROWS and start < len(sample):
-        found = dialect.record.match(sample, start)
-        if not found and dialect.unfinished.match(sample, start):
-            break
-        line = found or _LINE.match(sample, start)
-        assert line
-        if line[1].strip(b" "):
-            rows.append(Row(start, line.end(), line[1], dialect.cells(line[1]) if found else []))
-        start = line.end()
-    return rows
-
-
-def _width(rows: list[Row]) -> tuple[int, float]:
-    """The usual number of fields, and the share of rows that have it."""
-    rows = [row for row in rows if not row.raw.startswith(b"#")] or rows
-    later = rows[len(rows) // 2 :]  # past any titles
-    counts = Counter(len(row.cells) for row in later)
-    width = max(counts, key=lambda count: (counts[count], count), default=0)
-    return width, sum(len(row.cells) == width for row in rows) / max(1, len(rows))
-
-
 def _best_dialect(
-    sample: bytes, start: int, is_whole: bool, given: bytes | None, quote: str | None
+    sample: bytes, start: int, is_whole: bool, given: bytes | None, reading: Reading
 ) -> tuple[Dialect, list[Row]]:
-    mark = b"" if quote == "none" else (quote or '"').encode()
-
     def tried(delimiter: bytes) -> tuple[Dialect, list[Row]]:
-        return _refined(sample, start, is_whole, Dialect(delimiter, mark), quote is None)
+        plain = Dialect(delimiter, quote_of(reading))
+        return _refined(sample, start, is_whole, plain, reading.quote is None)
 
     def score(candidate: tuple[Dialect, list[Row]]) -> tuple[float, ...]:
         rows = candidate[1]
-        width, share = _width(rows)
-        first = rows[_first_table_row(rows)].cells if rows else []
+        width, share = usual_width(rows)
+        first = rows[first_table_row(rows)].cells if rows else []
         typed = sum(looks_typed(cell) for row in rows[-5:] for cell in row.cells)
-        return len(first) > 1, len(first) == width, round(share, 1), typed / max(width, 1), width
+        is_split = len(first) > 1 and width > 1
+        return is_split, len(first) == width, round(share, 1), typed / max(width, 1), width
 
     present = [each for each in _DELIMITERS if each in sample]
     if given or len(present) == 0:
@@ -126,23 +135,27 @@ def _refined(
     sample: bytes, start: int, is_whole: bool, plain: Dialect, may_unquote: bool
 ) -> tuple[Dialect, list[Row]]:
     """Try the common departures from RFC 4180, and keep one only if it explains every row."""
-    rows = _rows(sample, start, plain)
+    rows = first_rows(sample, start, plain)
     if _is_padded(sample[start : rows[-1].stop if rows else None], plain.delimiter):
         plain = replace(plain, padded=True)
-        rows = _rows(sample, start, plain)
+        rows = first_rows(sample, start, plain)
     unread = sample[rows[-1].stop if rows else start :].strip()
-    is_stuck = unread and len(rows) < _SAMPLE_ROWS and (is_whole or len(unread) > len(sample) * 0.9)
-    if all(row.cells for row in rows) and not is_stuck:
+    is_stuck = unread and len(rows) < SAMPLE_ROWS and (is_whole or len(unread) > len(sample) * 0.9)
+    # Two stray quotes make one record of several lines that each have all their fields.
+    width = usual_width(rows)[0]
+    is_joined = width > 2 and any(
+        row.raw.count(plain.delimiter) >= 2 * width - 2 for row in rows if b"\n" in row.raw
+    )
+    if all(row.cells for row in rows) and not is_stuck and not is_joined:
         return plain, rows
     others = []
     if plain.quote and b"\\" + plain.quote in sample:
         others.append(replace(plain, backslash=True))
-    if may_unquote and plain.delimiter == b"\t":  # files of sentences often have no quoting at all
+    if may_unquote and plain.is_often_unquoted:
         others.append(replace(plain, quote=b""))
     for dialect in others:
-        other_rows = _rows(sample, start, dialect)
-        widths = {len(row.cells) for row in other_rows}
-        if len(other_rows) > 1 and len(widths) == 1 and widths != {0}:
+        other_rows = first_rows(sample, start, dialect)
+        if len(other_rows) > 1 and _is_even(other_rows, dialect.delimiter):
             return dialect, other_rows
     return plain, rows
 
@@ -160,78 +173,9 @@ def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:
     if not dialect.quote and not reading.quote:
         remarks.append("quotes are ordinary characters (--quote says otherwise)")
     if dialect.backslash:
-        remarks.append("a backslash escapes quotes")
+        remarks.append(BACKSLASH_REMARK)
     if dialect.padded:
         remarks.append("spaces around separators are dropped")
-
-
-def _is_header_like(rows: list[Row], width: int) -> bool:
-    """The first row names most columns that have values, with words or with labels."""
-    header, body = rows[0].cells, [row.cells for row in rows[1:50] if len(row.cells) == width]
-    if len(header) != width:
-        return False
-    used = [cell for cell, *below in zip(header, *body, strict=True) if cell or any(below)][1:]
-    named = sum(bool(cell.strip()) for cell in used)
-    is_full = named > 0 and named >= 0.7 * len(used)
-    return is_full and (not any(map(looks_typed, header)) or _are_labels(rows))
-
-
-def _are_labels(rows: list[Row]) -> bool:
-    """Numbers that head columns: 0, 1, 2 from pandas, or years above values that are not."""
-    first = [cell.strip() for cell in rows[0].cells]
-    typed = [position for position, cell in enumerate(first) if looks_typed(cell)]
-    if not typed or not all(first[position].isdecimal() for position in typed):
-        return False
-    values = [int(first[position]) for position in typed]
-    if values == list(range(len(values))):
-        return not any(map(str.strip, first[: typed[0]])) and typed[-1] == len(first) - 1 > 0
-    below = [row.cells[typed[-1]] for row in rows[1:50] if len(row.cells) == len(first)]
-    return all(_YEAR.fullmatch(first[p]) for p in typed) and not any(map(_YEAR.fullmatch, below))
-
-
-def _first_table_row(rows: list[Row]) -> int:
-    """Past comments, and past titles: sparse rows above one that reads like a header."""
-    width = _width(rows)[0]
-    first = next((i for i, row in enumerate(rows) if not row.raw.startswith(b"#")), 0)
-    if width < 2 or (all(len(row.cells) == width for row in rows[:first]) and first):
-        return 0  # lines as wide as the table are a part of it, even with a # in front
-    if first and len(rows[first - 1].cells) == width and not _is_header_like(rows[first:], width):
-        return first - 1  # the last comment is the header
-    for number in range(first, min(len(rows) - 1, 100)):
-        row = rows[number]
-        if _is_header_like(rows[number:], width):
-            is_table = _width(rows[number:])[1] >= 0.8
-            return number if is_table and _stands_apart(rows, first, number) else first
-        is_note = row.filled <= max(1, width // 2) and (not row.filled or row.cells[0].strip())
-        is_labelled = row.filled == 2 and row.cells[0].rstrip().endswith(":")
-        if not (is_note or is_labelled or len(row.cells) < width):
-            break
-    return first
-
-
-def _stands_apart(rows: list[Row], first: int, header: int) -> bool:
-    """Without a gap above it or numbers below it, a row of words may be data, and not a header."""
-
-    def is_gap(above: Row, below: Row) -> bool:
-        return above.stop < below.start or not above.filled
-
-    has_gap = any(is_gap(*pair) for pair in pairwise(rows[first : header + 1]))
-    if has_gap and not is_gap(rows[header], rows[header + 1]):
-        return True
-    body = [row.cells for row in rows[header + 1 : header + 20]]
-    return any(all(map(looks_typed, column)) for column in zip(*body, strict=False))
-
-
-def _has_header(rows: list[Row]) -> bool:
-    """It has none if the first row has a number, or a date, wherever the others have one."""
-    first, votes = rows[0].cells, []
-    body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
-    for cell, *below in zip(first, *body, strict=True):
-        below = [value for value in below if value.strip() not in NULL_WORDS]
-        if cell.strip() not in NULL_WORDS and (below or not body) and all(map(looks_typed, below)):
-            is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
-            votes.append(looks_typed(cell) and not (body and is_date_above_numbers))
-    return not (votes and all(votes)) or _are_labels(rows)
 
 
 def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) -> None:
@@ -242,7 +186,9 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
             "Try --delimiter, --quote none or --skip-rows."
         )
     names.check_column_count(len(first.cells), name)
-    layout.has_header = _has_header(rows) if reading.header is None else reading.header
+    layout.has_header = (
+        has_header(rows, reading.null_values or ()) if reading.header is None else reading.header
+    )
     if not layout.has_header:
         layout.names, layout.start = names.distinct([""] * len(first.cells)), first.start
         if reading.header is None:
@@ -252,8 +198,13 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
             )
         return
     given = [cell.strip() for cell in first.cells]
-    if reading.header is None and _are_labels(rows):
+    if reading.header is None and any(map(looks_typed, given)):
         layout.remarks.append("the first row's numbers are taken as names (see --no-header)")
+    if has_row_names(rows, layout.dialect.delimiter):
+        given.insert(0, "row_name")
+        layout.remarks.append(
+            "the header has a field less than the rows, so their first is row_name"
+        )
     if len(given) == 1 and len(rows) > 2 and not reading.delimiter:
         marks = (mark.decode() for mark in _DELIMITERS if all(mark in row.raw for row in rows[1:]))
         layout.remarks += [

@@ -142,6 +142,8 @@ class Datasets(Piece):
             return (replace(column, encoding=None) if kind == pa.binary() else column).convert(
                 values, dtype
             )
+        except OverflowError as error:
+            raise DataError(f"{self.file.name}: cannot read {column.name!r}: {error}.") from None
         except ValueError as error:
             if not column.encoding:
                 raise

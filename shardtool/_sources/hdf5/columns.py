@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,9 @@ from shardtool._core import arrays
 from shardtool._core.conform import conform
 from shardtool._core.schema import is_nested, rebuild
 from shardtool._sources.hdf5.values import to_arrow
+from shardtool._sources.numbers import EXACT_IN_FLOAT
+
+_CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,11 @@ class Packing:
         is_fill = np.isin(values, self.fills)
         if self.is_unsigned and values.dtype.kind == "i":
             values = values.astype(f"u{values.itemsize}")
-        return np.where(is_fill, np.nan, values.astype(np.float64) * self.scale + self.offset)
+        if (self.scale, self.offset) != (1, 0):
+            values = values.astype(np.float64) * self.scale + self.offset
+        elif values.dtype.kind != "f" and (np.abs(values[~is_fill]) > EXACT_IN_FLOAT).any():
+            raise OverflowError("it has integers past 2^53, which --hdf5-unpack would round")
+        return np.where(is_fill, np.nan, values)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Column:
     stored: Stored
     field: str | None = None  # of a compound type
     position: int | None = None  # along the second axis, in a pandas block or a MATLAB vector
-    meaning: str = ""  # "bool", "utf-16", "ordinal" days, or a time type such as "M8[ns]"
+    meaning: str = ""  # "bool", "bytes", a text encoding, "ordinal" days, or such as "M8[ns]"
     zone: str | None = None
     labels: tuple[object, ...] | None = None  # that its numbers stand for
     null_text: str | None = None  # that stands for a missing string
@@ -55,14 +63,16 @@ class Column:
             values, dtype = values[self.field], dtype[self.field]
         if self.position is not None:
             values = values[:, self.position]
-        if self.meaning == "utf-16":
-            units = np.ascontiguousarray(values, "<u2")
-            return pa.array([row.tobytes().decode("utf-16-le") for row in units], pa.string())
+        if unit := _CODE_UNITS.get(self.meaning):
+            rows = [np.asarray(row, unit).tobytes() for row in values]
+            return pa.array([row.decode(f"{self.meaning}-le") for row in rows], pa.string())
         if self.meaning == "ordinal":
             days = values.astype("int32") - date(1970, 1, 1).toordinal()
             return arrays.from_numbers(days, pa.date32(), None)
         if self.packing:
             values = self.packing.unpack(values)
+        elif self.meaning == "bytes":
+            values = np.array([row.tobytes() for row in values], h5py.string_dtype("ascii"))
         elif self.meaning:
             values = values.astype(self.meaning)
         if self.packing or self.meaning:

@@ -29,13 +29,8 @@ def attribute(node: h5py.HLObject, name: str) -> str:
         value = node.attrs.get(name)
     except (OSError, TypeError):
         return ""
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str)
-        else ""
-    )
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return value if isinstance(value, str) else ""
 
 
 def _is_internal(group: h5py.Group, name: str) -> bool:
@@ -66,11 +61,10 @@ class Walk:
                     f"{self._file.name} has over {_MOST_OBJECTS:,} objects or {_DEEPEST} levels. "
                     "Choose a part with --hdf5-group."
                 )
-            if isinstance(name, bytes) or _is_internal(group, name):
-                if isinstance(name, bytes):
-                    self.broken[posixpath.join(path, name.decode("latin-1"))] = (
-                        "its name is not UTF-8"
-                    )
+            if isinstance(name, bytes):
+                self.broken[posixpath.join(path, name.decode("latin-1"))] = "its name is not UTF-8"
+                continue
+            if _is_internal(group, name):
                 continue
             inner = posixpath.join(path, name)
             try:

@@ -17,6 +17,8 @@ from shardtool._sources.hdf5.columns import Column, Packing, Stored
 from shardtool._sources.hdf5.files import Walk, attribute, follow
 from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
 
+_PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
+_NETCDF_FILL = 9.969209968386869e36  # of a float that names none
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
@@ -82,6 +84,8 @@ class Layout:
             yield column, "it is a single value, with no rows"
         elif attribute(dataset, "PSEUDOATOM") == "object":
             yield column, PICKLED
+        elif meaning := _PYTABLES_STRINGS.get(attribute(dataset, "PSEUDOATOM")):
+            yield replace(column, meaning=meaning), ""
         elif kind := attribute(dataset, "MATLAB_class"):
             yield self._matlab_column(column, dataset, kind)
         elif "MATLAB_sparse" in dataset.parent.attrs:
@@ -117,6 +121,8 @@ class Layout:
         given = {
             name: v for name, v in given.items() if v.dtype.kind in "iuf" and not np.isnan(v).all()
         }
+        if self._reading.hdf5_unpack and dataset.dtype.kind == "f":
+            given.setdefault("_FillValue", np.array([_NETCDF_FILL]))
         if not given or dataset.dtype.kind not in "iuf":
             return column
         if not self._reading.hdf5_unpack:

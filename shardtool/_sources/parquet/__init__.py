@@ -70,6 +70,16 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
         scanned.notices.append(
             f"{name}: the values of {listed(ordered)} are kept, but not their categories' order."
         )
+    if periods := [field.name for field in reader.schema if _extension(field) == "pandas.period"]:
+        scanned.notices.append(
+            f"{name}: the pandas periods in {listed(periods)} are read as their ordinal numbers. "
+            "to_timestamp() keeps their dates."
+        )
+    if intervals := [c.path for c in reader.physical if c.converted_type == "INTERVAL"]:
+        scanned.notices.append(
+            f"{name}: the intervals in {listed(intervals)} are read as 12 bytes: months, days and "
+            "milliseconds, each a little-endian uint32."
+        )
     for index in _range_indexes(reader):
         scanned.notices.append(
             f"{name}: the pandas index {index['name']!r}, from {index['start']} in steps of "
@@ -77,6 +87,12 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
         )
     if reader.schema.names != reader.parquet().schema_arrow.names:
         scanned.notices.append(f"{name}: repeated column names were numbered.")
+
+
+def _extension(field: pa.Field) -> str:
+    """Its name is in the type where the extension is registered, and else in the metadata."""
+    stated = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return getattr(field.type, "extension_name", stated)
 
 
 def _range_indexes(reader: Reader) -> list[dict]:

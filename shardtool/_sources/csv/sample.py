@@ -1,0 +1,45 @@
+"""A file's first rows, as one dialect reads them."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from shardtool._sources.csv.dialect import Dialect
+
+SAMPLE_ROWS = 400
+LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+
+
+class Row(NamedTuple):
+    start: int
+    stop: int
+    raw: bytes
+    cells: list[str]  # none if it is malformed
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def first_rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
+    """The first rows that are not blank."""
+    rows: list[Row] = []
+    while len(rows) < SAMPLE_ROWS and start < len(sample):
+        found = dialect.record.match(sample, start)
+        if not found and dialect.unfinished.match(sample, start):
+            break
+        line = found or LINE.match(sample, start)
+        assert line
+        if line[1].strip(b" "):
+            rows.append(Row(start, line.end(), line[1], dialect.cells(line[1]) if found else []))
+        start = line.end()
+    return rows
+
+
+def usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The usual number of fields, and the share of rows that have it."""
+    rows = [row for row in rows if not row.raw.startswith(b"#")] or rows
+    later = rows[len(rows) // 2 :]  # past any titles
+    counts = Counter(len(row.cells) for row in later)
+    width = max(counts, key=lambda count: (counts[count], count), default=0)
+    return width, sum(len(row.cells) == width for row in rows) / max(1, len(rows))

@@ -1,0 +1,59 @@
+"""Separators that are not one character: runs of white space, and texts such as `::`.
+
+Each is replaced by one control character before any other step sees the text.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from shardtool._core.errors import Malformed
+
+WHITESPACE = "whitespace"
+STAND_IN = b"\x1f"
+_QUOTED_PLACE = b"\x1e"
+
+
+def is_replaced(separator: str | None) -> bool:
+    return separator is not None and len(separator) > 1
+
+
+def can_replace(lines: bytes) -> bool:
+    return STAND_IN not in lines and _QUOTED_PLACE not in lines
+
+
+def replaced(lines: bytes, separator: str, quote: bytes) -> bytes:
+    """Whole lines, with the stand-in for each separator outside quotes."""
+    if not can_replace(lines):
+        raise Malformed(f"it holds control characters, and cannot be split at {separator!r}")
+    if not quote or quote not in lines:
+        return _replaced(lines, separator)
+    edge = b" \t" if separator == WHITESPACE else re.escape(separator[-1].encode())
+    inside = rb"(?:\\.|[^%b\r\n]|%b)*+" % (quote, quote * 2)
+    parts = re.split(rb"((?<![^\r\n%b])%b%b%b)" % (edge, quote, inside, quote), lines)
+    parts[::2] = _replaced(_QUOTED_PLACE.join(parts[::2]), separator).split(_QUOTED_PLACE)
+    return b"".join(parts)
+
+
+def _replaced(lines: bytes, separator: str) -> bytes:
+    if separator != WHITESPACE:
+        return lines.replace(separator.encode(), STAND_IN)
+    lines = lines.replace(b"\t", b" ")
+    while b"  " in lines:
+        lines = lines.replace(b"  ", b" ")
+    for end in (b"\n", b"\r"):
+        lines = lines.replace(b" " + end, end).replace(end + b" ", end)
+    return lines.strip(b" ").replace(b" ", STAND_IN)
+
+
+def replacing(
+    texts: Iterable[bytes], separator: str, quote: bytes, check_line: Callable[[int], None]
+) -> Iterator[bytes]:
+    rest = b""
+    for text in texts:
+        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if end:
+            yield replaced(rest + text[:end], separator, quote)
+            rest = b""
+        rest += text[end:]
+        check_line(len(rest))
+    yield replaced(rest, separator, quote)
