@@ -138,6 +138,19 @@ def test_a_killed_upload_is_aborted_by_the_rerun(bucket):
     assert read(bucket / "out") == read("blobs.parquet")
 
 
+def test_a_copy_in_parts_that_is_cut_off_leaves_no_upload(bucket, monkeypatch):
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 10**6)
+    faults = [503]
+
+    def fault(handler):
+        return faults.pop() if faults and "x-amz-copy-source-range" in handler.headers else None
+
+    with proxy(bucket, [], fault) as url:
+        shardtool.convert(blobs(2), bucket / "out", storage_options={"endpoint_url": url})
+    assert not faults and not bucket.open_uploads("out/part-00000-of-00001.parquet")
+    assert read(bucket / "out") == read("blobs.parquet")
+
+
 @pytest.mark.parametrize("size, expected", [(10**9, 0), (2 * 10**12, 0), (4 * 10**12, 4 * 10**12)])
 def test_a_large_shard_stays_within_the_limit_on_parts(size, expected):
     parts = [s3.part_size(number, expected) for number in range(1, s3.MAX_PARTS + 1)]

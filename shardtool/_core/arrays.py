@@ -127,6 +127,10 @@ def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
         )
         sizes, items = list_parts(array)
         return sizes, pa.StructArray.from_arrays(items.flatten(), ["key", "value"])
+    if pa.types.is_fixed_size_list(array.type) and not array.null_count:
+        size = array.type.list_size  # by hand, as each call into Arrow gives up the GIL
+        items = array.values.slice(array.offset * size, len(array) * size)
+        return np.full(len(array), size, np.int32), items
     return numbers(pc.list_value_length(array)), array.flatten()
 
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.parallel import ordered_map
 from shardtool._core.spec import Spec
-from shardtool._core.storage import Place
+from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._sources.files import InputFile
 from shardtool._sources.inputs import Inputs
 
@@ -40,7 +40,7 @@ def _given(options: dict) -> dict:
 
 def check_unchanged(files: list[InputFile]) -> None:
     files = [file for file in files if file.spool is None and not file.is_copy]
-    threads = 1 if all(file.place.is_local for file in files) else 16
+    threads = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
     for file, now in zip(files, ordered_map(lambda f: f.place.stat(), files, threads), strict=True):
         if now is None or (now.size, now.stamp) != (file.stat.size, file.stat.stamp):
             raise DataError(

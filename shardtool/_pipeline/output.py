@@ -14,7 +14,7 @@ from typing import Self
 from shardtool._core.errors import DataError, StorageError, UsageError
 from shardtool._core.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
 from shardtool._core.parallel import ordered_map
-from shardtool._core.storage import Place
+from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.disk import disk_errors
 from shardtool._core.version import __version__
 from shardtool._core.words import listed
@@ -35,7 +35,7 @@ class Output:
         self.staging = self.work / f"{job[:24]}-{__version__}"
         self.notices: list[str] = []
         self._has_begun = False
-        self._threads = 1 if folder.is_local else 16
+        self._threads = 1 if folder.is_local else REQUESTS_AT_ONCE
 
     def __enter__(self) -> Self:
         found = self.folder.stat()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, BinaryIO, Self
 
+REQUESTS_AT_ONCE = 64  # of those that carry no data, and mostly wait for a remote store
+
 
 @dataclass(frozen=True, slots=True)
 class Stat:

@@ -127,8 +127,11 @@ class Remote(Backend):
         if self.stat(path) is None:
             self.attempt("write", path, lambda: self.fs.pipe_file(path, data))
 
-    def move(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str) -> None:
         self.attempt("write", target, lambda: self.fs.cp_file(source, target))
+
+    def move(self, source: str, target: str) -> None:
+        self.copy(source, target)
         self.remove(source)
 
     def remove(self, path: str) -> None:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from shardtool._core.errors import StorageError, import_extra
-from shardtool._core.storage.backend import Sink
+from shardtool._core.storage.backend import REQUESTS_AT_ONCE, Sink
 from shardtool._core.storage.remote import Missing, Remote
 
 LEAST_PART = 8 * 2**20
 MAX_PARTS = 10_000
-_LARGEST_PART = 5 * 2**30  # also the largest object that one request can copy
+_LARGEST_PART = 5 * 2**30
 _UPLOADING = ".uploading"
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict"}
 _PASSING_ERRORS = {"ConnectionError", "HTTPClientError", "IncompleteReadError", "FSTimeoutError"}
@@ -34,12 +34,13 @@ def _service_error(error: BaseException) -> tuple[str, int]:
 
 class S3(Remote):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        import_extra("s3fs", "s3", "An s3:// URL")
+        self._s3fs = import_extra("s3fs", "s3", "An s3:// URL")
         logging.getLogger("s3fs").addHandler(logging.NullHandler())
         config = {
             "retries": {"total_max_attempts": 1},  # Remote.attempt retries, within a deadline
             "connect_timeout": 5,
             "read_timeout": 15,
+            "max_pool_connections": REQUESTS_AT_ONCE + 1,  # the lease needs one too
             # Some stores reject the newer default checksums.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",
@@ -94,11 +95,12 @@ class S3(Remote):
             elif self.read(path) is None:
                 raise
 
-    def move(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str) -> None:
         found = self.stat(source)
-        if found and found.size >= _LARGEST_PART:  # a killed copy of this size left an upload
+        super().copy(source, target)
+        # s3fs copies a large object in parts, and a killed or retried copy leaves its upload open.
+        if found and found.size > self._s3fs.core.MANAGED_COPY_THRESHOLD:
             self._abort_uploads(target)
-        super().move(source, target)
 
     def remove(self, path: str) -> None:
         if path.endswith(_UPLOADING):

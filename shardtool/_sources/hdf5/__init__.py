@@ -119,10 +119,12 @@ class Datasets(Piece):
         columns = [by_name[name] for name in wanted.names]
         with opened(self.file) as h5, ExitStack() as before_closing:
             bands = {stored: Bands(h5, stored) for stored in {c.stored: None for c in columns}}
+            # Light datasets beside a heavy one are read further ahead, to save calls.
+            rows, share = self._batch_rows(context), context.batch_bytes // len(bands)
             streams = [
                 self.tiled[stored].read(each, start, stop)
                 if stored in self.tiled
-                else each.read(start, stop, self._batch_rows(context), context)
+                else each.read(start, stop, max(rows, share // each.row_bytes), context)
                 for stored, each in bands.items()
             ]
             for stream in streams:
