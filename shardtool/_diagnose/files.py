@@ -89,7 +89,7 @@ def _count(described: Described, request: Request, context: Context) -> None:
     )
     settle([scanned], request)
     described.rows, described.schema = scanned.rows, scanned.schema
-    described.details |= scanned.details
+    described.details |= dict(scanned.details)
     described.notices = scanned.notices + list(scanned.unreadable.values())[:3]
     described.unreadable = list(scanned.unreadable)
     described.header = next((p.header for p in scanned.pieces if isinstance(p, ShardPiece)), None)

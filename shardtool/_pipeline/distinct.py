@@ -41,7 +41,7 @@ class Distinct:
             self.add(other._exact)
         elif self._registers is None:
             exact, self._exact = self._exact, other._exact
-            self._registers = other._registers.copy()  # what comes through Ray is read-only
+            self._registers = other._registers.copy()
             self.add(exact)
         else:
             np.maximum(self._registers, other._registers, out=self._registers)

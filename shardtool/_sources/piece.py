@@ -13,14 +13,15 @@ from shardtool._core.spec import Columns, Reading
 from shardtool._sources.files import InputFile
 
 
+@dataclass(slots=True, kw_only=True)
 class Piece(ABC):
     """A small picklable reference to a known number of rows."""
 
-    rows: int
-    size: int  # decoded bytes, roughly
-    memory = 0  # held while it is read in place, beside its batches
-    staging_memory = 0  # the least with which it can be staged
-    seek_cost = 0  # the most bytes that are decoded and dropped to reach a row
+    rows: int = 0
+    size: int = 0  # decoded bytes, roughly
+    memory: int = 0  # held while it is read in place, beside its batches
+    staging_memory: int = 0  # the least with which it can be staged
+    seek_cost: int = 0  # the most bytes that are decoded and dropped to reach a row
 
     @abstractmethod
     def read(
@@ -62,7 +63,7 @@ class Scanned:
     notices: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # by column, the reason
     skipped_rows: int = 0
-    details: dict[str, Any] = field(default_factory=dict)  # for `inspect`
+    details: tuple[tuple[str, Any], ...] = ()  # for `inspect`
     findings: Any = None  # what its reader needs to settle types across files
 
     @property

@@ -33,7 +33,7 @@ def embedded_header(file: InputFile) -> Header | None:
         return format_named(file.format).read_header(raw, inflated)
 
 
-@dataclass
+@dataclass(slots=True)
 class ShardPiece(Piece):
     file: InputFile
     header: Header

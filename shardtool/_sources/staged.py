@@ -28,7 +28,7 @@ def serialize(batch: pa.RecordBatch) -> Span:
     return Span(batch.num_rows, batch.schema, batch.serialize())
 
 
-@dataclass
+@dataclass(slots=True)
 class Staged(Piece):
     place: Place | None  # None where the rows were only counted
     row_edges: np.ndarray
@@ -77,7 +77,7 @@ class Staged(Piece):
                 yield self.finish(batch.slice(at, self.most_rows), wanted)
 
 
-@dataclass
+@dataclass(slots=True)
 class Strips(Piece):
     """Rows that were staged a few columns at a time."""
 

@@ -37,7 +37,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         text = Text(stream, file.name, request.reading.encoding, context.batch_bytes)
         chunks = line_chunks(text, file.name, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, lambda _: None, request, context)
-    details = {"encoding": text.encoding or "utf-8"}
+    details = (("encoding", text.encoding or "utf-8"),)
     return Scanned(file, SCHEMA, [piece], notices + text.notices, details=details)
 
 

@@ -132,7 +132,16 @@ def _scan(file: InputFile, request: Request, context: Context, backslash: bool) 
     readings, remarks = tuple(findings.readings.items()), tuple(layout.remarks)
     summary = shared(_Summary(layout.dialect.delimiter, readings, remarks, _spoilers(findings)))
     notices = text.notices + bad.notices
-    return Scanned(file, pa.schema([]), [piece], notices, {}, bad.count, details, summary)
+    return Scanned(
+        file,
+        pa.schema([]),
+        [piece],
+        notices,
+        {},
+        bad.count,
+        shared(tuple(details.items())),
+        summary,
+    )
 
 
 def _spoilers(findings: _Findings) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ def _typed(
 
 def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands]) -> "Datasets":
     row_bytes = sum(bands.row_bytes for bands in used)
-    piece = Datasets(file, shared(tuple(columns)), rows, row_bytes)
+    piece = Datasets(file, shared(tuple(columns)), row_bytes, rows=rows)
     chunk = max((bands.chunk_bytes for bands in used), default=0)
     piece.size, piece.seek_cost = rows * row_bytes, sum(bands.band_bytes for bands in used)
     piece.band_rows = max((bands.chunk[0] for bands in used), default=1)
@@ -96,11 +96,10 @@ def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands])
     return piece
 
 
-@dataclass
+@dataclass(slots=True)
 class Datasets(Piece):
     file: InputFile
     columns: tuple[Column, ...]
-    rows: int
     row_bytes: int
     band_rows: int = 1
     tiled: dict[Stored, Tiles] = field(default_factory=dict)
@@ -161,6 +160,4 @@ class Datasets(Piece):
                 bands = Bands(h5, stored)
                 if bands.band_bytes and bands.chunk[0] > batch_rows:
                     tiled[stored] = bands.staged(batch_rows, context)
-        piece = replace(self, tiled=tiled)
-        piece.size = self.size
-        return piece
+        return replace(self, tiled=tiled, memory=0, staging_memory=0, seek_cost=0)

@@ -27,9 +27,8 @@ _ORDINARY_GROUP = 16 * MB  # as stored and as encoded together; is counted as he
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     if file.header and request.trust_manifest:
-        return Scanned(
-            file, file.header.schema, [RowGroups(file, file.header.rows, file.stat.size)]
-        )
+        whole = RowGroups(file, rows=file.header.rows, size=file.stat.size)
+        return Scanned(file, file.header.schema, [whole])
     with Reader(file) as reader:
         check_column_count(len(reader.schema), file.name)
         unit, drops_digits = reader.int96_unit() if request.keep_rows else ("us", False)
@@ -129,24 +128,22 @@ def _pieces(
         size = int(max(encoded * share, rows * 4 * len(names)))
         if 0 < 2 * encoded <= _ORDINARY_GROUP or not rows or not request.keep_rows:
             if run is None:
-                run = RowGroups(file, 0, 0, range(group, group), unit, names)
+                run = RowGroups(file, range(group, group), unit, names)
                 yield run
             run.rows, run.size = run.rows + rows, run.size + size
             run.groups = range(run.groups.start, group + 1)
             run.memory = run.staging_memory = max(run.memory, 2 * encoded)
         else:
             held = [reader.held_memory(group, name) for name in names]
-            piece, run = RowGroups(file, rows, size, range(group, group + 1), unit, names), None
+            piece, run = RowGroups(file, range(group, group + 1), unit, names), None
+            piece.rows, piece.size, piece.seek_cost = rows, size, size
             piece.memory, piece.staging_memory = sum(held), max(held, default=0)
-            piece.seek_cost = size
             yield piece
 
 
-@dataclass
+@dataclass(slots=True)
 class RowGroups(Piece):
     file: InputFile
-    rows: int
-    size: int
     groups: range = range(2**31)
     int96_unit: str = "us"
     names: tuple[str, ...] = ()  # the columns to stage

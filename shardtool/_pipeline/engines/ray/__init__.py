@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 import threading
 from collections import deque
@@ -111,7 +112,7 @@ class RayEngine(Engine):
             if isinstance(result, ShardtoolError):
                 raise result
             self._show(flight, progress)
-            yield flight.number, result
+            yield flight.number, pickle.loads(result)
         if not ready:
             with suppress(self._ray.exceptions.RayError):  # it may be moving to another node
                 latest = self._ray.get(self._tally.collect.remote(), timeout=INTERVAL)

@@ -4,6 +4,7 @@ Tasks stop when they find the tally gone. `ray.cancel` is not used, because on a
 queued it can crash the driver.
 """
 
+import pickle
 import threading
 from dataclasses import replace
 from typing import Any
@@ -34,8 +35,11 @@ class Tally:
 
 def run_reporting(
     function: Task, task: Any, context: Context, tally: Any, number: int
-) -> tuple[Any, Progress]:
-    """The result, or the error that the user is to see; and all the progress that it made."""
+) -> tuple[bytes | ShardtoolError, Progress]:
+    """The result, or the error that the user is to see; and all the progress that it made.
+
+    The result goes as a plain pickle. Ray's own would keep each array in the object store.
+    """
     import ray
 
     progress, adding = (0, 0), threading.Lock()
@@ -64,7 +68,8 @@ def run_reporting(
         report()
         advance(0, 0)  # it may have been in the queue when the job ended
         threading.Thread(target=keep_reporting, daemon=True).start()
-        return run_task(function, task, replace(context, advance=advance)), progress
+        result = run_task(function, task, replace(context, advance=advance))
+        return pickle.dumps(result), progress
     except ShardtoolError as error:
         return error, progress
     finally:
