@@ -256,3 +256,12 @@ def test_random_bytes_in_well_framed_records():
                 assert np.ravel(row[name]).tolist() == list(feature.int64_list.value)
                 outcomes.add("read")
     assert outcomes == {"read", "refused"}
+
+
+def test_descriptions_are_passed_over_only_beside_records(caplog):
+    file("in/2024_stats.json", '{"a": 1}')
+    assert columns("in") == {"a": [1]}
+    with tarfile.open("in/2024.tar", "w") as archive:
+        archive.add(file("k.cls", "7"))
+    file("in/dataset_info.json", "{\n}")
+    assert columns("in") == {"__key__": ["k"], "cls": [7]} and "dataset_info.json" in caplog.text

@@ -134,10 +134,3 @@ def test_types_that_lose_their_meaning_are_named():
     assert "periods in 'month'" in run("cat", "a.parquet").stderr
     duckdb.sql("copy (select interval 3 day as wait) to 'b.parquet'")
     assert "intervals in 'wait'" in run("cat", "b.parquet").stderr
-
-
-def test_descriptions_beside_the_data_are_passed_over(caplog):
-    parquet("in/00000.parquet", {"a": [1]})
-    for name in ("dataset_info.json", "00000_stats.json", "label.labels.txt"):
-        file(f"in/{name}", "{\n}")
-    assert columns("in") == {"a": [1]} and "dataset_info.json" in caplog.text

@@ -31,11 +31,9 @@ class BadRows(Lines):
         super().__init__()
         self._name, self._skip = name, skip
 
-    def found(
-        self, line: int, problem: str, hint: str = "", kind: type[DataError] = DataError
-    ) -> None:
+    def found(self, line: int, problem: str, hint: str = "") -> None:
         if not self._skip:
-            raise kind(
+            raise DataError(
                 f"{self._name}, line {line:,}: {problem}. {hint}--skip-bad-rows drops such lines."
             )
         self.add(line, problem)

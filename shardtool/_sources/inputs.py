@@ -17,7 +17,7 @@ from shardtool._core.scratch import Scratch
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import listed
 from shardtool._formats.header import Header
-from shardtool._sources.files import InputFile, identified
+from shardtool._sources.files import InputFile, format_by_name, identified
 from shardtool._sources.shards import embedded_header
 from shardtool._sources.spool import Spool, standard_input
 
@@ -26,9 +26,10 @@ Paths = str | os.PathLike | Iterable[str | os.PathLike]
 _NOT_DATA = re.compile(
     r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
     r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$"
-    r"|(dataset_infos?|features|\d+_stats)\.json|.*\.labels\.txt",  # TFDS and img2dataset
+    r"|dataset_infos?\.json",
     re.IGNORECASE,
 )
+_BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
@@ -195,10 +196,14 @@ class Inputs:
                     f"only ever added, name its files with a glob: '{folder}/**/*.parquet'."
                 )
             )
+        has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
                 continue
-            if _NOT_DATA.fullmatch(name) and not children[name].is_folder:
+            describes = _NOT_DATA.fullmatch(name) or (
+                has_records and _BESIDE_RECORDS.fullmatch(name)
+            )
+            if describes and not children[name].is_folder:
                 self._passed_over += [] if name.endswith(".crc") else [name]
             else:
                 self._add_entry(folder / name, children[name], root, depth + 1)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -82,17 +83,16 @@ class Selection:
             row = int(arrays.numbers(column.is_null()).argmax())
             raise BadValue(row, field.name, "a null, where --schema says there are none.")
         convert = partial(conform, kind=kind, leaf=rounding if asked else exactly)
-        try:
+        with suppress(*FAILURES):
             return convert(column)
-        except FAILURES as error:
-            row = first_failure(column, convert)
-            hint = "Choose another type." if asked else "Choose its type with --cast."
-            raise BadValue(
-                row,
-                field.name,
-                f"cannot cast {_shown(column[row])} to {format_type(field.type)} "
-                f"({str(error)[:200]}). {hint}",
-            ) from error
+        row, reason = first_failure(column, convert), ""
+        try:
+            convert(column[row : row + 1])
+        except FAILURES as error:  # for this value alone, or Arrow may speak of another
+            reason = " (" + str(error).partition("\n")[0][:200] + ")"
+        hint = "Choose another type." if asked else "Choose its type with --cast."
+        problem = f"cannot cast {_shown(column[row])} to {format_type(field.type)}{reason}."
+        raise BadValue(row, field.name, f"{problem} {hint}")
 
 
 def _shown(value: pa.Scalar) -> str:

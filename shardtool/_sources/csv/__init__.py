@@ -79,15 +79,16 @@ def _null_words(reading: Reading) -> tuple[str, ...]:
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
-    try:
-        return _scan(file, request, context, backslash=False)
-    except LateBackslash as error:
-        with suppress(DataError):
-            return _scan(file, request, context, backslash=True)
-        raise DataError(*error.args) from None
+    with suppress(LateBackslash):
+        return _scan(file, request, context, backslash=None)
+    with suppress(DataError):
+        if not (scanned := _scan(file, request, context, backslash=True)).skipped_rows:
+            return scanned
+    return _scan(file, request, context, backslash=False)
 
 
-def _scan(file: InputFile, request: Request, context: Context, backslash: bool) -> Scanned:
+def _scan(file: InputFile, request: Request, context: Context, backslash: bool | None) -> Scanned:
+    """`backslash` says whether that escapes quotes, where the first rows do not show it."""
     reading = request.reading
     bad = BadRows(file.name, reading.skip_bad_rows)
     with file.stream() as stream:
@@ -100,7 +101,8 @@ def _scan(file: InputFile, request: Request, context: Context, backslash: bool) 
             layout.dialect = replace(layout.dialect, backslash=True)
             layout.remarks.append(BACKSLASH_REMARK)
         chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
-        records = Records(layout, file.name, bad, [name for name in layout.names if name in chosen])
+        wanted = [name for name in layout.names if name in chosen]
+        records = Records(layout, file.name, bad, wanted, may_restart=backslash is None)
         findings = _Findings(layout, dict.fromkeys(layout.names))
 
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Findings]:

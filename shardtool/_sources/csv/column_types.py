@@ -22,6 +22,8 @@ _REMARKS = {
     "unsure point": "a point is taken as the decimal mark in {} (--decimal , says otherwise)",
     "unsure mark": "{} kept as text, as the comma may mark thousands or decimals "
     "(--decimal . or --decimal , says which)",
+    "unsure thousands": "{} kept as text, as the point may mark thousands or decimals "
+    "(--decimal , or --decimal . says which)",
     "both marks": "{} kept as text, as other columns have decimal points (see --decimal)",
     "unsure order": "{} kept as text, as the day or the month may come first "
     "(--date-order dmy or mdy says which)",
@@ -78,8 +80,8 @@ def _style(
     if reading.decimal:
         point, comma = (point, None) if mark == "." else (None, comma)
     if point and comma:
-        if mark == "," and point == "point" and delimiter == b",":  # the commas may be lists'
-            return point, "unsure point"
+        if mark == "," and point == "point" and delimiter == b",":  # the commas may be lists
+            return None, "unsure thousands"
         if mark:
             return point if mark == "." else comma, None
         if point == "point":

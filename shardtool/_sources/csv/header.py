@@ -31,17 +31,18 @@ def are_labels(rows: list[Row]) -> bool:
     values = [int(first[position]) for position in typed]
     body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
     below = [cell for row in body for p in typed if (cell := row[p].strip()) not in NULL_WORDS]
+    steps = {after - before for before, after in pairwise(values)}
+    is_series = len(steps) == 1 and 0 not in steps
     if all(_YEAR.fullmatch(first[position]) for position in typed):
-        return sum(bool(_YEAR.fullmatch(cell)) for cell in below) * 2 < max(1, len(below))
+        years = sum(bool(_YEAR.fullmatch(cell)) for cell in below)
+        return not years or ((is_series or len(set(values)) > 4) and 2 * years < len(below))
     counts_from_zero = values == list(range(len(values)))
     if counts_from_zero and not any(first[: typed[0]]) and typed[-1] == len(first) - 1 > 0:
         return True
-    steps = {after - before for before, after in pairwise(values)}
-    is_series = len(steps) == 1 and min(steps) > 0
     if below and not any(cell.lstrip("-").isdecimal() for cell in below):  # all are fractions
-        return is_series and (counts_from_zero or len(values) >= 3)
+        return is_series and (counts_from_zero or 3 <= len(values) < len(first))
     is_repeated = any([row[p].strip() for p in typed] == list(map(str, values)) for row in body)
-    return counts_from_zero and len(values) >= 4 and bool(body) and not is_repeated
+    return counts_from_zero and len(values) >= 6 and bool(body) and not is_repeated
 
 
 def first_table_row(rows: list[Row]) -> int:
@@ -73,10 +74,13 @@ def _past_other_widths(rows: list[Row], first: int, width: int) -> int:
     """Two or more lines of other widths, under a title that may have the table's by chance."""
     numbers = range(first + 1, min(len(rows) - 1, _LONGEST_PREAMBLE))
     header = next((number for number in numbers if len(rows[number].cells) == width), first)
-    others = sum(len(row.cells) != width for row in rows[first:header])
+    others = [len(row.cells) for row in rows[first:header] if len(row.cells) != width]
+    if len(others) < 2 or (len(rows[first].cells) == width and max(others) > 1):
+        return first  # such as short rows under the real header
     table = rows[header:]
-    is_table = others >= 2 and _is_header_like(table, width) and usual_width(table)[1] >= 0.8
-    return header if is_table and _heads_values(table) else first
+    is_table = _is_header_like(table, width) and usual_width(table)[1] >= 0.8
+    is_named = NULL_WORDS.isdisjoint(table[0].cells)
+    return header if is_table and is_named and _heads_values(table) else first
 
 
 def _stands_apart(rows: list[Row], first: int, header: int) -> bool:

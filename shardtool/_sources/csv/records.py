@@ -25,16 +25,19 @@ _LINE_END = re.compile(rb"\r\n|\n|\r")
 _QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
 
 
-class LateBackslash(DataError):
+class LateBackslash(Exception):
     """A malformed line that escapes a quote as Spark does, which the first rows did not show."""
 
 
 class Records:
-    def __init__(self, layout: Layout, name: str, bad: BadRows, wanted: list[str]) -> None:
+    def __init__(
+        self, layout: Layout, name: str, bad: BadRows, wanted: list[str], may_restart: bool
+    ) -> None:
         self._dialect, self._names = layout.dialect, layout.names
         self._name, self._bad, self._wanted = name, bad, wanted
         self._is_edge = np.zeros(256, bool)
         self._is_edge[list(self._dialect.delimiter + self._dialect.quote + b"\r\n")] = True
+        self._may_restart = may_restart and not layout.dialect.backslash
         self._unended_line = 0
         self.short = Lines()
         self._inner: list[tuple[int, int]] = []  # delimiters and line ends that quotes hid
@@ -105,6 +108,11 @@ class Records:
         if dialect.is_often_unquoted and dialect.quote and dialect.quote in data and limit is None:
             delimiters = data.count(dialect.delimiter) - len(batch) * (len(self._names) - 1)
             self._inner.append((delimiters, count_lines(data) - len(batch)))
+        if dialect.delimiter == STAND_IN and any(map(_has_line_end, batch.columns)):
+            raise DataError(
+                f"{self._name}: a quoted cell spans lines, which only a separator of one character "
+                "allows. Try --delimiter ' ', or --quote none."
+            )
         return batch
 
     def _parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
@@ -141,9 +149,9 @@ class Records:
             if not found:
                 is_open = dialect.unfinished.match(data, at) or raw.count(dialect.quote) % 2
                 problem = "a quote is never closed" if is_open else "text follows a closing quote"
-                is_escaped = not dialect.backslash and b"\\" + dialect.quote in raw
-                kind = LateBackslash if is_escaped else DataError
-                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT, kind)
+                if self._may_restart and b"\\" + dialect.quote in raw:
+                    raise LateBackslash
+                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
                 hint = "For one column of text, use --input-format text. " * (width == 1)
@@ -188,6 +196,11 @@ class Records:
             ).to_batches()
         )
         return arrays.one_batch(batches) if batches else pa.RecordBatch.from_pylist([], schema)
+
+
+def _has_line_end(cells: pa.Array) -> bool:
+    text = arrays.content(cells).tobytes()
+    return b"\n" in text or b"\r" in text
 
 
 def _shown(raw: bytes) -> str:

@@ -12,7 +12,7 @@ from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.header import first_table_row, has_header, has_row_names
 from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, usual_width
 from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
-from shardtool._sources.csv.styles import STYLES, looks_typed
+from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 
 SAMPLE_BYTES = 1 << 20
 BACKSLASH_REMARK = "a backslash escapes quotes"
@@ -40,11 +40,14 @@ def long_separator(sample: bytes, reading: Reading, is_whole: bool) -> str | Non
     start, stated = _first_line(sample, reading)
     line = re.compile(rb"(?:\s++|#[^\r\n]*+)*+([^\r\n]*)").match(sample, start)
     bare = re.sub(rb'"[^"]*"', b"", line[1]) if line and not stated else b""
-    is_spaced = b" " in bare and not re.search(rb"[,;|]", bare)
+    # Beside tabs, only spaces that align columns may separate them too.
+    is_spaced = (b"  " if b"\t" in bare else b" ") in bare and not re.search(rb"[,;|]", bare)
     if not (separator := "::" if b"::" in bare else WHITESPACE if is_spaced else None):
         return None
     rows = _best_dialect(sample, start, is_whole, None, reading)[1]
     if not rows or not separators.can_replace(head := sample[start : rows[-1].stop]):
+        return None
+    if all(looks_like_date(row.raw.decode()) for row in rows[1:] or rows):
         return None
     text = separators.replaced(head, separator, quote_of(reading))
     split = _best_dialect(text, 0, True, STAND_IN, reading)[1]
@@ -141,12 +144,7 @@ def _refined(
         rows = first_rows(sample, start, plain)
     unread = sample[rows[-1].stop if rows else start :].strip()
     is_stuck = unread and len(rows) < SAMPLE_ROWS and (is_whole or len(unread) > len(sample) * 0.9)
-    # Two stray quotes make one record of several lines that each have all their fields.
-    width = usual_width(rows)[0]
-    is_joined = width > 2 and any(
-        row.raw.count(plain.delimiter) >= 2 * width - 2 for row in rows if b"\n" in row.raw
-    )
-    if all(row.cells for row in rows) and not is_stuck and not is_joined:
+    if all(row.cells for row in rows) and not is_stuck:
         return plain, rows
     others = []
     if plain.quote and b"\\" + plain.quote in sample:
