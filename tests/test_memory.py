@@ -114,7 +114,7 @@ def test_the_list_of_shards_counts_against_the_budget():
     parquet("in.parquet", {"a": np.arange(10**6)})
     options = ["--shard-rows", 1, "--max-memory", "1GB"]
     message = run("convert", "in.parquet", "-o", "out", *options, status=2).stderr
-    assert "to list 1 file and 1,000,000 shards. Use --max-memory 4232MB" in message
+    assert "to list 1 file and 1,000,000 shards. Use --max-memory 4224MB" in message
 
 
 def test_ordering_and_statistics():
@@ -142,6 +142,26 @@ def test_a_refusal_gives_a_figure_that_works(rows, options):
     peak(
         "in.parquet", int(re.search(r"Use --max-memory (\d+)MB", message)[1]), *options.split()[2:]
     )
+
+
+def tiny_objects():
+    return file("in.jsonl", ('{"a":[' + ",".join(['{"x":1}'] * 500_000) + "]}\n") * 3)
+
+
+def thousands_of_columns():
+    random = np.random.default_rng(0)
+    table = {f"c{n}": random.random(4500) for n in range(2000)}
+    return parquet("in.parquet", table, row_group_size=1500)
+
+
+@pytest.mark.parametrize(
+    "make, options", [(tiny_objects, []), (thousands_of_columns, ["--shuffle"])]
+)
+def test_what_costs_more_than_its_bytes_gets_a_figure_that_works(make, options):
+    arguments = [make(), "-o", "out", "--max-memory", "256MB", *options]
+    refusal = measure(["shardtool", "convert", *arguments])
+    assert refusal.status and refusal.peak <= 256e6
+    peak(arguments[0], int(re.search(r"--max-memory (\d+)MB or", refusal.messages)[1]), *options)
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,10 @@ REMOTE_MEMORY = 85 * MB  # the client, and the parts of one upload
 
 LEAST_WORKING = 56 * MB
 THREAD_MEMORY = 24 * MB
-# What the driver keeps of each, and how much of that PROCESS_MEMORY has room for.
-_FILE_MEMORY, _SHARD_MEMORY, _SPARE = 2600, 4000, 20 * MB
+COLUMN_MEMORY = 26_000  # of its arrays and encoders, beside its values
+# What the driver keeps of each.
+_FILE_MEMORY, _SHARD_MEMORY = 2600, 4000
+SPARE = 22 * MB  # that PROCESS_MEMORY leaves for columns, and for those lists
 # Allocators keep freed memory for a while, so only this share of the rest is planned with.
 _USABLE = 0.8
 
@@ -35,7 +37,7 @@ class Budget:
     @property
     def lists(self) -> int:
         """The memory that the driver needs to keep track of the files and the shards."""
-        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - _SPARE)
+        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - SPARE)
 
     def working(self, processes: int = 1) -> int:
         """The memory that each process may fill with data."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shardtool._core.budget import Budget
+from shardtool._core.budget import SPARE, Budget
 from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError
 from shardtool._core.manifest import Manifest, Shard, shard_name
@@ -162,7 +162,9 @@ def _writing_memory(job: Job) -> int:
 
 
 def _check_size(job: Job, rows: Rows, budget: Budget, engine: Engine) -> None:
-    budget = replace(budget, shards=shard_count(len(rows), job.spec.sharding))
+    per_column = max((part.piece.column_memory for part in rows.parts), default=0)
+    overhead = budget.overhead + max(0, per_column * len(rows.schema) - SPARE)
+    budget = replace(budget, overhead=overhead, shards=shard_count(len(rows), job.spec.sharding))
     reading = max((part.piece.staging_memory for part in rows.parts), default=0)
     need = max(reading + 16 * MB, _writing_memory(job))
     budget.require(need, f"to convert this input to {job.spec.encoding.format}")

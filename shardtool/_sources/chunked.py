@@ -12,7 +12,7 @@ from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.staged import Finish, Span, Staged, serialize, stage
 
 T = TypeVar("T")
-MOST_CELLS = 2_000_000  # in a batch: sparse keys make far more cells than their bytes suggest
+MOST_CELLS = 1_000_000  # in a batch: sparse keys make far more cells than their bytes suggest
 _COPIES = 6  # of a chunk's bytes, while it is parsed
 
 
@@ -23,13 +23,20 @@ def scan_chunks(
     learn: Callable[[Any], None],
     request: Request,
     context: Context,
+    overhead_of: Callable[[T], int] = lambda chunk: 0,
 ) -> Staged:
-    """`parse` gives a chunk's rows, up to a limit, and findings, which `learn` gets in order."""
+    """`parse` gives a chunk's rows, up to a limit, and findings, which `learn` gets in order.
+
+    `overhead_of` is the memory that parsing takes beside the copies of a chunk's bytes.
+    """
     left = request.limit
 
     def work(chunk: T) -> tuple[Span, Any, int]:
         batch, findings = parse(chunk, left)
         return serialize(batch), findings, size_of(chunk)
+
+    def cost(chunk: T) -> int:
+        return _COPIES * size_of(chunk) + overhead_of(chunk)
 
     def spans() -> Iterator[Span]:
         nonlocal left
@@ -44,7 +51,7 @@ def scan_chunks(
                 return
 
     threads = context.threads if left is None else 1
-    parsed = ordered_map(work, chunks, threads, lambda c: _COPIES * size_of(c), context.memory)
+    parsed = ordered_map(work, chunks, threads, cost, context.memory)
     with closing(parsed):  # before the caller closes the stream that the threads read
         return stage(spans(), context, request.keep_rows)
 

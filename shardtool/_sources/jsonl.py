@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.context import ROW_COPIES, Context
 from shardtool._core.errors import DataError
 from shardtool._core.joining import join
 from shardtool._core.jsontext import parse_objects
@@ -27,6 +27,7 @@ from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.shapes import Shape
 from shardtool._sources.text import split_lines
 
+_PARSED_BYTES = {b"{": 300, b"[": 100, b",": 60}  # for each of these marks
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -54,11 +55,20 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         known = shapes.merge_fields(known, found)
         check_column_count(len(known), file.name)
 
+    def overhead(chunk: Chunk) -> int:
+        if len(chunk.data) < context.batch_bytes // 2:
+            return 0
+        # There is a long line, and a few bytes of it can become a large Python object.
+        size = sum(chunk.data.count(mark) * each for mark, each in _PARSED_BYTES.items())
+        weight = len(chunk.data) + size // ROW_COPIES
+        context.check_row(weight, f"{file.name}, line {chunk.line:,}, once parsed,")
+        return size
+
     with file.stream() as stream:
         # Python objects take many times the size of their text.
         text = Text(stream, file.name, request.reading.encoding, context.batch_bytes // 4)
         chunks = line_chunks(text, file.name, context)
-        piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context)
+        piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
     notices = text.notices + bad.notices
     return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=known)
 

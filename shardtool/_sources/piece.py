@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import Context
 from shardtool._core.names import match_any
 from shardtool._core.spec import Columns, Reading
@@ -16,6 +17,8 @@ from shardtool._sources.files import InputFile
 @dataclass(slots=True, kw_only=True)
 class Piece(ABC):
     """A small picklable reference to a known number of rows."""
+
+    column_memory: ClassVar[int] = COLUMN_MEMORY
 
     rows: int = 0
     size: int = 0  # decoded bytes, roughly

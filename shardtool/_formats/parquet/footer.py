@@ -105,5 +105,5 @@ class Template:
         """The end of a file: its footer, the footer's length and the closing mark."""
         head = thrift.list_head(len(entries), thrift.STRUCT)
         before, between, after = self._texts
-        footer = b"".join([before, thrift.integer(rows), between, head, *entries, after])
-        return [footer, len(footer).to_bytes(4, "little") + MAGIC]
+        parts = [before, thrift.integer(rows), between, head, *entries, after]
+        return [*parts, sum(map(len, parts)).to_bytes(4, "little") + MAGIC]

@@ -30,6 +30,7 @@ from shardtool._sources.staged import Staged, serialize, stage
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SORTING_BYTES = 48  # for each row, in keys and indices
 _SPANS_IN_A_LOAD = 128
+_LEAST_SPAN_COLUMN = 2000  # bytes of values, as each array of a span has a cost of its own
 _LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
 _CACHED_LOAD = 48 * MB  # sorts fastest, so larger loads are used only to keep the runs few
 
@@ -132,7 +133,8 @@ def _stage(batch: pa.RecordBatch, edges: np.ndarray, context: Context) -> Staged
 
 
 def _segment(batch: pa.RecordBatch, key: Key, load: int, context: Context) -> _Segment:
-    edges, weights = _spans(batch, load // _SPANS_IN_A_LOAD)
+    for_its_columns = min(_LEAST_SPAN_COLUMN * batch.num_columns, load // 16)
+    edges, weights = _spans(batch, max(load // _SPANS_IN_A_LOAD, for_its_columns))
     fences = batch.select(key.columns(batch.schema)).take(edges[:-1])
     return _Segment(_stage(batch, edges, context), fences, weights)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core import arrays
+from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.sharing import shared
@@ -108,8 +109,10 @@ def _scan(file: InputFile, request: Request, context: Context, backslash: bool |
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Findings]:
             return _examine(records.parse(chunk, limit), findings, reading)
 
-        chunks = records.chunks(body, first_line, context)
-        piece = scan_chunks(chunks, lambda c: len(c.data), parse, findings.add, request, context)
+        chunks, overhead = records.chunks(body, first_line, context), COLUMN_MEMORY * len(wanted)
+        piece = scan_chunks(
+            chunks, lambda c: len(c.data), parse, findings.add, request, context, lambda c: overhead
+        )
     if layout.has_spare and not findings.last_has_values:
         del findings.readings[layout.names[-1]]
     if records.short.count:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import h5py
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core import names
+from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import MAX_ROW_BYTES, ROW_COPIES, Context
 from shardtool._core.errors import DataError
 from shardtool._core.sharing import shared
@@ -98,6 +100,8 @@ def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands])
 
 @dataclass(slots=True)
 class Datasets(Piece):
+    column_memory: ClassVar[int] = 2 * COLUMN_MEMORY  # with an open dataset
+
     file: InputFile
     columns: tuple[Column, ...]
     row_bytes: int
