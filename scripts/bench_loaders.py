@@ -20,18 +20,15 @@ TEXTS = [f"c{n}" for n in range(1, 27)]
 
 
 def tuned_tf_data(shards: list[str]) -> Iterable[Any]:
-    """Parallel reads, batching before parsing, and fixed-length features with defaults."""
+    """The fastest of five that were tried. `num_parallel_reads` halves its speed on two cores."""
     import tensorflow as tf
 
     spec = {name: tf.io.FixedLenFeature([], tf.int64, 0) for name in INTEGERS}
     spec |= {name: tf.io.FixedLenFeature([], tf.string, "") for name in TEXTS}
     auto = tf.data.AUTOTUNE
-    records = tf.data.TFRecordDataset(shards, "GZIP", num_parallel_reads=auto)
-    return (
-        records.batch(BATCH)
-        .map(lambda batch: tf.io.parse_example(batch, spec), auto)
-        .prefetch(auto)
-    )
+    records = tf.data.TFRecordDataset(shards, "GZIP", buffer_size=8 << 20)
+    parsed = records.batch(32 * BATCH).map(lambda batch: tf.io.parse_example(batch, spec), auto)
+    return parsed.rebatch(BATCH).prefetch(auto)
 
 
 def tfrecord_package(shards: list[str]) -> Iterable[Any]:
