@@ -265,3 +265,13 @@ def test_descriptions_are_passed_over_only_beside_records(caplog):
         archive.add(file("k.cls", "7"))
     file("in/dataset_info.json", "{\n}")
     assert columns("in") == {"__key__": ["k"], "cls": [7]} and "dataset_info.json" in caplog.text
+
+
+def test_repacking_an_archive_says_how_to_keep_its_names():
+    with tarfile.open("in.tar", "w") as archive:
+        archive.add(file("k.cls", "7"))
+    arguments = ["convert", "in.tar", "-f", "webdataset", "-o"]
+    assert "--key __key__" in run(*arguments, "new").stderr
+    assert "notice" not in run(*arguments, "kept", "--key", "__key__", "--member", "cls=cls").stderr
+    with tarfile.open("kept/part-00000-of-00001.tar") as archive:
+        assert "k.cls" in archive.getnames()

@@ -12,6 +12,7 @@ from shardtool._core.budget import SPARE, Budget
 from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError
 from shardtool._core.manifest import Manifest, Shard, shard_name
+from shardtool._core.spec import Encoding
 from shardtool._core.words import MB
 from shardtool._formats import Recipe, format_named
 from shardtool._formats.base import Format
@@ -56,15 +57,13 @@ def run(job: Job, reporter: Reporter) -> Done | Plan:
             check_apart(
                 inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding)
             )
-        if folder and not job.dry_run:
             identity = job_identity(spec, inputs.files)
+        if folder and not job.dry_run:
             output = stack.enter_context(Output(folder, identity, job.overwrite))
             if finished := output.begin(job.command):
                 return Done(finished, str(folder), was_up_to_date=True)
             _tell(reporter, output.notices)
-        elif (
-            folder and not job.overwrite and holds_another(folder, job_identity(spec, inputs.files))
-        ):
+        elif folder and not job.overwrite and holds_another(folder, identity):
             reporter.notice(f"{folder} holds another dataset, so this job will need --overwrite.")
         stack.enter_context(shared_scratch(scratch))
         inputs.identify(spec.reading.input_format)
@@ -133,26 +132,27 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
         replace(engine.context, advance=reporter.advance),
         partial(engine.map, side_by_side=True),
     )
-    _tell(reporter, source.notices)
-    for folder, manifest in inputs.datasets.items():
-        if len(manifest.splits) > 1:
-            reporter.notice(
-                f"The splits of {folder} are read as one. To keep them apart, convert each by a "
-                f"glob, such as '{folder}/{next(iter(manifest.splits))}-*'."
-            )
-    is_repacked = spec.encoding.format == "webdataset" and not (
-        spec.encoding.key or spec.encoding.members
-    )
-    if is_repacked and any(file.format == "webdataset" for file in inputs.files):
-        reporter.notice(
-            "Samples are numbered anew, and members named by their columns. --key and --member "
-            "keep other names, as in --key __key__ --member jpg=jpg,cls=cls."
-        )
+    _tell(reporter, [*source.notices, *_not_carried_over(inputs, spec.encoding)])
     if not len(source.rows) and not job.allow_empty:
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."
         )
     return source
+
+
+def _not_carried_over(inputs: Inputs, encoding: Encoding) -> Iterator[str]:
+    for folder, manifest in inputs.datasets.items():
+        if len(manifest.splits) > 1:
+            yield (
+                f"The splits of {folder} are read as one. To keep them apart, convert each by a "
+                f"glob, such as '{folder}/{next(iter(manifest.splits))}-*'."
+            )
+    is_repacked = encoding.format == "webdataset" and not (encoding.key or encoding.members)
+    if is_repacked and any(file.format == "webdataset" for file in inputs.files):
+        yield (
+            "Samples are numbered anew, and members named by their columns. --key and --member "
+            "keep other names, as in --key __key__ --member jpg=jpg,cls=cls."
+        )
 
 
 def _writing_memory(job: Job) -> int:
