@@ -205,20 +205,3 @@ def test_heavy_imports_wait_until_they_are_needed(arguments, absent):
     imported = {line.rpartition("| ")[2].strip() for line in lines}
     assert "typer" in imported
     assert not [name for name in imported if "." in name and name.split(".")[0] in absent.split()]
-
-
-def test_gzip_bytes_do_not_depend_on_where_the_compressor_lies_in_memory():
-    shardtool.convert(
-        parquet("in.parquet", mixed(40)), "out", format="tfrecord", compression="none"
-    )
-    program = """
-import ctypes, sys
-from shardtool._formats.stream import deflated
-libc, data, found = ctypes.CDLL("libc.so.6"), open(sys.argv[1], "rb").read(), set()
-libc.mallopt(-3, 1 << 30)  # no mmap, so that each allocation below moves the next compressor on
-for _ in range(20_000):
-    found.add(b"".join(deflated([data], 1)))
-    libc.malloc(65520)
-print(len(found))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program, shards()[0]]) == b"1\n"

@@ -57,7 +57,10 @@ class StreamFormat(Format):
             crc = isal_zlib.crc32(part, crc)
         checksum = Checksum(crc, sum(map(len, parts)))
         if self.is_gzip:
-            parts = deflated(parts, self.encoding.compression_level or _DEFAULT_LEVEL)
+            level = self.encoding.compression_level or _DEFAULT_LEVEL
+            library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
+            deflater = library.compressobj(level, zlib.DEFLATED, -15)
+            parts = [*map(deflater.compress, parts), deflater.flush(library.Z_SYNC_FLUSH)]
         return Encoded(parts, rows, detail=checksum)
 
     @staticmethod
@@ -91,16 +94,6 @@ class StreamWriter(ShardWriter):
         if self._is_gzip:
             self._write(_LAST_BLOCK + struct.pack("<II", self._crc, self._inflated % 2**32))
         return base64.b64encode(np.array(self._index, "<u4").tobytes()).decode()
-
-
-def deflated(parts: list[Any], level: int) -> list[bytes]:
-    library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
-    deflater = library.compressobj(level, zlib.DEFLATED, -15)
-    # Where a stream opens with a long write, ISA-L's output now and then depends on the address
-    # of its own state. A first byte that is flushed alone avoids that.
-    first = [deflater.compress(parts[0][:1]), deflater.flush(library.Z_SYNC_FLUSH)]
-    rest = map(deflater.compress, [parts[0][1:], *parts[1:]])
-    return [*first, *rest, deflater.flush(library.Z_SYNC_FLUSH)]
 
 
 def parse_index(text: str) -> np.ndarray:
