@@ -110,8 +110,6 @@ def test_the_limit_on_nesting(depth, is_read):
 
 
 def test_categories_of_several_files_outgrow_one_files_index(caplog):
-    import pandas as pd
-
     for number in range(2):
         names = pd.Categorical([f"{number} {n}" for n in range(100)])
         pd.DataFrame({"k": names}, pd.RangeIndex(1900, 2000, name="year")).to_parquet(

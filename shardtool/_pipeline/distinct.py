@@ -41,7 +41,7 @@ class Distinct:
             self.add(other._exact)
         elif self._registers is None:
             exact, self._exact = self._exact, other._exact
-            self._registers = other._registers.copy()
+            self._registers = other._registers
             self.add(exact)
         else:
             np.maximum(self._registers, other._registers, out=self._registers)

@@ -11,25 +11,30 @@ _GAP = re.compile(r"(?i)[-+]?(nan|inf|infinity)|[?.*-]+")  # as much at home amo
 _LONGEST_PREAMBLE = 100
 
 
+def _body(rows: list[Row]) -> list[list[str]]:
+    """The cells of the next rows that are as wide as the first."""
+    return [row.cells for row in rows[1:50] if len(row.cells) == len(rows[0].cells)]
+
+
 def _is_header_like(rows: list[Row], width: int) -> bool:
     """The first row names most columns that have values, with words or with labels."""
-    header, body = rows[0].cells, [row.cells for row in rows[1:50] if len(row.cells) == width]
+    header, body = rows[0].cells, _body(rows)
     if len(header) != width:
         return False
     used = [cell for cell, *below in zip(header, *body, strict=True) if cell or any(below)][1:]
     named = sum(bool(cell.strip()) for cell in used)
     is_full = named > 0 and named >= 0.7 * len(used)
-    return is_full and (not any(map(looks_typed, header)) or are_labels(rows))
+    return is_full and (not any(map(looks_typed, header)) or _are_labels(rows))
 
 
-def are_labels(rows: list[Row]) -> bool:
+def _are_labels(rows: list[Row]) -> bool:
     """Numbers that head columns: pandas' 0, 1, 2, and years or steps above other values."""
     first = [cell.strip() for cell in rows[0].cells]
     typed = [position for position, cell in enumerate(first) if looks_typed(cell)]
     if not typed or not all(first[position].isdecimal() for position in typed):
         return False
     values = [int(first[position]) for position in typed]
-    body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
+    body = _body(rows)
     below = [cell for row in body for p in typed if (cell := row[p].strip()) not in NULL_WORDS]
     steps = {after - before for before, after in pairwise(values)}
     is_series = len(steps) == 1 and 0 not in steps
@@ -107,14 +112,14 @@ def has_header(rows: list[Row], null_words: tuple[str, ...]) -> bool:
         )
 
     first, votes = rows[0].cells, []
-    body = [row.cells for row in rows[1:50] if len(row.cells) == len(first)]
+    body = _body(rows)
     for cell, *below in zip(first, *body, strict=True):
         below = [value for value in below if not is_gap(value)]
         if not is_gap(cell) and (below or not body) and all(map(looks_typed, below)):
             is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
             votes.append(looks_typed(cell) and not (body and is_date_above_numbers))
     is_data = any(votes) and (all(votes) or len(rows) == 1)
-    return not is_data or are_labels(rows)
+    return not is_data or _are_labels(rows)
 
 
 def has_row_names(rows: list[Row], delimiter: bytes) -> bool:

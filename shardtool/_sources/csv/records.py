@@ -105,7 +105,9 @@ class Records:
 
     def parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
         batch, data, dialect = self._parse(chunk, limit), chunk.data, self._dialect
-        if dialect.is_often_unquoted and dialect.quote and dialect.quote in data and limit is None:
+        if not (dialect.is_often_unquoted and dialect.quote and dialect.quote in data):
+            return batch
+        if limit is None:
             delimiters = data.count(dialect.delimiter) - len(batch) * (len(self._names) - 1)
             self._inner.append((delimiters, count_lines(data) - len(batch)))
         if dialect.delimiter == STAND_IN and any(map(_has_line_end, batch.columns)):

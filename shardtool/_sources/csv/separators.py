@@ -13,10 +13,6 @@ STAND_IN = b"\x1f"
 _QUOTED_PLACE = b"\x1e"
 
 
-def is_replaced(separator: str | None) -> bool:
-    return separator is not None and len(separator) > 1
-
-
 def can_replace(lines: bytes) -> bool:
     return STAND_IN not in lines and _QUOTED_PLACE not in lines
 

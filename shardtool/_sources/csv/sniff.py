@@ -36,7 +36,7 @@ def quote_of(reading: Reading) -> bytes:
 def long_separator(sample: bytes, reading: Reading, is_whole: bool) -> str | None:
     """The one that was given, or one that finds numbers which no single character does."""
     if reading.delimiter:
-        return reading.delimiter if separators.is_replaced(reading.delimiter) else None
+        return reading.delimiter if len(reading.delimiter) > 1 else None
     start, stated = _first_line(sample, reading)
     line = re.compile(rb"(?:\s++|#[^\r\n]*+)*+([^\r\n]*)").match(sample, start)
     bare = re.sub(rb'"[^"]*"', b"", line[1]) if line and not stated else b""
