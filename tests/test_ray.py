@@ -110,11 +110,9 @@ def receipts(bucket):
 
 def long_job(bucket):
     source = bucket.put("in.parquet", Path(parquet("a.parquet", mixed(60_000))).read_bytes())
-    # Level 3, because below it ISA-L's bytes vary now and then; see docs/limits.md.
-    layout = {"num_shards": 120, "shuffle": True, "compression_level": 3}
-    shardtool.convert(source, "local", **layout, **exact("tfrecord"))
+    shardtool.convert(source, "local", num_shards=120, shuffle=True, **exact("tfrecord"))
     options = ["-f", "tfrecord", "--lossless", "--num-shards", 120, "--shuffle", "--engine", "ray"]
-    return ["convert", source, "-o", bucket / "out", *options, "--compression-level", 3]
+    return ["convert", source, "-o", bucket / "out", *options]
 
 
 def test_a_node_dies_during_the_job(cluster, bucket):

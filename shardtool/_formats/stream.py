@@ -27,6 +27,7 @@ GZIP_LEVELS = range(1, 10)
 _DEFAULT_LEVEL = 2
 _LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
 _GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
+_ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"  # the head of a deflate block that holds one raw byte
 _LAST_BLOCK = b"\x03\0"
 
 
@@ -57,10 +58,7 @@ class StreamFormat(Format):
             crc = isal_zlib.crc32(part, crc)
         checksum = Checksum(crc, sum(map(len, parts)))
         if self.is_gzip:
-            level = self.encoding.compression_level or _DEFAULT_LEVEL
-            library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
-            deflater = library.compressobj(level, zlib.DEFLATED, -15)
-            parts = [*map(deflater.compress, parts), deflater.flush(library.Z_SYNC_FLUSH)]
+            parts = deflated(parts, self.encoding.compression_level or _DEFAULT_LEVEL)
         return Encoded(parts, rows, detail=checksum)
 
     @staticmethod
@@ -94,6 +92,22 @@ class StreamWriter(ShardWriter):
         if self._is_gzip:
             self._write(_LAST_BLOCK + struct.pack("<II", self._crc, self._inflated % 2**32))
         return base64.b64encode(np.array(self._index, "<u4").tobytes()).decode()
+
+
+def deflated(parts: list[Any], level: int) -> list[bytes]:
+    """One block as raw deflate. Its first part must not be empty.
+
+    With no history, ISA-L's levels 1 and 2 hash their own address in place of the third byte, so
+    their output varies from run to run. The first byte is therefore stored raw, and is the history.
+    """
+    first, rest = bytes(parts[0][:1]), [memoryview(parts[0])[1:], *parts[1:]]
+    library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
+    deflater = library.compressobj(level, zlib.DEFLATED, -15, zdict=first)
+    return [
+        _ONE_STORED_BYTE + first,
+        *map(deflater.compress, rest),
+        deflater.flush(library.Z_SYNC_FLUSH),
+    ]
 
 
 def parse_index(text: str) -> np.ndarray:
