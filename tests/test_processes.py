@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -82,6 +83,27 @@ def test_a_signal_ends_the_job_and_all_its_processes(large, number, status, work
         assert process.stderr.read().startswith("error: Interrupted")
     assert len(family) == (2 if workers == 8 else 0) and not any(p.is_running() for p in family)
     assert not os.listdir("scratch") and not shards() and receipts()
+
+
+def test_a_signal_ends_a_job_that_is_stuck_in_a_library():
+    with h5py.File("in.h5", "w") as h5:
+        h5["words"] = [f"word{n}" for n in range(20)]
+    data = bytearray(Path("in.h5").read_bytes())
+    first_object = data.index(b"GCOL") + 16
+    data[first_object : first_object + 16] = bytes(16)  # of size 0, which HDF5 never gets past
+    file("in.h5", data)
+    with start("convert", "in.h5", "-o", "out") as process:
+        try:
+            wait_until(lambda: process.poll() or psutil.Process(process.pid).cpu_times().user > 3)
+            if process.poll():
+                pytest.skip("this HDF5 library notices the damage")
+            process.terminate()
+            assert process.wait(60) == 143
+        finally:
+            process.kill()
+        assert process.stderr.read().startswith("error: Interrupted by SIGTERM")
+    run("convert", parquet("in.parquet", mixed(10)), "-o", "out")
+    assert sorted(os.listdir("out")) == [".manifest.json", shards()[0].name]
 
 
 def test_a_dead_worker_is_reported_and_nothing_is_lost(large):

@@ -12,19 +12,11 @@ from typing import Annotated, Any
 
 import typer
 
+from shardtool._cli import signals
 from shardtool._cli.terminal import say
 from shardtool._core.errors import ShardtoolError, UsageError
 
 Options = dict[str, Any]
-
-
-_signals: list[int] = []
-
-
-def interrupt(number: int, frame: object) -> None:
-    """The signal handler. It keeps a record, as a library may turn the exception into another."""
-    _signals.append(number)
-    raise KeyboardInterrupt
 
 
 def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
@@ -122,13 +114,8 @@ def _report(error: BaseException) -> int:
         traceback.print_exception(error)
     if isinstance(error, BrokenPipeError):  # the reader has all that it wants, as `head` does
         return 0
-    if _signals or isinstance(error, KeyboardInterrupt):
-        number = _signals[0] if _signals else signal.SIGINT
-        say(
-            "error",
-            f"Interrupted by {signal.Signals(number).name}. The same command resumes a conversion.",
-        )
-        return 128 + number
+    if signals.received or isinstance(error, KeyboardInterrupt):
+        return signals.report_signal(signals.received[0] if signals.received else signal.SIGINT)
     if isinstance(error, ShardtoolError):
         say("error", str(error))
     elif isinstance(error, MemoryError):

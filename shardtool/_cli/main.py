@@ -1,7 +1,6 @@
 """The program. Nothing heavy is imported until a command runs."""
 
 import os
-import signal
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -9,7 +8,8 @@ from typing import Annotated
 import typer
 
 from shardtool._cli import cat, convert, inspect, schema, verify
-from shardtool._cli.command import as_command, interrupt
+from shardtool._cli.command import as_command
+from shardtool._cli.signals import handle_signals
 from shardtool._core.process import tune_process
 from shardtool._core.version import __version__
 
@@ -53,10 +53,9 @@ def _program(
 
 def main() -> None:
     tune_process()
-    signal.signal(signal.SIGTERM, interrupt)
-    signal.signal(signal.SIGINT, interrupt)
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - the caller closed it
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    handle_signals()
     try:
         app(prog_name="shardtool")
     except SystemExit as done:
