@@ -117,6 +117,16 @@ def test_the_list_of_shards_counts_against_the_budget():
     assert "to list 1 file and 1,000,000 shards. Use --max-memory 4224MB" in message
 
 
+def test_columns_and_shards_count_together():
+    def least(columns, shards):
+        parquet("in.parquet", {f"c{n}": np.zeros(5000, "int8") for n in range(columns)})
+        options = ["--num-shards", shards, "--max-memory", "100MB"]
+        message = run("convert", "in.parquet", "-o", "out", *options, status=2).stderr
+        return int(re.search(r"Use --max-memory (\d+)MB", message)[1])
+
+    assert least(800, 1) == least(1, 5000) <= least(800, 5000) - 16
+
+
 def test_ordering_and_statistics():
     parquet("in.parquet", {"key": np.zeros(12_000_000, "int64"), "id": np.arange(12_000_000)})
     peak("in.parquet", 256, "--group-by", "key", "--stats", "-f", "parquet", rows=12_000_000)

@@ -196,3 +196,7 @@ def test_a_dry_run_foresees_the_need_to_overwrite():
     run("convert", file("a.csv", "a\n1\n"), "-o", "out")
     assert not run("convert", "a.csv", "-o", "out", "--dry-run").stderr
     assert "--overwrite" in run("convert", "a.csv", "-o", "out", "--dry-run", "--stats").stderr
+    Path("out/.manifest.json").unlink()
+    assert "--overwrite" in run("convert", "a.csv", "-o", "out", "--dry-run").stderr
+    assert "--overwrite" in run("convert", "a.csv", "-o", "out", status=2).stderr
+    assert not run("convert", "a.csv", "-o", "out", "--dry-run", "--overwrite").stderr

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shardtool._core.errors import UsageError
@@ -21,7 +21,7 @@ THREAD_MEMORY = 24 * MB
 COLUMN_MEMORY = 26_000  # of its arrays and encoders, beside its values
 # What the driver keeps of each.
 _FILE_MEMORY, _SHARD_MEMORY = 2600, 4000
-SPARE = 22 * MB  # that PROCESS_MEMORY leaves for columns, and for those lists
+_SPARE = 22 * MB  # that PROCESS_MEMORY leaves for columns, and for those lists
 # Allocators keep freed memory for a while, so only this share of the rest is planned with.
 _USABLE = 0.8
 
@@ -33,11 +33,17 @@ class Budget:
     overhead: int = PROCESS_MEMORY  # in each process
     files: int = 0
     shards: int = 0
+    spare: int = _SPARE
+
+    def with_columns(self, memory: int) -> "Budget":
+        """Columns cost every process this much. The lists get what they leave of the spare."""
+        covered = min(memory, self.spare)
+        return replace(self, overhead=self.overhead + memory - covered, spare=self.spare - covered)
 
     @property
     def lists(self) -> int:
         """The memory that the driver needs to keep track of the files and the shards."""
-        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - SPARE)
+        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - self.spare)
 
     def working(self, processes: int = 1) -> int:
         """The memory that each process may fill with data."""

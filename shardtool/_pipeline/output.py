@@ -81,7 +81,7 @@ class Output:
                     os.utime((self.folder / MANIFEST).path)
             return old
         self._may_replace = self._overwrite or bool(old and old.job == self._job)
-        if not self._may_replace and (old or self._old_shards(None)):
+        if self._is_taken(old):
             raise UsageError(
                 f"{self.folder} already holds a dataset, made from other or since changed inputs "
                 "or with other options. Use --overwrite to replace it."
@@ -95,6 +95,20 @@ class Output:
         self.staging.make_folder()
         (self.work / COMMAND).write(json.dumps(command).encode(), durable=False)
         return None
+
+    def would_refuse(self) -> bool:
+        """What `begin` would say, found without a lock or a write."""
+        try:
+            return _INTENT not in self.work.children() and self._is_taken(self._old_manifest())
+        except UsageError:
+            return True
+        except StorageError:  # a plan needs no access to its output
+            return False
+
+    def _is_taken(self, old: Manifest | None) -> bool:
+        if self._overwrite:
+            return False
+        return old.job != self._job if old else bool(self._old_shards(None))
 
     def _old_manifest(self) -> Manifest | None:
         try:
@@ -190,16 +204,6 @@ class Output:
             self._lock.check()
             (staging / _NEW_MANIFEST).move_to(self.folder / MANIFEST)
             self.folder.sync_folder()
-
-
-def holds_another(folder: Place, job: str) -> bool:
-    try:
-        old = read_manifest(folder)
-    except DataError:
-        return True
-    except StorageError:  # a plan needs no access to its output
-        return False
-    return old is not None and old.job != job
 
 
 def _checked(data: bytes, work: Place) -> dict:

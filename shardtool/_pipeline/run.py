@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shardtool._core.budget import SPARE, Budget
+from shardtool._core.budget import Budget
 from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError
 from shardtool._core.manifest import Manifest, Shard, shard_name
@@ -22,7 +22,7 @@ from shardtool._pipeline.identity import check_apart, check_unchanged, job_ident
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.order import partition
 from shardtool._pipeline.order.keys import Key, key_patterns
-from shardtool._pipeline.output import Output, holds_another
+from shardtool._pipeline.output import Output
 from shardtool._pipeline.plan import Plan, make_plan
 from shardtool._pipeline.receipt import Receipt
 from shardtool._pipeline.setup import budget_for, places_of, shared_scratch, start_engine
@@ -63,7 +63,7 @@ def run(job: Job, reporter: Reporter) -> Done | Plan:
             if finished := output.begin(job.command):
                 return Done(finished, str(folder), was_up_to_date=True)
             _tell(reporter, output.notices)
-        elif folder and not job.overwrite and holds_another(folder, identity):
+        elif folder and Output(folder, identity, job.overwrite).would_refuse():
             reporter.notice(f"{folder} holds another dataset, so this job will need --overwrite.")
         stack.enter_context(shared_scratch(scratch))
         inputs.identify(spec.reading.input_format)
@@ -163,8 +163,8 @@ def _writing_memory(job: Job) -> int:
 
 def _check_size(job: Job, rows: Rows, budget: Budget, engine: Engine) -> None:
     per_column = max((part.piece.column_memory for part in rows.parts), default=0)
-    overhead = budget.overhead + max(0, per_column * len(rows.schema) - SPARE)
-    budget = replace(budget, overhead=overhead, shards=shard_count(len(rows), job.spec.sharding))
+    budget = budget.with_columns(per_column * len(rows.schema))
+    budget = replace(budget, shards=shard_count(len(rows), job.spec.sharding))
     reading = max((part.piece.staging_memory for part in rows.parts), default=0)
     need = max(reading + 16 * MB, _writing_memory(job))
     budget.require(need, f"to convert this input to {job.spec.encoding.format}")
