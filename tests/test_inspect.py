@@ -92,6 +92,25 @@ def test_schemas_that_differ():
     }
 
 
+@pytest.mark.parametrize("large", [pa.array([-(2**53) - 1]), pa.array([2**64 - 1], "uint64")])
+def test_floats_in_one_file_and_integers_too_large_for_them_in_another(large):
+    parquet("in/1.parquet", {"large": [0.1], "small": [0.1]})
+    parquet("in/2.parquet", {"large": large, "small": [2**53]})
+    assert mended("schema-mismatch", "in").to_pydict() == {
+        "large": ["0.1", str(large[0])],
+        "small": [0.1, 2**53],
+    }
+
+
+def test_a_file_that_was_dropped_into_a_dataset_is_named():
+    shardtool.convert(parquet("in.parquet", mixed(10)), "data")
+    assert "manifest of" not in run("inspect", "data").stderr
+    parquet("data/more.parquet", mixed(5))
+    for command in (["inspect", "data"], ["convert", "data", "-o", "out"]):
+        assert "does not list 'more.parquet'" in run(*command).stderr
+    assert read("out") == mixed(10)
+
+
 @pytest.mark.parametrize("is_one_table", [True, False])
 def test_hdf5_chunks_that_fight_rows(is_one_table):
     with h5py.File("in.h5", "w") as h5:

@@ -21,6 +21,7 @@ from shardtool._formats import FORMATS
 from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
 from shardtool._sources.archives import KEY
 from shardtool._sources.files import InputFile
+from shardtool._sources.numbers import EXACT_IN_FLOAT
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,31 @@ def _column_flags(family: Family) -> Iterator[str]:
         except ValueError:
             is_json = is_nested(old) or is_nested(field.type) or pa.binary() in (old, field.type)
             casts[field.name] = "json" if is_json else casts.get(field.name, "string")
+    floats = {name for name, kind in united.items() if kind == pa.float64()} - casts.keys()
+    for each in family.files:
+        casts |= dict.fromkeys(_too_large_for_floats(each, floats), "string")
     # Text formats settle such a clash by themselves.
     for name, kind in casts.items() if family.files[0].file.format not in ("csv", "jsonl") else ():
         yield f"--cast={_before_equals(name)}={kind}"
+
+
+def _too_large_for_floats(described: Described, names: set[str]) -> Iterator[str]:
+    """Those of these columns whose Parquet statistics show an integer that a float would round."""
+    wide = [
+        field.name
+        for field in described.schema or ()
+        if field.name in names and field.type in (pa.int64(), pa.uint64())
+    ]
+    if not wide or described.file.format != "parquet":
+        return
+    from shardtool._sources.parquet.reader import Reader
+
+    with Reader(described.file) as reader:
+        groups = list(map(reader.metadata.row_group, range(len(reader.group_rows))))
+        for name in wide:
+            found = (group.column(reader.leaves[name][0]).statistics for group in groups)
+            if any(s and s.has_min_max and max(-s.min, s.max) > EXACT_IN_FLOAT for s in found):
+                yield name
 
 
 def _member_flags(described: Described) -> Iterator[str]:

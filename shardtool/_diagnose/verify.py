@@ -4,12 +4,13 @@ from typing import Any
 
 from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError, ShardtoolError, StorageError
-from shardtool._core.manifest import MANIFEST, SHARD_NAME, Manifest, Shard, read_manifest
+from shardtool._core.manifest import MANIFEST, Manifest, Shard, read_manifest
 from shardtool._core.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._formats.stream import parse_index
 from shardtool._pipeline.receipt import digest_of
-from shardtool._sources.files import InputFile, format_by_name, identified
+from shardtool._sources.files import InputFile, identified
+from shardtool._sources.inputs import stray_files
 from shardtool._sources.shards import embedded_header
 
 
@@ -35,10 +36,8 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
             strict=True,
         )
     )
-    for name in sorted(children.keys() - faults.keys()):
-        is_data = SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format
-        if is_data and not children[name].is_folder:
-            faults[name] = "stray", "the manifest does not list it, but a glob would read it"
+    for name in stray_files(manifest, children):
+        faults[name] = "stray", "the manifest does not list it, but a glob would read it"
     problems = [{"path": name, "problem": f[0], "detail": f[1]} for name, f in faults.items() if f]
     return {
         "path": str(folder),

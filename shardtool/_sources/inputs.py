@@ -215,6 +215,11 @@ class Inputs:
         self.datasets[folder] = manifest
         if self._split is not None and self._split not in manifest.splits:
             raise unknown(self._split, list(manifest.splits), str(folder), "split")
+        if strays := stray_files(manifest, children):
+            self.notices.append(
+                f"The manifest of {folder} does not list {listed(strays)}. Only its shards are "
+                "read here, though a glob would match the others too."
+            )
         for number, shard in enumerate(manifest.shards):
             place = folder / shard.path
             if shard.path not in children:
@@ -230,6 +235,16 @@ class Inputs:
         if repeats:
             self.files = list(first.values())
             self.notices.append(f"Named more than once, and read once: {listed(repeats)}.")
+
+
+def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
+    """Files that look like a part of the dataset in whose folder they lie, and are not."""
+    return [
+        name
+        for name in sorted(children.keys() - {shard.path for shard in manifest.shards})
+        if (SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format)
+        and not children[name].is_folder
+    ]
 
 
 def _path_order(path: str) -> list[Any]:
