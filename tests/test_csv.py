@@ -14,8 +14,8 @@ from helpers import columns, file, manifest, read, refused, run
 
 import shardtool
 from shardtool._core.context import Context
-from shardtool._sources import csv as csv_source
 from shardtool._sources import decoding
+from shardtool._sources.csv import opening
 
 PLAIN = 'id,name,price,day\n1,Zoë,1234.5,2024-03-25\n2,"a, b",-0.25,2024-01-02\n3,,3.0,2024-12-31\n'
 EUROPEAN = (
@@ -341,7 +341,7 @@ def read_in_tiny_blocks(monkeypatch, size):
     monkeypatch.setattr(Context, "batch_bytes", size)
     monkeypatch.setattr(decoding, "_FIRST_READ", 16)
     monkeypatch.setattr(decoding, "_WINDOW", 16)
-    monkeypatch.setattr(csv_source, "SAMPLE_BYTES", 40)
+    monkeypatch.setattr(opening, "SAMPLE_BYTES", 40)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -14,8 +14,6 @@ from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, us
 from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 
-SAMPLE_BYTES = 1 << 20
-BACKSLASH_REMARK = "a backslash escapes quotes"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
 
 
@@ -81,11 +79,12 @@ def _first_line(sample: bytes, reading: Reading) -> tuple[int, bytes | None]:
     return start, stated
 
 
-def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool) -> Layout:
+def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool, backslash: bool) -> Layout:
     """The sample must end with a line end, and be the same whatever the budget."""
     start, stated = _first_line(sample, reading)
     given = reading.delimiter.encode() if reading.delimiter else stated
     dialect, rows = _best_dialect(sample, start, is_whole, given, reading)
+    dialect = replace(dialect, backslash=True) if backslash else dialect
     layout = Layout(dialect, start=start)
     if not rows:
         if sample[start:].strip() or not is_whole:
@@ -171,7 +170,7 @@ def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:
     if not dialect.quote and not reading.quote:
         remarks.append("quotes are ordinary characters (--quote says otherwise)")
     if dialect.backslash:
-        remarks.append(BACKSLASH_REMARK)
+        remarks.append("a backslash escapes quotes")
     if dialect.padded:
         remarks.append("spaces around separators are dropped")
 

@@ -1,0 +1,98 @@
+"""What a file's cells show of its columns' types, gathered a chunk at a time."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core import arrays
+from shardtool._core.sharing import shared
+from shardtool._core.spec import Reading
+from shardtool._core.words import brief
+from shardtool._sources.csv import evidence
+from shardtool._sources.csv.evidence import TEXT, Readings
+from shardtool._sources.csv.sniff import (
+    Layout,
+)
+from shardtool._sources.csv.styles import NULL_WORDS
+
+
+@dataclass
+class Findings:
+    """Of a run of rows."""
+
+    layout: Layout
+    readings: dict[str, Readings | None] = field(default_factory=dict)
+    spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
+    last_has_values: bool = False
+    rows: int = 0
+    empty_rows: int = 0
+
+    def add(self, later: "Findings") -> None:
+        for name, found in later.readings.items():
+            self.readings[name] = shared(both(self.readings.get(name), found))
+        for name, (row, value) in later.spoilers.items():
+            self.spoilers.setdefault(name, (self.rows + row, value))
+        self.last_has_values |= later.last_has_values
+        self.rows += later.rows
+        self.empty_rows += later.empty_rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of a file. Thousands of files mostly have a few of these, and are settled once for each."""
+
+    delimiter: bytes
+    readings: tuple[tuple[str, Readings | None], ...]
+    remarks: tuple[str, ...]
+    spoilers: tuple[str, ...]
+
+
+def both(one: Readings | None, other: Readings | None) -> Readings | None:
+    return other if one is None else one if other is None else one & other
+
+
+def null_words_of(reading: Reading) -> tuple[str, ...]:
+    return tuple(sorted(NULL_WORDS if reading.null_values is None else {"", *reading.null_values}))
+
+
+def examine(
+    batch: pa.RecordBatch, known: Findings, reading: Reading
+) -> tuple[pa.RecordBatch, Findings]:
+    found = Findings(known.layout, rows=batch.num_rows)
+    null_words = pa.array(null_words_of(reading), pa.string())
+    names, columns = batch.schema.names, batch.columns
+    if len(names) == len(known.layout.names) and all(column.null_count for column in columns):
+        is_empty = np.logical_and.reduce([arrays.numbers(column.is_null()) for column in columns])
+        found.empty_rows = int(is_empty.sum())
+    found.last_has_values = columns[-1].null_count < batch.num_rows
+    for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        if reading.null_values:  # unlike the usual words, these are null in text too
+            columns[position] = cells = evidence.without(cells, pa.array(reading.null_values))
+        # Other threads may narrow this meanwhile. That changes the work, and not the result.
+        before = known.readings[name]
+        if before != TEXT:
+            readings, columns[position] = evidence.examine(cells, before, null_words)
+            found.readings[name] = readings
+            if both(before, readings) == TEXT and (
+                first := evidence.spoiler(cells, before, null_words)
+            ):
+                found.spoilers[name] = first
+    return pa.record_batch(columns, names), found
+
+
+def _spoilers(findings: Findings) -> tuple[str, ...]:
+    spoiled = [
+        f"{name!r} is text because of {brief(value, 45)} in row {row + 1:,}"
+        for name, (row, value) in findings.spoilers.items()
+    ]
+    if spoiled:
+        spoiled[5:] = ["so are more columns"] if spoiled[5:] else []
+        spoiled[-1] += " (--null-values or --cast can change that)"
+    return tuple(spoiled)
+
+
+def summary_of(findings: Findings) -> Summary:
+    layout, readings = findings.layout, tuple(findings.readings.items())
+    spoilers = _spoilers(findings)
+    return shared(Summary(layout.dialect.delimiter, readings, tuple(layout.remarks), spoilers))

@@ -1,0 +1,51 @@
+"""From the start of a file's text to its layout and its first row of data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from shardtool._core.context import Context
+from shardtool._core.spec import Reading
+from shardtool._sources.csv.separators import STAND_IN, replacing
+from shardtool._sources.csv.sniff import (
+    Layout,
+    long_separator,
+    quote_of,
+    sniff,
+)
+from shardtool._sources.decoding import count_lines
+
+SAMPLE_BYTES = 1 << 20
+_LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines
+
+
+def open_table(
+    texts: Iterator[bytes], name: str, reading: Reading, context: Context, backslash: bool
+) -> tuple[Layout, str | None, int, Iterator[bytes]]:
+    """The layout, any long separator, the first line of data, and the text from there on."""
+    head, sample, is_whole = _sample(texts)
+    if separator := long_separator(sample, reading, is_whole):
+        check_line = partial(context.check_row, where=f"A line of {name}")
+        texts = replacing(chain([head], texts), separator, quote_of(reading), check_line)
+        head, sample, is_whole = _sample(texts)
+    how = replace(reading, delimiter=STAND_IN.decode()) if separator else reading
+    layout = sniff(sample, name, how, is_whole, backslash)
+    if separator and not reading.delimiter:
+        layout.remarks.insert(0, f"the separator is {separator!r}")
+    first_line = count_lines(head[: layout.start]) + 1
+    return layout, separator, first_line, chain([head[layout.start :]], texts)
+
+
+def _sample(texts: Iterator[bytes]) -> tuple[bytes, bytes, bool]:
+    """What was read; whole lines of it, the same for any budget; and whether those are all."""
+    head, size = b"", SAMPLE_BYTES
+    while True:
+        while len(head) <= size and (more := next(texts, None)) is not None:
+            head += more
+        if len(head) <= size:
+            return head, head if head.endswith((b"\n", b"\r")) else head + b"\n", True
+        if size >= _LARGEST_SAMPLE or count_lines(head[:size]) >= 4:
+            end = max(head.rfind(b"\n", 0, size), head.rfind(b"\r", 0, size - 1))
+            return head, head[: end + 1], False
+        size *= 2

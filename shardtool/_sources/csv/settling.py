@@ -1,0 +1,60 @@
+"""One type for each column, from the findings of all files."""
+
+from collections import defaultdict
+from functools import cache
+
+import pyarrow as pa
+
+from shardtool._core.sharing import shared
+from shardtool._core.spec import Reading
+from shardtool._sources.chunked import give_types
+from shardtool._sources.csv.column_types import Typing, choose
+from shardtool._sources.csv.evidence import Readings
+from shardtool._sources.csv.findings import Summary, both, null_words_of
+from shardtool._sources.csv.styles import KINDS
+from shardtool._sources.piece import Scanned
+
+
+def settle(scans: list[Scanned], reading: Reading) -> None:
+    """Files share a column's kind. Those with one separator share its style, if they can."""
+    summaries: list[Summary] = list(dict.fromkeys(scanned.findings for scanned in scans))
+    by_delimiter: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
+    kinds: dict[str, set[str]] = {}
+    for summary in summaries:
+        alike = by_delimiter[summary.delimiter]
+        for name, found in summary.readings:
+            alike[name] = both(alike.get(name), found)
+            if found is not None:
+                kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
+
+    types: dict[str, pa.DataType] = {}
+    settled: dict[Summary, tuple[Typing, str]] = {}
+    for summary in summaries:
+        alike = by_delimiter[summary.delimiter]
+        columns = {
+            name: alike[name] or (own and frozenset(r for r in own if r[1] in kinds[name]))
+            for name, own in summary.readings
+        }
+        choices, remarks = choose(columns, reading, summary.delimiter)
+        for name, found in summary.readings:
+            if found is not None:
+                kind = KINDS[choice[1]] if (choice := choices[name]) else pa.string()
+                types[name] = _wider(types.get(name, kind), kind)
+        typing = shared(Typing(tuple(choices.items()), null_words_of(reading)))
+        settled[summary] = typing, "; ".join([*summary.remarks, *remarks, *summary.spoilers])
+
+    @cache
+    def schema_for(typing: Typing) -> pa.Schema:
+        return pa.schema((name, types.get(name, pa.string())) for name, _ in typing.choices)
+
+    for scanned in scans:
+        typing, notice = settled[scanned.findings]
+        if notice:
+            scanned.notices.append(f"{scanned.file.name}: {notice}.")
+        give_types(scanned, schema_for(typing), typing)
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if pa.string() in (one, other):
+        return pa.string()
+    return max(one, other, key=list(KINDS.values()).index)
