@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from offline_ray import ray_environment
+
 from shardtool._core.process import tune_process
 
 
@@ -23,15 +25,6 @@ def tiny_file(format: str) -> bytes:
 
     pq.write_table(pa.table({"id": [1, 2], "word": ["a", "b"]}), data := io.BytesIO())
     return data.getvalue()
-
-
-def keep_ray_on_loopback(home: Path) -> None:
-    """Without this file, Ray asks the cloud metadata addresses when it starts."""
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    os.environ.pop("RAY_ADDRESS", None)
-    os.environ.update(
-        HOME=str(home), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
-    )
 
 
 def measure(folder: Path, format: str, files: int, shards: int, max_memory: str) -> None:
@@ -70,7 +63,8 @@ def main() -> None:
     arguments = parser.parse_args()
     tune_process()
     with tempfile.TemporaryDirectory() as folder:
-        keep_ray_on_loopback(Path(folder))
+        os.environ.pop("RAY_ADDRESS", None)
+        os.environ.update(ray_environment(Path(folder)))
         measure(Path(folder), **vars(arguments))
 
 

@@ -136,3 +136,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "s3_server" in item.fixturenames:
             item.add_marker("s3")
+
+
+def pytest_assertrepr_compare(op, left, right):
+    """Name the files that differ. In CI, pytest would spend minutes on a diff of their bytes."""
+    is_folder = [
+        isinstance(side, dict) and {*map(type, side.values())} == {bytes} for side in (left, right)
+    ]
+    if op == "==" and all(is_folder):
+        differing = [name for name in left | right if left.get(name) != right.get(name)]
+        return [f"these files differ: {differing}"]
+    return None

@@ -4,8 +4,8 @@ import sys
 import zlib
 
 import pytest
-
 from helpers import file
+
 from shardtool._formats.stream import deflated
 
 # Prints how many different results 40,000 compressors give, each 64 KiB further on in memory.

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import FORMATS, contents, exact, file, manifest, mixed, parquet, run, start, wait_until
+from offline_ray import ray_environment
 
 import shardtool
 
@@ -39,13 +40,9 @@ cluster.shutdown()
 
 @pytest.fixture(scope="module")
 def offline(tmp_path_factory):
-    """Without this file, Ray asks the cloud metadata addresses when it starts."""
-    home = tmp_path_factory.mktemp("home")
-    file(home / "ray_bootstrap_config.yaml", "provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        for name, value in ray_environment(tmp_path_factory.mktemp("home")).items():
+            patch.setenv(name, value)
         for name in ("initial_delay_ms", "period_ms", "timeout_ms"):
             patch.setenv(f"RAY_health_check_{name}", "2000")
         patch.delenv("RAY_ADDRESS", raising=False)
