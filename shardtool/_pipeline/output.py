@@ -80,7 +80,7 @@ class Output:
                 with disk_errors("touch", (self.folder / MANIFEST).path):
                     os.utime((self.folder / MANIFEST).path)
             return old
-        self._may_replace = self._overwrite or bool(old and old.job == self._job)
+        self._may_replace = self._is_replaceable(old)
         if self._is_taken(old):
             raise UsageError(
                 f"{self.folder} already holds a dataset, made from other or since changed inputs "
@@ -98,6 +98,8 @@ class Output:
 
     def would_refuse(self) -> bool:
         """What `begin` would say, found without a lock or a write."""
+        if self._overwrite:
+            return False
         try:
             return _INTENT not in self.work.children() and self._is_taken(self._old_manifest())
         except UsageError:
@@ -105,10 +107,11 @@ class Output:
         except StorageError:  # a plan needs no access to its output
             return False
 
+    def _is_replaceable(self, old: Manifest | None) -> bool:
+        return self._overwrite or bool(old and old.job == self._job)
+
     def _is_taken(self, old: Manifest | None) -> bool:
-        if self._overwrite:
-            return False
-        return old.job != self._job if old else bool(self._old_shards(None))
+        return not self._is_replaceable(old) and bool(old or self._old_shards(None))
 
     def _old_manifest(self) -> Manifest | None:
         try:
