@@ -83,9 +83,9 @@ def _odd_rows(records: Records, findings: Findings, reading: Reading) -> Iterato
     if records.short.count:
         rows = counted(records.short.count, "row")
         yield f"{rows} with too few fields, filled with nulls ({records.short})"
-    if records.joined_lines and not reading.quote:
+    if not reading.quote and (joined := records.joined_lines):
         yield (
-            f"quotes join {counted(records.joined_lines, 'line')} to the one before, though each "
+            f"quotes join {counted(joined, 'line')} to the one before, though each "
             "has all its fields (--quote none keeps them apart)"
         )
     if findings.empty_rows:

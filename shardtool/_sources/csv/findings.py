@@ -11,9 +11,7 @@ from shardtool._core.spec import Reading
 from shardtool._core.words import brief
 from shardtool._sources.csv import evidence
 from shardtool._sources.csv.evidence import TEXT, Readings
-from shardtool._sources.csv.sniff import (
-    Layout,
-)
+from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import NULL_WORDS
 
 

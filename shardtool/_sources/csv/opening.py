@@ -8,12 +8,7 @@ from itertools import chain
 from shardtool._core.context import Context
 from shardtool._core.spec import Reading
 from shardtool._sources.csv.separators import STAND_IN, replacing
-from shardtool._sources.csv.sniff import (
-    Layout,
-    long_separator,
-    quote_of,
-    sniff,
-)
+from shardtool._sources.csv.sniff import Layout, long_separator, quote_of, sniff
 from shardtool._sources.decoding import count_lines
 
 SAMPLE_BYTES = 1 << 20
