@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 import uuid
-from dataclasses import asdict
+from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.parallel import ordered_map
@@ -14,10 +15,15 @@ from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._sources.files import InputFile
 from shardtool._sources.inputs import Inputs
 
+# Release 0.1.0 hashed these even at their defaults. No other option may join them.
+_ALWAYS_HASHED = {
+    "skip_bad_rows", "hdf5_unpack", "columns", "shuffle", "seed", "format", "lossless", "stats"
+}  # fmt: skip
+
 
 def job_identity(spec: Spec, files: list[InputFile]) -> str:
     """A hash of the Spec and the inputs' fingerprints. Folders can move without changing it."""
-    digest = hashlib.sha256(json.dumps(_given(asdict(spec)), default=int).encode())
+    digest = hashlib.sha256(json.dumps(_given(spec), default=int).encode())
     for file in files:
         if file.spool is None:
             fingerprint = [file.place.name, file.stat.size, file.stat.stamp, file.partition]
@@ -29,13 +35,17 @@ def job_identity(spec: Spec, files: list[InputFile]) -> str:
     return digest.hexdigest()
 
 
-def _given(options: dict) -> dict:
-    """Without unset options, so that a release that adds one still knows its old datasets."""
-    return {
-        name: _given(value) if isinstance(value, dict) else value
-        for name, value in options.items()
-        if value is not None and value != ()
-    }
+def _given(options: Any) -> dict[str, Any]:
+    """Without defaults, so that a release that adds an option still knows its old datasets."""
+    given = {}
+    for each in fields(options):
+        value = getattr(options, each.name)
+        if is_dataclass(value):
+            if (inner := _given(value)) or each.name in _ALWAYS_HASHED:
+                given[each.name] = inner
+        elif value not in (each.default, ()) or each.name in _ALWAYS_HASHED:
+            given[each.name] = value
+    return given
 
 
 def check_unchanged(files: list[InputFile]) -> None:
