@@ -30,7 +30,7 @@ def test_files_are_united_without_loss(caplog):
         "l": [[], [1.5]],
         "new": [None, "x"],
     }
-    assert "1.parquet lacks 1 column" in caplog.text
+    assert "1.parquet: columns that only other files have are read as null: 'new'" in caplog.text
     assert columns("in", columns="new") == {"new": [None, "x"]}
 
 

@@ -65,7 +65,7 @@ class _Page:
         self._line(", ".join(_overview(table, files)), indent=2)
         if "delimiter" in first.details:
             self._line(_dialect(first.details), indent=2)
-        for notice in [notice for each in files for notice in each.notices][:_MOST_LINES]:
+        for notice in table.notices:
             for line in notice.removeprefix(f"{table.name}: ").split("\n"):
                 self._line(line, "yellow", 2)
         if "datasets" in first.details:

@@ -9,7 +9,6 @@ from typing import Any, Self
 from shardtool._core.words import printable
 
 _COLOURS = {"error": 31, "notice": 33}
-_MOST_NOTICES = 20
 
 
 def say(kind: str, text: str) -> None:
@@ -26,7 +25,7 @@ class Display:
     """A Reporter for people: a bar where there is a terminal, and notices anywhere."""
 
     def __init__(self, quiet: bool = False, has_bar: bool = True) -> None:
-        self._quiet, self._notices = quiet, 0
+        self._quiet = quiet
         self._bar: Any = None
         self._counting = threading.Lock()
         self._rows = self._size = 0
@@ -44,8 +43,6 @@ class Display:
     def __exit__(self, *error: object) -> None:
         if self._bar is not None:
             self._bar.stop()
-        if self._notices > _MOST_NOTICES and not self._quiet:
-            say("notice", f"{self._notices - _MOST_NOTICES:,} more notices were left out.")
 
     def step(self, name: str, *, rows: int | None = None, size: int | None = None) -> None:
         if self._bar is not None:
@@ -64,6 +61,5 @@ class Display:
                     self._bar.update(task, completed=done, rows=self._rows, size=self._size)
 
     def notice(self, text: str) -> None:
-        self._notices += 1
-        if not self._quiet and self._notices <= _MOST_NOTICES:
+        if not self._quiet:
             say("notice", text)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardtool._core.context import Context
 from shardtool._core.errors import ShardtoolError, reading
+from shardtool._core.notices import Notice, summarised
 from shardtool._core.schema import schema_to_json
 from shardtool._core.spec import Reading
 from shardtool._core.words import MB
@@ -30,7 +31,8 @@ class Described:
     schema: pa.Schema | None = None
     header: Header | None = None
     details: dict[str, Any] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)  # to converting a file that is sound
     unreadable: list[str] = field(default_factory=list)  # columns
     error: str | None = None
 
@@ -43,7 +45,7 @@ class Described:
             "bytes": self.file.stat.size,
             "codec": self.file.compression or "none",
             **self.details,
-            "notices": self.notices,
+            "notices": summarised((self.file.name, n) for n in self.notices) + self.obstacles,
         }
         if with_schema and self.schema is not None:
             found["schema"] = schema_to_json(self.schema)
@@ -64,7 +66,7 @@ def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) 
         )
     except ShardtoolError as error:
         if "datasets" in described.details:  # a sound file, which is just not one table
-            described.notices.append(str(error))
+            described.obstacles.append(str(error))
         else:
             described.error = str(error)
     return described
@@ -90,7 +92,8 @@ def _count(described: Described, request: Request, context: Context) -> None:
     settle([scanned], request)
     described.rows, described.schema = scanned.rows, scanned.schema
     described.details |= dict(scanned.details)
-    described.notices = scanned.notices + list(scanned.unreadable.values())[:3]
+    described.notices = scanned.notices
+    described.obstacles = list(scanned.unreadable.values())[:3]
     described.unreadable = list(scanned.unreadable)
     described.header = next((p.header for p in scanned.pieces if isinstance(p, ShardPiece)), None)
     if request.sample and sum(seen) >= request.sample:

@@ -12,6 +12,7 @@ from typing import Any
 
 from shardtool._core.context import Context
 from shardtool._core.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest
+from shardtool._core.notices import summarised
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import schema_to_json
 from shardtool._core.storage import Place
@@ -26,6 +27,7 @@ from shardtool._sources.inputs import Inputs, Unfinished
 from shardtool._sources.options import reading_from
 
 UNFINISHED = "unfinished-dataset"
+_MOST_OBSTACLES = 8
 _COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
 
 
@@ -36,6 +38,11 @@ class Table:
     name: str
     files: list[Described]
     manifest: Manifest | None = None
+
+    @property
+    def notices(self) -> list[str]:
+        found = summarised((each.file.name, n) for each in self.files for n in each.notices)
+        return found + [text for each in self.files for text in each.obstacles][:_MOST_OBSTACLES]
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,7 @@ def inspect(
     tables += [Table(each.file.name, [each]) for each in loose if each.error]
     if not any(map(os.path.isabs, paths)):
         findings = list(map(_with_relative_paths, findings))
-    return Report(tables, findings, errors, inputs.notices)
+    return Report(tables, findings, errors, summarised(inputs.notices))
 
 
 def _with_relative_paths(finding: Finding) -> Finding:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardtool._core.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 from shardtool._core.schema import plain_schema, walk
 from shardtool._core.spec import Encoding
 from shardtool._formats.header import Header
@@ -22,7 +23,7 @@ class Encoded:
 
     parts: list[Any]
     rows: int
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     detail: Any = None  # for the format's own writer
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 
+from shardtool._core.notices import Notice
 from shardtool._core.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 
@@ -20,7 +21,7 @@ class Receipt:
     sha256: str
     blocks: str
     nulls: list[str]
-    notices: list[str]
+    notices: list[Notice]
     next_rows: int = 0  # the guess for the following shard, when cutting by size
 
     def save(self, folder: Place) -> None:
@@ -35,8 +36,9 @@ def load_receipts(folder: Place) -> dict[tuple[int, int], Receipt]:
 
     def load(name: str) -> Receipt | None:
         try:
-            receipt = Receipt(**json.loads((folder / name).read() or b""))
-        except (ValueError, TypeError):
+            saved = json.loads((folder / name).read() or b"")
+            receipt = Receipt(**saved | {"notices": [Notice(*each) for each in saved["notices"]]})
+        except (ValueError, TypeError, KeyError):
             return None
         found = children.get(receipt.file)
         return (

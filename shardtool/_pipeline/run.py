@@ -12,6 +12,7 @@ from shardtool._core.budget import Budget
 from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError
 from shardtool._core.manifest import Manifest, Shard, shard_name
+from shardtool._core.notices import Notice, summarised
 from shardtool._core.spec import Encoding
 from shardtool._core.words import MB
 from shardtool._formats import Recipe, format_named
@@ -141,12 +142,11 @@ def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Re
 
 
 def _not_carried_over(inputs: Inputs, encoding: Encoding) -> Iterator[str]:
-    for folder, manifest in inputs.datasets.items():
-        if len(manifest.splits) > 1:
-            yield (
-                f"The splits of {folder} are read as one. To keep them apart, convert each by a "
-                f"glob, such as '{folder}/{next(iter(manifest.splits))}-*'."
-            )
+    text = "the splits are read as one. To keep them apart, convert each by a glob, such as {names}"
+    with_splits = [(f, [*m.splits]) for f, m in inputs.datasets.items() if len(m.splits) > 1]
+    yield from summarised(
+        (str(f), Notice(text, (f"{f}/{names[0]}-*",))) for f, names in with_splits
+    )
     is_repacked = encoding.format == "webdataset" and not (encoding.key or encoding.members)
     if is_repacked and any(file.format == "webdataset" for file in inputs.files):
         yield (
@@ -214,7 +214,7 @@ def _cut_and_write(
         )
     else:
         receipts = writer.by_rows(stretches, fixed_edges(stretches, sharding, engine.context))
-    _tell(reporter, [notice for own in receipts for receipt in own for notice in receipt.notices])
+    _tell(reporter, summarised(("", n) for own in receipts for r in own for n in r.notices))
     _tell(reporter, sharding_notices(sharding, receipts))
     return receipts
 
@@ -226,7 +226,7 @@ def _stream(
     context = replace(engine.context, advance=reporter.advance)
     receipt = write_stream(stretch, format, sys.stdout.buffer.write, context)
     sys.stdout.buffer.flush()
-    _tell(reporter, receipt.notices)
+    _tell(reporter, summarised(("", notice) for notice in receipt.notices))
     return Done(_manifest(source, [stretch], [[receipt]], format), "standard output")
 
 

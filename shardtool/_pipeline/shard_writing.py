@@ -12,6 +12,7 @@ from shardtool._core.blocks import CHUNK_BYTES, Block, Cutter
 from shardtool._core.budget import least_budget
 from shardtool._core.context import Context
 from shardtool._core.errors import BadValue, DataError
+from shardtool._core.notices import Notice
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import is_listlike, is_nested
 from shardtool._core.words import MB, format_size
@@ -115,7 +116,7 @@ class ShardFile:
     def __init__(self, format: Format, write: Write, rows: int) -> None:
         self._written, self.rows = _Digesting(write), 0
         self._nulls: dict[str, None] = {}
-        self._notices: dict[str, None] = {}
+        self._notices: dict[Notice, None] = {}
         self.writer = format.writer(self._written, rows)
 
     def add(self, part: Part) -> None:
@@ -129,5 +130,5 @@ class ShardFile:
     def finish(self, name: str, start: int, end: int, next_rows: int = 0) -> Receipt:
         blocks = self.writer.finish()
         stored = self._written.bytes, self._written.digest.hexdigest(), blocks
-        notes = list(self._nulls), list(self._notices)
-        return Receipt(start, start + self.rows, end, name, *stored, *notes, next_rows)
+        nulls, notices = list(self._nulls), list(self._notices)
+        return Receipt(start, start + self.rows, end, name, *stored, nulls, notices, next_rows)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
-from shardtool._core.words import counted, listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
 from shardtool._sources import shapes
@@ -26,6 +26,12 @@ from shardtool._sources.piece import Request, Scanned
 KEY = "__key__"
 _MOST_FIELDS = 1000
 _TEXT_EXTENSIONS = {"txt", "text", "transcript", "caption"}
+_STRAYS = "passed over {files} with no key and extension: {names}"
+_RAW = "the members {names} stay bytes, as some are damaged, or differ in shape or type"
+_SCATTERED = Notice(
+    "members with one key lie apart, so they are read as separate rows. "
+    "Pack it with tar --sort=name"
+)
 
 # How all of a field's members decode: ("json", shape), or ("npy" | "plain", Arrow type).
 Decoding = tuple[str, Any]
@@ -106,13 +112,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             request,
             context,
         )
-    notice = f"{file.name}: passed over {counted(len(strays), 'file')} with no key and extension"
-    notices = [f"{notice}: {listed(strays)}."] if strays else []
-    if is_scattered:
-        notices.append(
-            f"{file.name}: members with one key lie apart, so they are read as separate rows. "
-            "Pack it with tar --sort=name."
-        )
+    passed_over = Notice(_STRAYS, tuple(strays[:100]), len(strays))
+    notices = [passed_over] * bool(strays) + [_SCATTERED] * is_scattered
     return Scanned(file, pa.schema([]), [piece], notices, findings=known)
 
 
@@ -125,9 +126,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
         for field, (how, detail) in known.items()
     )
     if raw := [f for f in known if known[f] == _BYTES and f.lower().endswith(("npy", "json"))]:
-        scans[0].notices.append(
-            f"The members {listed(raw)} stay bytes: they are damaged, or differ in shape or type."
-        )
+        scans[0].notices.append(Notice(_RAW, tuple(raw)))
     for scan in scans:
         give_types(scan, schema, _Typing(known))
 

@@ -3,7 +3,7 @@
 import threading
 
 from shardtool._core.errors import DataError
-from shardtool._core.words import counted
+from shardtool._core.notices import Notice
 
 _SHOWN = 5
 
@@ -21,9 +21,10 @@ class Lines:
             self.count += 1
             self._first = sorted([*self._first, (line, note)])[:_SHOWN]
 
-    def __str__(self) -> str:
+    def as_notices(self, text: str) -> list[Notice]:
         shown = "; ".join(f"line {line:,}: {note}" for line, note in self._first)
-        return shown + ("; and more" if self.count > _SHOWN else "")
+        example = shown + ("; and more" if self.count > _SHOWN else "")
+        return [Notice(text, count=self.count, example=example)] if self.count else []
 
 
 class BadRows(Lines):
@@ -39,6 +40,5 @@ class BadRows(Lines):
         self.add(line, problem)
 
     @property
-    def notices(self) -> list[str]:
-        skipped = f"{self._name}: skipped {counted(self.count, 'bad row')} ({self})."
-        return [skipped] if self.count else []
+    def notices(self) -> list[Notice]:
+        return self.as_notices("skipped {bad_rows} ({examples})")

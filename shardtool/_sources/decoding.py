@@ -10,6 +10,7 @@ import numpy as np
 from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -36,14 +37,11 @@ class Text:
         self.lines = 0  # in what was handed out
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         if not self._is_guess or self.encoding in (None, "utf-8"):
             return []
-        if self.encoding == "cp1252":
-            return [
-                f"{self._name} is not UTF-8. Read it as Windows-1252; --encoding names another."
-            ]
-        return [f"{self._name} was read as {str(self.encoding).upper()}."]
+        name = "Windows-1252" if self.encoding == "cp1252" else str(self.encoding).upper()
+        return [Notice("not UTF-8, and read as {names} (--encoding names another)", (name,))]
 
     def __iter__(self) -> Iterator[bytes]:
         data = self._stream.read(_FIRST_READ)

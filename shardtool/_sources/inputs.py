@@ -12,10 +12,10 @@ from urllib.parse import unquote
 from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError
 from shardtool._core.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
 from shardtool._core.names import unknown
+from shardtool._core.notices import Located, Notice
 from shardtool._core.parallel import ordered_map
 from shardtool._core.scratch import Scratch
 from shardtool._core.storage import Place, Stat
-from shardtool._core.words import listed
 from shardtool._formats.header import Header
 from shardtool._sources.files import InputFile, format_by_name, identified
 from shardtool._sources.shards import embedded_header
@@ -33,6 +33,10 @@ _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # T
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
+_STRAYS = (
+    "the manifest does not list {names}. Only its shards are read here, though a glob would match "
+    "the others too"
+)
 
 
 class Unfinished(DataError):
@@ -73,7 +77,7 @@ class Inputs:
         """Where not `strict`, faults are gathered in `faults` and the search goes on."""
         self.files: list[InputFile] = []
         self.roots: list[Place] = []  # what was named: files, folders and patterns
-        self.notices: list[str] = []
+        self.notices: list[Located] = []
         self.faults: list[ShardtoolError] = []
         self.datasets: dict[Place, Manifest] = {}
         self._options, self._scratch, self._split = storage_options, scratch, split
@@ -89,13 +93,16 @@ class Inputs:
         if split is not None and not self.datasets:
             raise UsageError(f"The split {split!r} was asked for, but the input is not a dataset.")
         if self._passed_over:
-            self.notices.append(f"Passed over as not data: {listed(self._passed_over)}.")
+            self._note("", "Passed over as not data: {names}", self._passed_over)
 
     def identify(self, forced: str | None) -> None:
         threads = 1 if all(file.place.is_local for file in self.files) else 8
         found = ordered_map(partial(identified, forced=forced), self.files, threads)
         for number, file in enumerate(found):
             self.files[number] = file
+
+    def _note(self, where: object, text: str, names: Iterable[str]) -> None:
+        self.notices.append((str(where), Notice(text, tuple(names))))
 
     def _fail(self, error: ShardtoolError) -> None:
         if self._strict:
@@ -216,10 +223,7 @@ class Inputs:
         if self._split is not None and self._split not in manifest.splits:
             raise unknown(self._split, list(manifest.splits), str(folder), "split")
         if strays := stray_files(manifest, children):
-            self.notices.append(
-                f"The manifest of {folder} does not list {listed(strays)}. Only its shards are "
-                "read here, though a glob would match the others too."
-            )
+            self._note(folder, _STRAYS, strays)
         for number, shard in enumerate(manifest.shards):
             place = folder / shard.path
             if shard.path not in children:
@@ -234,7 +238,7 @@ class Inputs:
         repeats = [f.name for f in self.files if first.setdefault(f.place, f) is not f]
         if repeats:
             self.files = list(first.values())
-            self.notices.append(f"Named more than once, and read once: {listed(repeats)}.")
+            self._note("", "Named more than once, and read once: {names}", repeats)
 
 
 def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:

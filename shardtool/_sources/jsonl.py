@@ -16,8 +16,8 @@ from shardtool._core.errors import DataError
 from shardtool._core.joining import join
 from shardtool._core.jsontext import parse_objects
 from shardtool._core.names import check_column_count
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
-from shardtool._core.words import listed
 from shardtool._sources import numbers, shapes
 from shardtool._sources.bad_rows import BadRows
 from shardtool._sources.chunked import MOST_CELLS, give_types, scan_chunks
@@ -143,9 +143,8 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
     check_column_count(len(fields), "The input")
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
     if mixed := [key for key, shape in fields.items() if shapes.any_within(shape, shapes.is_text)]:
-        scans[0].notices.append(
-            f"No one type fits all values in {listed(mixed)}, so those are kept as JSON text."
-        )
+        text = "no one type fits all values in {names}, so those are kept as JSON text"
+        scans[0].notices.append(Notice(text, tuple(mixed)))
     finish = _Typing(fields)
     for scan in scans:
         give_types(scan, schema, finish)

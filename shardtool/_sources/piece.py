@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import Context
 from shardtool._core.names import match_any
+from shardtool._core.notices import Located, Notice
 from shardtool._core.spec import Columns, Reading
 from shardtool._sources.files import InputFile
 
@@ -63,11 +64,15 @@ class Scanned:
     file: InputFile
     schema: pa.Schema
     pieces: list[Piece]
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # by column, the reason
     skipped_rows: int = 0
     details: tuple[tuple[str, Any], ...] = ()  # for `inspect`
     findings: Any = None  # what its reader needs to settle types across files
+
+    @property
+    def located_notices(self) -> list[Located]:
+        return [(self.file.name, notice) for notice in self.notices]
 
     @property
     def rows(self) -> int:

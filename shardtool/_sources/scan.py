@@ -15,10 +15,11 @@ import pyarrow as pa
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, reading
 from shardtool._core.names import check_column_count, match_any
+from shardtool._core.notices import Notice, summarised
 from shardtool._core.sharing import shared
 from shardtool._core.typetext import format_type
 from shardtool._core.unify import unify
-from shardtool._core.words import counted, listed
+from shardtool._core.words import listed
 from shardtool._sources.files import LABELS, InputFile
 from shardtool._sources.inputs import Inputs
 from shardtool._sources.piece import Request, Scanned
@@ -36,6 +37,7 @@ _READERS = {
     "tfrecord": "examples",
     "webdataset": "archives",
 }
+_LACKING = "columns that only other files have are read as null: {names}"
 Map = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
 
 
@@ -64,7 +66,7 @@ def scan_file(file: InputFile, context: Context, request: Request) -> Scanned:
             return Scanned(file, header.schema, [ShardPiece(file, header)])
         scanned = _reader(file.format).scan(file, request, context)
     if not scanned.rows and not scanned.schema.names and not scanned.findings:
-        scanned.notices.append(f"{file.name} is empty.")
+        scanned.notices.append(Notice("the file is empty"))
     scanned.schema = shared(scanned.schema)
     return scanned
 
@@ -110,8 +112,11 @@ def scan(
 
 
 def _unite(scans: list[Scanned], inputs: Inputs, request: Request) -> Source:
-    notices = [*inputs.notices, *(notice for scanned in scans for notice in scanned.notices)]
-    fields, clashing = _united_fields(scans, request, notices)
+    fields, clashing = _united_fields(scans)
+    notices = [*inputs.notices, *(each for scanned in scans for each in scanned.located_notices)]
+    for scanned, lacking in _lacking(scans, request.chosen(list(fields))):
+        fields |= {name: fields[name].with_nullable(True) for name in lacking}
+        notices.append((scanned.file.name, Notice(_LACKING, lacking)))
     if not scans:  # an empty split
         fields = {f.name: f for manifest in inputs.datasets.values() for f in manifest.schema}
     if len(scans) > 1 and not all(scanned.file.header for scanned in scans):
@@ -126,7 +131,8 @@ def _unite(scans: list[Scanned], inputs: Inputs, request: Request) -> Source:
     rows = Rows(list(_parts(scans, partitions)), _with_keys(selection, schema, request))
     if request.limit is not None:
         rows = rows.between(0, request.limit)
-    return Source(rows, selection.schema, notices, sum(s.skipped_rows for s in scans), False)
+    skipped = sum(scanned.skipped_rows for scanned in scans)
+    return Source(rows, selection.schema, summarised(notices), skipped, False)
 
 
 def _with_room_for_categories(field: pa.Field) -> pa.Field:
@@ -147,9 +153,7 @@ def _with_keys(selection: Selection, schema: pa.Schema, request: Request) -> Sel
     )
 
 
-def _united_fields(
-    scans: list[Scanned], request: Request, notices: list[str]
-) -> tuple[dict[str, pa.Field], dict[str, str]]:
+def _united_fields(scans: list[Scanned]) -> tuple[dict[str, pa.Field], dict[str, str]]:
     fields: dict[str, pa.Field] = {}
     first_seen: dict[str, str] = {}
     clashing: dict[str, str] = {}
@@ -175,15 +179,13 @@ def _united_fields(
                 )
             else:
                 fields[field.name] = old if old.equals(field) else pa.field(field.name, kind)
-    chosen = request.chosen(list(fields)) if len(distinct) > 1 else set()
-    for scanned in distinct:
-        if lacking := sorted(chosen - set(scanned.schema.names)):
-            fields |= {name: fields[name].with_nullable(True) for name in lacking}
-            notices.append(
-                f"{scanned.file.name} lacks {counted(len(lacking), 'column')} of other files, "
-                f"read as null: {listed(lacking)}."
-            )
     return fields, clashing
+
+
+def _lacking(scans: list[Scanned], chosen: set[str]) -> Iterator[tuple[Scanned, tuple[str, ...]]]:
+    for schema, run in groupby(scans, lambda scanned: scanned.schema):
+        if len(schema) and (lacking := tuple(sorted(chosen - set(schema.names)))):
+            yield from ((scanned, lacking) for scanned in run)
 
 
 def _distinct_schemas(scans: list[Scanned]) -> list[Scanned]:

@@ -5,12 +5,16 @@ import pyarrow as pa
 
 from shardtool._core import arrays
 from shardtool._core.context import Context
+from shardtool._core.notices import Notice
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.decoding import Chunk, Text, line_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.piece import Request, Scanned
 
 SCHEMA = pa.schema([("text", pa.string())])
+_TABULAR = Notice(
+    "read as plain text, a row for each line. If it is a table, use --input-format csv"
+)
 
 
 def split_lines(data: bytes) -> pa.Array:
@@ -27,10 +31,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, None]:
         lines = split_lines(chunk.data)[:limit].view(pa.string())
         if chunk.line == 1 and not request.reading.input_format and _looks_tabular(lines):
-            notices.append(
-                f"{file.name} was read as plain text, a row for each line. "
-                "If it is a table, use --input-format csv."
-            )
+            notices.append(_TABULAR)
         return pa.record_batch([lines], schema=SCHEMA), None
 
     with file.stream() as stream:

@@ -15,6 +15,7 @@ from shardtool._core import arrays
 from shardtool._core.conform import first_failure, narrow
 from shardtool._core.errors import BadValue
 from shardtool._core.joining import Choice, Part, join_present
+from shardtool._core.notices import Notice
 from shardtool._core.schema import is_listlike
 from shardtool._core.words import brief
 from shardtool._formats.tfrecord import wire
@@ -31,6 +32,10 @@ from shardtool._formats.tfrecord.features import (
 
 _FLOAT32 = np.dtype("<f4")
 _TABLE_LENGTHS = 80  # payloads below this take their prefix from a table
+_NULLS_IN_LISTS = (
+    "A TFRecord list cannot hold a null, so nulls inside lists are written as zero or empty. "
+    "The features {names} give their positions"
+)
 
 
 def _prefix_parts(name: str, kind: str, wrapped: bool) -> list[bytes]:
@@ -84,7 +89,7 @@ class ExampleEncoder:
             if len(run) > 2
         ]
 
-    def encode(self, batch: pa.RecordBatch, lead: bytes = b"") -> tuple[pa.Array, list[str]]:
+    def encode(self, batch: pa.RecordBatch, lead: bytes = b"") -> tuple[pa.Array, list[Notice]]:
         """One Example for each row, each after `lead`; and notices."""
         examples = _Examples(batch.num_rows, self._lossless)
         remaining = dict.fromkeys(range(batch.num_columns))
@@ -121,7 +126,7 @@ class _Examples:
         self._fills: list[tuple[int, int, np.ndarray]] = []  # offset, stride, rows x items
         self._parts: list[Part] = []
         self._lengths = np.zeros(rows, np.int64)
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
 
     def add_floats(self, template: bytes, matrix: np.ndarray) -> None:
         stride = len(template) // matrix.shape[1]
@@ -192,10 +197,7 @@ class _Examples:
         counts = np.diff(null_edges)
         feature = nulls_name(name, depth)
         self._integers(feature, positions - np.repeat(edges[:-1], counts), null_edges, counts > 0)
-        self.notices.append(
-            f"{name!r} has nulls inside lists, which a TFRecord list cannot hold. They are "
-            f"written as zero or empty, and the feature {feature!r} gives their positions."
-        )
+        self.notices.append(Notice(_NULLS_IN_LISTS, (feature,)))
 
     def _integers(
         self, name: str, values: np.ndarray, edges: np.ndarray, valid: np.ndarray | None

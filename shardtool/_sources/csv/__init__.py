@@ -8,6 +8,7 @@ import pyarrow as pa
 from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._core.words import MB, counted
@@ -65,7 +66,7 @@ def _scan(
         )
     if layout.has_spare and not findings.last_has_values:
         del findings.readings[layout.names[-1]]
-    layout.remarks += _odd_rows(records, findings, reading)
+    layout.notices += _odd_rows(records, findings, reading)
     details = {
         "delimiter": separator or layout.dialect.delimiter.decode(),
         "quote": layout.dialect.quote.decode() or None,
@@ -79,14 +80,15 @@ def _scan(
     )
 
 
-def _odd_rows(records: Records, findings: Findings, reading: Reading) -> Iterator[str]:
-    if records.short.count:
-        rows = counted(records.short.count, "row")
-        yield f"{rows} with too few fields, filled with nulls ({records.short})"
+def _odd_rows(records: Records, findings: Findings, reading: Reading) -> Iterator[Notice]:
+    yield from records.short.as_notices(
+        "{rows} with too few fields, filled with nulls ({examples})"
+    )
     if not reading.quote and (joined := records.joined_lines):
-        yield (
-            f"quotes join {counted(joined, 'line')} to the one before, though each "
-            "has all its fields (--quote none keeps them apart)"
+        text = (
+            "quotes join {lines} to the one before, though each has all its fields "
+            "(--quote none keeps them apart)"
         )
+        yield Notice(text, count=joined)
     if findings.empty_rows:
-        yield f"{counted(findings.empty_rows, 'row')} of empty cells, kept as nulls"
+        yield Notice("{rows} of empty cells, kept as nulls", count=findings.empty_rows)

@@ -5,35 +5,35 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from shardtool._core.notices import Notice
 from shardtool._core.schema import is_bytes
 from shardtool._core.spec import Reading
-from shardtool._core.words import listed
 from shardtool._sources.csv.evidence import Readings, cleaned
 from shardtool._sources.csv.styles import KINDS, STYLES
 
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
 _REMARKS = {
-    "comma": "a decimal comma in {} (--decimal . keeps them as text)",
-    "grouped point": "thousands separators in {}",
-    "grouped comma": "a decimal comma and thousands separators in {}",
-    "dmy": "dates with the day first in {}",
-    "mdy": "dates with the month first in {}",
-    "unsure point": "a point is taken as the decimal mark in {} (--decimal , says otherwise)",
-    "unsure mark": "{} kept as text, as the comma may mark thousands or decimals "
+    "comma": "a decimal comma in {names} (--decimal . keeps them as text)",
+    "grouped point": "thousands separators in {names}",
+    "grouped comma": "a decimal comma and thousands separators in {names}",
+    "dmy": "dates with the day first in {names}",
+    "mdy": "dates with the month first in {names}",
+    "unsure point": "a point is taken as the decimal mark in {names} (--decimal , says otherwise)",
+    "unsure mark": "{names} kept as text, as the comma may mark thousands or decimals "
     "(--decimal . or --decimal , says which)",
-    "unsure thousands": "{} kept as text, as the point may mark thousands or decimals "
+    "unsure thousands": "{names} kept as text, as the point may mark thousands or decimals "
     "(--decimal , or --decimal . says which)",
-    "both marks": "{} kept as text, as other columns have decimal points (see --decimal)",
-    "unsure order": "{} kept as text, as the day or the month may come first "
+    "both marks": "{names} kept as text, as other columns have decimal points (see --decimal)",
+    "unsure order": "{names} kept as text, as the day or the month may come first "
     "(--date-order dmy or mdy says which)",
-    "zoned": "times with an offset are converted to UTC in {}",
+    "zoned": "times with an offset are converted to UTC in {names}",
 }
 
 
 def choose(
     columns: dict[str, Readings | None], reading: Reading, delimiter: bytes
-) -> tuple[dict[str, Choice], list[str]]:
+) -> tuple[dict[str, Choice], list[Notice]]:
     """One file's choices, and remarks on them. A column in doubt follows the file's others."""
     styles = {name: {style for style, _ in found or ()} for name, found in columns.items()}
     seen = [s for s in styles.values() if s != {"grouped comma"}]
@@ -52,7 +52,7 @@ def choose(
         choices[name] = (style, kind) if style and kind else None
         remarks["zoned" if "zoned" in (kind or "") else remark or style].append(name)
     return choices, [
-        text.format(listed(remarks[key])) for key, text in _REMARKS.items() if remarks[key]
+        Notice(text, tuple(remarks[key])) for key, text in _REMARKS.items() if remarks[key]
     ]
 
 

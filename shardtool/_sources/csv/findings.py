@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core import arrays
+from shardtool._core.notices import Notice
 from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._core.words import brief
@@ -13,6 +14,8 @@ from shardtool._sources.csv import evidence
 from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import NULL_WORDS
+
+_SPOILED = "{names} became text: {examples} (--null-values or --cast can change that)"
 
 
 @dataclass
@@ -42,8 +45,7 @@ class Summary:
 
     delimiter: bytes
     readings: tuple[tuple[str, Readings | None], ...]
-    remarks: tuple[str, ...]
-    spoilers: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def both(one: Readings | None, other: Readings | None) -> Readings | None:
@@ -79,18 +81,12 @@ def examine(
     return pa.record_batch(columns, names), found
 
 
-def _spoilers(findings: Findings) -> tuple[str, ...]:
-    spoiled = [
-        f"{name!r} is text because of {brief(value, 45)} in row {row + 1:,}"
-        for name, (row, value) in findings.spoilers.items()
-    ]
-    if spoiled:
-        spoiled[5:] = ["so are more columns"] if spoiled[5:] else []
-        spoiled[-1] += " (--null-values or --cast can change that)"
-    return tuple(spoiled)
-
-
 def summary_of(findings: Findings) -> Summary:
     layout, readings = findings.layout, tuple(findings.readings.items())
-    spoilers = _spoilers(findings)
-    return shared(Summary(layout.dialect.delimiter, readings, tuple(layout.remarks), spoilers))
+    spoiled = [
+        Notice(
+            _SPOILED, (name,), example=f"{brief(name)} has {brief(value, 45)} in row {row + 1:,}"
+        )
+        for name, (row, value) in findings.spoilers.items()
+    ]
+    return shared(Summary(layout.dialect.delimiter, readings, (*layout.notices, *spoiled)))

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import chain
 
 from shardtool._core.context import Context
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
 from shardtool._sources.csv.separators import STAND_IN, replacing
-from shardtool._sources.csv.sniff import Layout, long_separator, quote_of, sniff
+from shardtool._sources.csv.sniff import SEPARATOR, Layout, long_separator, quote_of, sniff
 from shardtool._sources.decoding import count_lines
 
 SAMPLE_BYTES = 1 << 20
@@ -27,7 +28,7 @@ def open_table(
     how = replace(reading, delimiter=STAND_IN.decode()) if separator else reading
     layout = sniff(sample, name, how, is_whole, backslash)
     if separator and not reading.delimiter:
-        layout.remarks.insert(0, f"the separator is {separator!r}")
+        layout.notices.insert(0, Notice(SEPARATOR, (separator,)))
     first_line = count_lines(head[: layout.start]) + 1
     return layout, separator, first_line, chain([head[layout.start :]], texts)
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import pyarrow as pa
 
+from shardtool._core.notices import Notice
 from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._sources.chunked import give_types
@@ -28,7 +29,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
 
     types: dict[str, pa.DataType] = {}
-    settled: dict[Summary, tuple[Typing, str]] = {}
+    settled: dict[Summary, tuple[Typing, list[Notice]]] = {}
     for summary in summaries:
         alike = by_delimiter[summary.delimiter]
         columns = {
@@ -41,16 +42,15 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
                 kind = KINDS[choice[1]] if (choice := choices[name]) else pa.string()
                 types[name] = _wider(types.get(name, kind), kind)
         typing = shared(Typing(tuple(choices.items()), null_words_of(reading)))
-        settled[summary] = typing, "; ".join([*summary.remarks, *remarks, *summary.spoilers])
+        settled[summary] = typing, [*summary.notices, *remarks]
 
     @cache
     def schema_for(typing: Typing) -> pa.Schema:
         return pa.schema((name, types.get(name, pa.string())) for name, _ in typing.choices)
 
     for scanned in scans:
-        typing, notice = settled[scanned.findings]
-        if notice:
-            scanned.notices.append(f"{scanned.file.name}: {notice}.")
+        typing, notices = settled[scanned.findings]
+        scanned.notices += notices
         give_types(scanned, schema_for(typing), typing)
 
 

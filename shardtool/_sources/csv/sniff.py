@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from shardtool._core import names
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
-from shardtool._core.words import brief, counted
+from shardtool._core.words import brief
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.header import first_table_row, has_header, has_row_names
@@ -14,6 +15,7 @@ from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, us
 from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 
+SEPARATOR = "the separator is {names}"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
 
 
@@ -24,7 +26,10 @@ class Layout:
     start: int = 0  # of the first row of data, in bytes
     has_header: bool = True
     has_spare: bool = False  # rows end with a delimiter that the header lacks
-    remarks: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    def note(self, text: str, *names: str, count: int = 0) -> None:
+        self.notices.append(Notice(text, names, count))
 
 
 def quote_of(reading: Reading) -> bytes:
@@ -94,7 +99,7 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool, backslash:
                 "If quotes are ordinary characters here, use --quote none."
             )
         return layout
-    _remark_on(dialect, reading, layout.remarks)
+    _note_dialect(layout, reading)
     if (
         reading.skip_rows is None
         and reading.header is not False
@@ -102,10 +107,8 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool, backslash:
     ):
         title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
         lines = len(LINE.findall(sample, start, rows[first].start))
-        layout.remarks.append(
-            f"skipped {counted(lines, 'line')} above the table, from {brief(title, 40)} "
-            "(--skip-rows sets how many)"
-        )
+        text = "skipped {lines} above the table, from {examples} (--skip-rows sets how many)"
+        layout.notices.append(Notice(text, count=lines, example=brief(title, 40)))
         rows = rows[first:]
     _name_columns(layout, rows, name, reading)
     return layout
@@ -164,15 +167,16 @@ def _is_padded(head: bytes, delimiter: bytes) -> bool:
     return is_spaced and not delimiter.isspace()
 
 
-def _remark_on(dialect: Dialect, reading: Reading, remarks: list[str]) -> None:
+def _note_dialect(layout: Layout, reading: Reading) -> None:
+    dialect = layout.dialect
     if dialect.delimiter != b"," and not reading.delimiter:
-        remarks.append(f"the separator is {dialect.delimiter.decode()!r}")
+        layout.note(SEPARATOR, dialect.delimiter.decode())
     if not dialect.quote and not reading.quote:
-        remarks.append("quotes are ordinary characters (--quote says otherwise)")
+        layout.note("quotes are ordinary characters (--quote says otherwise)")
     if dialect.backslash:
-        remarks.append("a backslash escapes quotes")
+        layout.note("a backslash escapes quotes")
     if dialect.padded:
-        remarks.append("spaces around separators are dropped")
+        layout.note("spaces around separators are dropped")
 
 
 def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) -> None:
@@ -189,29 +193,27 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
     if not layout.has_header:
         layout.names, layout.start = names.distinct([""] * len(first.cells)), first.start
         if reading.header is None:
-            layout.remarks.append(
+            layout.note(
                 "the first row looks like data, so the columns are named column_1 and so on "
                 "(--header says that it holds their names)"
             )
         return
     given = [cell.strip() for cell in first.cells]
     if reading.header is None and any(map(looks_typed, given)):
-        layout.remarks.append("the first row's numbers are taken as names (see --no-header)")
+        layout.note("the first row's numbers are taken as names (see --no-header)")
     if has_row_names(rows, layout.dialect.delimiter):
         given.insert(0, "row_name")
-        layout.remarks.append(
-            "the header has a field less than the rows, so their first is row_name"
-        )
+        layout.note("the header has a field less than the rows, so their first is row_name")
     if len(given) == 1 and len(rows) > 2 and not reading.delimiter:
         marks = (mark.decode() for mark in _DELIMITERS if all(mark in row.raw for row in rows[1:]))
-        layout.remarks += [
-            f"read as one column, though its rows hold {mark!r} (see --delimiter and --skip-rows)"
-            for mark in marks
-            if mark != layout.dialect.delimiter.decode()
-        ]
+        if others := [mark for mark in marks if mark != layout.dialect.delimiter.decode()]:
+            text = (
+                "read as one column, though its rows hold {names} (see --delimiter and --skip-rows)"
+            )
+            layout.note(text, *others)
     if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
         given[0] = given[0].removeprefix("# ")
     layout.has_spare = len(rows) > 1 and all(row.cells[len(given) :] == [""] for row in rows[1:])
     layout.names, layout.start = names.distinct(given + [""] * layout.has_spare), first.stop
     if mended := [new for old, new in zip(given, layout.names, strict=False) if old != new]:
-        layout.remarks.append(f"empty or repeated names became {', '.join(mended[:8])}")
+        layout.note("empty or repeated names became {names}", *mended)

@@ -58,7 +58,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         used = [bands[stored] for stored in {column.stored for column in columns}]
         scanned.pieces = [_piece(file, columns, rows, used)]
     scanned.schema = pa.schema(fields)
-    scanned.notices = [f"{file.name}: {remark}." for remark in layout.remarks]
+    scanned.notices = layout.notices
     return scanned
 
 

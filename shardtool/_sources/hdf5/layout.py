@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from shardtool._core.errors import DataError, UsageError
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
 from shardtool._core.words import counted, listed
 from shardtool._sources.files import InputFile
@@ -25,12 +26,12 @@ _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 class Layout:
     def __init__(self, file: InputFile, h5: h5py.File, reading: Reading) -> None:
         self._file, self._h5, self._reading = file, h5, reading
-        self.remarks: list[str] = []
-        self._noted: dict[str, list[str]] = defaultdict(list)
+        self.notices: list[Notice] = []
         self._top = posixpath.normpath("/" + (reading.hdf5_group or "").strip("/"))
         self.columns = list(self._find())
-        for remark, names in self._noted.items():
-            self.remarks.append(remark.format(listed(names)))
+
+    def _note(self, text: str, name: str) -> None:
+        self.notices.append(Notice(text, (name,)))
 
     def _find(self) -> Iterator[Found]:
         try:
@@ -50,7 +51,7 @@ class Layout:
                 yield from self._dataset_columns(name, path, dataset, is_alone)
         for name, group in walk.frames.items():
             try:
-                found = list(frame_columns(group, posixpath.join(self._top, name), self.remarks))
+                found = list(frame_columns(group, posixpath.join(self._top, name), self.notices))
             except (LookupError, TypeError) as error:  # h5py lacks a type
                 found = [(Column("values", Stored(name)), str(error))]
             for column, problem in found:
@@ -62,12 +63,12 @@ class Layout:
         if attribute(dataset, "NAME").startswith("This is a netCDF dimension but not"):
             return False
         if not dataset.shape or "MATLAB_empty" in dataset.attrs:
-            self._noted["left out {}, which hold a single value and no rows"].append(name)
+            self._note("left out {names}, which hold a single value and no rows", name)
             return False
         is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
         users = dataset.attrs.get("REFERENCE_LIST") if is_scale else None
         if users is not None and all(axis for _, axis in users.tolist()):
-            self._noted["left out {}, which label other axes than the rows"].append(name)
+            self._note("left out {names}, which label other axes than the rows", name)
             return False
         return True
 
@@ -108,9 +109,7 @@ class Layout:
         is_vector = dataset.ndim == 2 and 1 in dataset.shape and kind != "char"
         rows_last = not (is_vector and dataset.shape[1] == 1)
         if not is_vector:
-            self._noted["{} have their axes as in MATLAB, the reverse of h5py's"].append(
-                column.name
-            )
+            self._note("{names} have their axes as in MATLAB, the reverse of h5py's", column.name)
         stored = Stored(column.stored.path, rows_last)
         return replace(
             column, stored=stored, position=0 if is_vector else None, meaning=meaning
@@ -126,8 +125,8 @@ class Layout:
         if not given or dataset.dtype.kind not in "iuf":
             return column
         if not self._reading.hdf5_unpack:
-            remark = "{} are read as stored; --hdf5-unpack applies their scale and fill value"
-            self._noted[remark].append(column.name)
+            text = "{names} are read as stored; --hdf5-unpack applies their scale and fill value"
+            self._note(text, column.name)
             return column
         packing = Packing(
             float(given.get("scale_factor", [1])[0]),

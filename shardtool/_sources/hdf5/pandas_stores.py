@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import h5py
 
+from shardtool._core.notices import Notice
 from shardtool._sources.hdf5.columns import Column, Stored
 from shardtool._sources.hdf5.files import attribute, load_filters
 
@@ -14,13 +15,20 @@ PICKLED = (
     "pandas pickled it, and a pickle can run any code; save the frame with to_parquet(), "
     "or with to_hdf(format='table', data_columns=True)"
 )
+_PERIODS = Notice("the index holds pandas periods, which are read as their ordinal numbers")
+_BLOCKS = Notice(
+    "pandas keeps the names of these columns in a pickle, which is never read, so they come in "
+    "blocks of one type (values_block_0 and so on); to keep the names, save the frame with "
+    "data_columns=True or to_parquet()"
+)
+_PICKLED_ZONE = "the times in {names} are in UTC if they had a time zone, which pandas pickled"
 Found = tuple[Column, str]  # with the reason why it is unreadable, if it is
 
 
-def frame_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator[Found]:
+def frame_columns(group: h5py.Group, path: str, notices: list[Notice]) -> Iterator[Found]:
     group.visititems(lambda _, node: load_filters(node) if isinstance(node, h5py.Dataset) else None)
     if any(attribute(node, "index_class") == "period" for node in group.values()):
-        notices.append("its index holds pandas periods, which are read as their ordinal numbers")
+        notices.append(_PERIODS)
     if "table" in group:
         return _table_columns(group, path, notices)
     return _fixed_columns(group, path)
@@ -103,15 +111,11 @@ def _axis_names(group: h5py.Group, axis: str) -> list[str]:
     return ["/".join(parts) for parts in zip(*levels, strict=True)]
 
 
-def _table_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator[Found]:
+def _table_columns(group: h5py.Group, path: str, notices: list[Notice]) -> Iterator[Found]:
     table = group["table"]
     stored = Stored(posixpath.join(path, "table"))
     if any(name.startswith("values_block_") for name in table.dtype.names):
-        notices.append(
-            "pandas keeps the names of these columns in a pickle, which is never read, so they "
-            "come in blocks of one type (values_block_0 and so on); to keep the names, save the "
-            "frame with data_columns=True or to_parquet()"
-        )
+        notices.append(_BLOCKS)
     for name in table.dtype.names:
         null = attribute(table, f"{name}_nan_rep") or attribute(group, "nan_rep")  # N. is None
         position = 0 if table.dtype[name].shape == (1,) else None
@@ -121,7 +125,7 @@ def _table_columns(group: h5py.Group, path: str, notices: list[str]) -> Iterator
         kind = attribute(table, f"{name}_dtype") or attribute(table, f"{name}_kind")
         column = _meant(column, kind, "UTC" if "," in kind else "")
         if "datetime" in kind and not column.zone and "tz" in attribute(group, "info"):
-            notices.append(f"{name!r} is in UTC if it had a time zone, which pandas pickled")
+            notices.append(Notice(_PICKLED_ZONE, (name,)))
         if attribute(table, f"{name}_meta") == "category":
             labels = _labels(group[f"meta/{name}/meta/table"], "values")
             column = replace(column, labels=tuple(labels))

@@ -12,6 +12,7 @@ from shardtool._core.conform import conform_batch
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import check_column_count
+from shardtool._core.notices import Notice
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import plain_schema, true_type, walk
 from shardtool._core.sharing import shared
@@ -23,6 +24,10 @@ from shardtool._sources.piece import Piece, Request, Scanned, trimmed
 from shardtool._sources.staged import Staged, Strips, serialize, stage
 
 _ORDINARY_GROUP = 16 * MB  # as stored and as encoded together; is counted as held whole
+_FAR_INT96 = Notice(
+    "some INT96 times lie outside the years 1678 to 2262, so all are read in microseconds, "
+    "which drops the nanoseconds that some have"
+)
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -35,10 +40,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     with Reader(file, unit) as reader:
         scanned = Scanned(file, reader.schema, [])
         if drops_digits:
-            scanned.notices.append(
-                f"{file.name} has INT96 times outside the years 1678 to 2262, so all are read in "
-                "microseconds, which drops the nanoseconds that some have."
-            )
+            scanned.notices.append(_FAR_INT96)
         _settle_schema(scanned, reader)
         chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
         names = shared(tuple(name for name in reader.schema.names if name in chosen))
@@ -65,27 +67,37 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
             fields.append(pa.field(field.name, pa.null()))
             scanned.unreadable[field.name] = f"{name}, column {field.name!r}: {error}. Use --drop."
     scanned.schema = pa.schema(fields)
-    if ordered := [field.name for field in reader.schema if getattr(field.type, "ordered", False)]:
-        scanned.notices.append(
-            f"{name}: the values of {listed(ordered)} are kept, but not their categories' order."
+    scanned.notices += _what_is_not_kept(reader)
+
+
+def _what_is_not_kept(reader: Reader) -> list[Notice]:
+    stored_names = reader.parquet().schema_arrow.names
+    found = {
+        "the values of {names} are kept, but not their categories' order": [
+            field.name for field in reader.schema if getattr(field.type, "ordered", False)
+        ],
+        "the pandas periods in {names} are read as their ordinal numbers. "
+        "to_timestamp() keeps their dates": [
+            field.name for field in reader.schema if _extension(field) == "pandas.period"
+        ],
+        "the intervals in {names} are read as 12 bytes: months, days and milliseconds, "
+        "each a little-endian uint32": [
+            column.path for column in reader.physical if column.converted_type == "INTERVAL"
+        ],
+        "repeated column names were numbered: {names}": [
+            new for new, old in zip(reader.schema.names, stored_names, strict=True) if new != old
+        ],
+    }
+    notices = [Notice(text, tuple(names)) for text, names in found.items() if names]
+    return notices + [
+        Notice(
+            "the pandas index {names} ({examples}) is only in the metadata, and is left out. "
+            "reset_index() keeps it",
+            (index["name"],),
+            example=f"from {index['start']} in steps of {index['step']}",
         )
-    if periods := [field.name for field in reader.schema if _extension(field) == "pandas.period"]:
-        scanned.notices.append(
-            f"{name}: the pandas periods in {listed(periods)} are read as their ordinal numbers. "
-            "to_timestamp() keeps their dates."
-        )
-    if intervals := [c.path for c in reader.physical if c.converted_type == "INTERVAL"]:
-        scanned.notices.append(
-            f"{name}: the intervals in {listed(intervals)} are read as 12 bytes: months, days and "
-            "milliseconds, each a little-endian uint32."
-        )
-    for index in _range_indexes(reader):
-        scanned.notices.append(
-            f"{name}: the pandas index {index['name']!r}, from {index['start']} in steps of "
-            f"{index['step']}, is only in its metadata, and is left out. reset_index() keeps it."
-        )
-    if reader.schema.names != reader.parquet().schema_arrow.names:
-        scanned.notices.append(f"{name}: repeated column names were numbered.")
+        for index in _range_indexes(reader)
+    ]
 
 
 def _extension(field: pa.Field) -> str:
