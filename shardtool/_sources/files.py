@@ -110,7 +110,8 @@ def identified(file: InputFile, forced: str | None) -> InputFile:
     with reading(file.name, "an input"):
         with file.open(_HEAD) as raw:
             head = raw.read(_HEAD)
-        if not format_by_content(head) and (codec := compression.detect(head)):
+            codec = None if format_by_content(head) else compression.detect(head, raw)
+        if codec:
             file = replace(file, compression=codec)
             head = _inflated_head(file)
     found = forced or format_by_content(head) or _text_format(file, head)
@@ -140,9 +141,19 @@ def _text_format(file: InputFile, head: bytes) -> str:
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     if named == "text" and is_utf16 and b"\t" in head:  # Excel's "Unicode text"
         return "csv"
+    is_binary = not is_utf16 and len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > len(head) / 50
+    if (
+        is_binary
+        and not file.compression
+        and file.place.name.lower().endswith(compression.SUFFIXES)
+    ):
+        raise DataError(
+            f"{file.name} is named as a compressed file, but does not start like one that "
+            "shardtool knows. It is damaged, or must be decompressed first."
+        )
     if named:
         return named
-    if not is_utf16 and len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > len(head) / 50:
+    if is_binary:
         raise DataError(
             f"{file.name} is in no format that shardtool knows ({', '.join(LABELS.values())}). "
             "If it is one of them, name it with --input-format."
