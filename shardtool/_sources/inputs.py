@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -18,8 +19,10 @@ from shardtool._core.scratch import Scratch
 from shardtool._core.storage import Place, Stat
 from shardtool._formats.header import Header
 from shardtool._sources.files import InputFile, format_by_name, identified
+from shardtool._sources.series import gaps_in
 from shardtool._sources.shards import embedded_header
 from shardtool._sources.spool import Spool, standard_input
+from shardtool._sources.table_logs import Table, Tables
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
@@ -30,13 +33,18 @@ _NOT_DATA = re.compile(
     re.IGNORECASE,
 )
 _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_BEING_COPIED = re.compile(r".+\.(_COPYING_|crdownload|aria2|!qB)")
+# These endings may also be a data file's only one.
+_LEFT_OVER = re.compile(r"(.+?)(\.(part|partial|filepart|download|incomplete|te?mp|bak|orig)|~)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
 _STRAYS = (
     "the manifest does not list {names}. Only its shards are read here, though a glob would match "
     "the others too"
 )
+_HALF_COPIED = "Passed over as half-copied files or backups: {names}. To read one, name it"
+_NOT_LIVE = "passed over {files} that its log does not list as live: {names}"
+_NOT_APPLIED = "it is {examples}, whose files also hold any rows that were deleted or replaced"
 
 
 class Unfinished(DataError):
@@ -83,6 +91,7 @@ class Inputs:
         self._options, self._scratch, self._split = storage_options, scratch, split
         self._strict = strict
         self._passed_over: list[str] = []
+        self._tables = Tables()
         self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
         self.paths = as_paths(paths)
         if not self.paths:
@@ -90,6 +99,10 @@ class Inputs:
         for path in self.paths:
             self._add(path)
         self._drop_repeats()
+        # One file that is named is often a sample, which was fetched alone.
+        if [file.place for file in self.files if not file.shard] != self.roots[:1]:
+            loose = (f.place for f in self.files if f.place.parent not in self.datasets)
+            self.notices += gaps_in(loose)
         if split is not None and not self.datasets:
             raise UsageError(f"The split {split!r} was asked for, but the input is not a dataset.")
         if self._passed_over:
@@ -140,8 +153,31 @@ class Inputs:
         for place in sorted(matches, key=lambda place: _path_order(place.path)):
             below = place.path[len(root.path) :].split("/")
             hidden = any(part.startswith((".", "_")) and part not in named for part in below)
-            if not hidden and not (matches[place].is_folder and "**" in typed):
+            if hidden or (matches[place].is_folder and "**" in typed):
+                continue
+            if matches[place].is_folder or not self._is_stale(place, pattern.name):
                 self._add_entry(place, matches[place], root)
+        for folder in {place.parent: None for place in matches if SHARD_NAME.fullmatch(place.name)}:
+            for name in self._listed_beside(folder):
+                if fnmatchcase(name, pattern.name) and folder / name not in matches:
+                    self._fail(_missing(folder / name, "its manifest"))
+
+    def _is_stale(self, place: Place, pattern: str = "") -> bool:
+        """For a file that was found, not named. A pattern may ask for an ending such as .part."""
+        left_over = _LEFT_OVER.fullmatch(place.name)
+        is_copy = _BEING_COPIED.fullmatch(place.name) or (
+            left_over and format_by_name(left_over[1])
+        )
+        if is_copy and pattern[-1:] in ("", "*"):
+            self._note("", _HALF_COPIED, [place.name])
+            return True
+        table = self._tables.around(place.parent)
+        if table and not table.is_live:
+            self.notices.append((str(table.folder), Notice(_NOT_APPLIED, example=table.kind)))
+        elif table and table.is_live and not table.is_live(place.name):
+            self.notices.append((str(table.folder), Notice(_NOT_LIVE, (place.name,), 1)))
+            return True
+        return False
 
     def _add_entry(self, place: Place, found: Stat, root: Place | None, depth: int = 0) -> None:
         if found.is_folder:
@@ -150,17 +186,17 @@ class Inputs:
         file = InputFile(str(place), place, found, partition=tuple(_partition(place, root)))
         if found.is_stream:
             file = replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
-        elif SHARD_NAME.fullmatch(place.name) and place.name in self._listed_beside(place):
-            file = self._as_shard(file, *self._listed_beside(place)[place.name]) or file
+        elif SHARD_NAME.fullmatch(place.name) and place.name in self._listed_beside(place.parent):
+            file = self._as_shard(file, *self._listed_beside(place.parent)[place.name]) or file
         self.files.append(file)
 
-    def _listed_beside(self, place: Place) -> dict[str, tuple[Manifest, int]]:
-        if place.parent not in self._siblings:
-            manifest = read_manifest(place.parent)
-            self._siblings[place.parent] = (
+    def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
+        if folder not in self._siblings:
+            manifest = read_manifest(folder)
+            self._siblings[folder] = (
                 {s.path: (manifest, i) for i, s in enumerate(manifest.shards)} if manifest else {}
             )
-        return self._siblings[place.parent]
+        return self._siblings[folder]
 
     def _as_shard(self, file: InputFile, manifest: Manifest, number: int) -> InputFile | None:
         shard = manifest.shards[number]
@@ -195,14 +231,9 @@ class Inputs:
             )
             unfinished.folder = folder
             return self._fail(unfinished)
-        if logs := children.keys() & _TABLE_LOGS.keys():
-            return self._fail(
-                DataError(
-                    f"{folder} is a {_TABLE_LOGS[min(logs)]} table, whose files also hold rows "
-                    "that were deleted or replaced. Export it to plain Parquet first. If rows were "
-                    f"only ever added, name its files with a glob: '{folder}/**/*.parquet'."
-                )
-            )
+        table, before = self._tables.around(folder, children), len(self.files)
+        if table and not table.is_live:
+            return self._fail(_needs_its_log(table, folder))
         has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
@@ -212,8 +243,11 @@ class Inputs:
             )
             if describes and not children[name].is_folder:
                 self._passed_over += [] if name.endswith(".crc") else [name]
-            else:
+            elif children[name].is_folder or not self._is_stale(folder / name):
                 self._add_entry(folder / name, children[name], root, depth + 1)
+        if table and table.folder == folder:
+            for name in sorted(table.listed - {f.place.name for f in self.files[before:]}):
+                self._fail(_missing(folder / name, "the table's log"))
         return None
 
     def _add_dataset(
@@ -227,7 +261,7 @@ class Inputs:
         for number, shard in enumerate(manifest.shards):
             place = folder / shard.path
             if shard.path not in children:
-                self._fail(DataError(f"{place} is missing, though its manifest lists it."))
+                self._fail(_missing(place, "its manifest"))
             elif self._split in (None, shard.split):
                 partition = tuple(_partition(place, root))
                 file = InputFile(str(place), place, children[shard.path], partition=partition)
@@ -239,6 +273,18 @@ class Inputs:
         if repeats:
             self.files = list(first.values())
             self._note("", "Named more than once, and read once: {names}", repeats)
+
+
+def _missing(place: Place, lister: str) -> DataError:
+    return DataError(f"{place} is missing, though {lister} lists it.")
+
+
+def _needs_its_log(table: Table, folder: Place) -> DataError:
+    return DataError(
+        f"{table.folder} is {table.kind}, whose files also hold rows that were deleted or "
+        "replaced. Export it to plain Parquet first. If rows were only ever added, name its "
+        f"files with a glob: '{folder}/**/*.parquet'."
+    )
 
 
 def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
