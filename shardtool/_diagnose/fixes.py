@@ -141,10 +141,16 @@ def _too_large_for_floats(described: Described, names: set[str]) -> Iterator[str
     from shardtool._sources.parquet.reader import Reader
 
     with Reader(described.file) as reader:
-        groups = list(map(reader.metadata.row_group, range(len(reader.group_rows))))
         for name in wide:
-            found = (group.column(reader.leaves[name][0]).statistics for group in groups)
-            if any(s and s.has_min_max and max(-s.min, s.max) > EXACT_IN_FLOAT for s in found):
+            leaf, is_unsigned = (
+                reader.leaves[name][0],
+                reader.schema.field(name).type == pa.uint64(),
+            )
+            chunks = [reader.groups.chunk(group, leaf) for group in range(len(reader.groups.rows))]
+            extremes = [value for chunk in chunks for value in (chunk.lowest, chunk.highest)]
+            if any(
+                abs(value % 2**64 if is_unsigned else value) > EXACT_IN_FLOAT for value in extremes
+            ):
                 yield name
 
 

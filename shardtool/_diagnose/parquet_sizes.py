@@ -1,44 +1,43 @@
 """How large a Parquet file's row groups and columns are once decoded."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core.words import MB
-from shardtool._formats.parquet import thrift
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import pages
+from shardtool._sources.parquet.chunks import CODECS, DELTA_ENCODINGS, DICTIONARY_ENCODINGS, Chunk
 from shardtool._sources.parquet.reader import Reader
 
 _SAMPLES = 64  # column chunks in a file; the others are taken to be like them
 _SAMPLE_ROWS = 20_000
 _WHOLE_CHUNK = MB // 4  # as stored; so small a chunk is read to its end
 _LARGEST_PAGE = 8 * MB
-_LARGEST_FOOTER = 4 * MB
 
 
 def describe_parquet(file: InputFile) -> dict[str, Any]:
     with Reader(file) as reader:
-        metadata, texts = reader.metadata, _TextSizes(reader, file.stat.size)
+        metadata, texts = reader.metadata, _TextSizes(reader)
         groups, codecs = [], set()
         decoded: Counter[str] = Counter()
         stored: Counter[str] = Counter()
-        for group, rows in enumerate(reader.group_rows):
-            entry, before = metadata.row_group(group), (stored.total(), decoded.total())
+        for group, rows in enumerate(reader.groups.rows):
+            before = stored.total(), decoded.total()
             for name, leaves in reader.leaves.items():
                 for leaf in leaves:
-                    chunk, width = entry.column(leaf), pages.value_width(reader.physical[leaf])
-                    codecs.add(chunk.compression.lower())
-                    stored[name] += chunk.total_compressed_size
+                    chunk = reader.groups.chunk(group, leaf)
+                    width = pages.value_width(reader.physical[leaf])
+                    codecs.add(CODECS.get(chunk.codec, "unknown"))
+                    stored[name] += chunk.stored
                     size = texts.size(group, leaf, chunk) if width is None else 0
-                    decoded[name] += size + chunk.num_values * _arrow_width(reader, name, width)
+                    decoded[name] += size + chunk.values * _arrow_width(reader, name, width)
             sizes = stored.total() - before[0], decoded.total() - before[1]
             groups.append({"rows": rows, "bytes": sizes[0], "decoded_bytes": sizes[1]})
     return {
-        "codec": ", ".join(sorted(codecs)).replace("uncompressed", "none") or None,
+        "codec": ", ".join(sorted(codecs)) or None,
         "created_by": metadata.created_by,
         "decoded_bytes": decoded.total(),
         "decoded_estimated": texts.is_estimate,
@@ -61,29 +60,27 @@ def _arrow_width(reader: Reader, name: str, stored_width: int | None) -> int:
 class _TextSizes:
     """The bytes of strings and blobs, which a dictionary can hide by a factor of millions."""
 
-    def __init__(self, reader: Reader, file_size: int) -> None:
+    def __init__(self, reader: Reader) -> None:
         self._reader, self.is_estimate = reader, False
         leaves = sum(pages.value_width(column) is None for column in reader.physical)
-        is_useful = leaves and reader.metadata.serialized_size <= _LARGEST_FOOTER
-        self._stated = dict(_stated_sizes(reader, file_size)) if is_useful else {}
-        self._every = leaves * len(reader.group_rows) // _SAMPLES + 1
+        self._every = leaves * len(reader.groups.rows) // _SAMPLES + 1
         self._means: dict[int, float] = {}
 
-    def size(self, group: int, leaf: int, chunk: Any) -> int:
-        if (group, leaf) in self._stated:
-            return self._stated[group, leaf]
+    def size(self, group: int, leaf: int, chunk: Chunk) -> int:
+        if chunk.text_size >= 0:
+            return chunk.text_size
         self.is_estimate = True
-        plain = max(0, chunk.total_uncompressed_size - 4 * chunk.num_values)
-        if not chunk.num_values or not any("DICT" in e or "DELTA" in e for e in chunk.encodings):
+        plain = max(0, chunk.size - 4 * chunk.values)
+        if not chunk.values or not chunk.uses(*DICTIONARY_ENCODINGS, *DELTA_ENCODINGS):
             return plain
         if group % self._every == 0 or leaf not in self._means:
             self._means[leaf] = self._mean_length(group, leaf, chunk)
-        return max(plain, int(self._means[leaf] * chunk.num_values))
+        return max(plain, int(self._means[leaf] * chunk.values))
 
-    def _mean_length(self, group: int, leaf: int, chunk: Any) -> float:
+    def _mean_length(self, group: int, leaf: int, chunk: Chunk) -> float:
         if next(pages.pages(self._reader.read_range, chunk)).size > _LARGEST_PAGE:
             return 0  # long values, which are stored about as large as they are
-        is_delta = any("DELTA" in name for name in chunk.encodings)
+        is_delta = chunk.uses(*DELTA_ENCODINGS)
         file = self._reader.parquet(read_dictionary=None if is_delta else [leaf])
         total = count = 0
         for batch in file.reader.iter_batches(
@@ -99,17 +96,6 @@ class _TextSizes:
                     else pa.array([16])
                 )
             total, count = total + (pc.sum(lengths).as_py() or 0), count + len(lengths)
-            if chunk.total_compressed_size > _WHOLE_CHUNK or is_delta or count > 200 * _SAMPLE_ROWS:
+            if chunk.stored > _WHOLE_CHUNK or is_delta or count > 200 * _SAMPLE_ROWS:
                 break
         return total / max(1, count)
-
-
-def _stated_sizes(reader: Reader, file_size: int) -> Iterator[tuple[tuple[int, int], int]]:
-    """Newer writers put the true figure in the footer, but pyarrow does not show it."""
-    end = file_size - 8
-    footer = thrift.Reader(reader.read_range(end - reader.metadata.serialized_size, end))
-    # By parquet.thrift: row_groups, columns, meta_data, size_statistics, and its first field.
-    for group in footer.items_of(4):
-        for leaf in footer.items_of(1):
-            if (size := footer.struct().get(3, {}).get(16, {}).get(1)) is not None:
-                yield (group, leaf), size

@@ -3,6 +3,8 @@
 import io
 import json
 import math
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
+from shardtool._core.words import listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
 from shardtool._sources import shapes
@@ -31,6 +34,10 @@ _RAW = "the members {names} stay bytes, as some are damaged, or differ in shape 
 _SCATTERED = Notice(
     "members with one key lie apart, so they are read as separate rows. "
     "Pack it with tar --sort=name"
+)
+_MERGED = (
+    "a key ends at the first dot of a file's name, which makes columns such as {examples}. If "
+    "samples were merged by that, pack them again with no other dot in their names"
 )
 
 # How all of a field's members decode: ("json", shape), or ("npy" | "plain", Arrow type).
@@ -85,10 +92,10 @@ def _merge(known: dict[str, Decoding], found: dict[str, Decoding]) -> None:
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, Decoding] = {}
     strays: list[str] = []
-    is_scattered = False
+    notices: list[Notice] = []
+    counts: Counter[str] = Counter()  # of the samples that have each field
 
     def look(samples: list[Sample], limit: int | None) -> tuple[pa.RecordBatch, Any]:
-        nonlocal is_scattered
         strays.extend(sample.key for sample in samples if not sample.members)
         samples = [sample for sample in samples if sample.members][:limit]
         fields = dict.fromkeys(field for sample in samples for field in sample.members)
@@ -99,22 +106,44 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             )
         columns = {f: pa.array([s.members.get(f) for s in samples], pa.binary()) for f in fields}
         keys = pa.array([sample.key for sample in samples], pa.string())
-        is_scattered = is_scattered or len(keys.unique()) < len(keys)
+        if len(keys.unique()) < len(keys):
+            notices.append(_SCATTERED)
         found = {field: _decoding(field, members) for field, members in columns.items()}
-        return pa.record_batch({KEY: keys, **columns}), found
+        present = {field: len(keys) - members.null_count for field, members in columns.items()}
+        return pa.record_batch({KEY: keys, **columns}), (found, present)
+
+    def learn(findings: tuple[dict[str, Decoding], dict[str, int]]) -> None:
+        _merge(known, findings[0])
+        counts.update(findings[1])
 
     with file.stream() as stream:
         piece = scan_chunks(
-            read_samples(stream, context, trusted=False),
+            read_samples(stream, context, trusted=False, note=notices.append),
             lambda samples: sum(len(data) + 768 for s in samples for data in s.members.values()),
             look,
-            lambda found: _merge(known, found),
+            learn,
             request,
             context,
         )
-    passed_over = Notice(_STRAYS, tuple(strays[:100]), len(strays))
-    notices = [passed_over] * bool(strays) + [_SCATTERED] * is_scattered
+    notices = [*{notice.text: notice for notice in reversed(notices)}.values()]
+    if strays:
+        notices.append(Notice(_STRAYS, tuple(strays[:100]), len(strays)))
+    if merged := _merged_by_dots(piece.rows, counts):
+        notices.append(Notice(_MERGED, example=listed(merged, 3)))
     return Scanned(file, pa.schema([]), [piece], notices, findings=known)
+
+
+def _merged_by_dots(samples: int, counts: Counter[str]) -> list[str]:
+    """Fields with one extension, unless they are views that all samples have, such as left.png."""
+    by_extension = defaultdict(list)
+    for field in sorted(counts):
+        by_extension[field.rpartition(".")[2]].append(field)
+    for fields in by_extension.values():
+        are_views = samples > 1 and all(counts[field] == samples for field in fields)
+        has_numbers = any(re.match(r"\d+\.", field) for field in fields)
+        if len(fields) > 1 and (has_numbers or not are_views):
+            return fields
+    return []
 
 
 def settle(scans: list[Scanned], reading: Reading) -> None:

@@ -62,6 +62,12 @@ class Reader:
         self.at += 1
         return self._varint() if byte >> 4 == 15 else byte >> 4, byte & 15
 
+    def _items(self) -> tuple[int, int]:
+        count, kind = self.list_head()
+        if count > len(self.data):
+            raise IndexError
+        return count, _BYTE if kind in (_TRUE, _FALSE) else kind
+
     def skip(self, kind: int) -> None:
         if kind in _INTEGERS:
             while self.data[self.at] >= 0x80:
@@ -74,11 +80,9 @@ class Reader:
             size = self._varint()
             self.at += size
         elif kind in (_LIST, _SET):
-            count, inner = self.list_head()
-            if count > len(self.data):
-                raise IndexError
+            count, inner = self._items()
             for _ in range(count):
-                self.skip(_BYTE if inner in (_TRUE, _FALSE) else inner)
+                self.skip(inner)
         elif kind in (_BYTE, _DOUBLE):
             self.at += 1 if kind == _BYTE else 8
         elif kind not in (_TRUE, _FALSE):
@@ -93,13 +97,20 @@ class Reader:
                 self.skip(kind)
 
     def struct(self) -> dict[int, Any]:
-        """The integers and structs of a struct, by field number."""
-        found: dict[int, Any] = {}
-        for number, kind in self.fields():
-            if kind in _INTEGERS:
-                found[number] = self.integer()
-            elif kind == STRUCT:
-                found[number] = self.struct()
-            else:
-                self.skip(kind)
-        return found
+        """The values of a struct, by field number."""
+        return {number: self.value(kind) for number, kind in self.fields()}
+
+    def value(self, kind: int) -> Any:
+        """None for a boolean, a byte or a double, which no caller needs."""
+        if kind in _INTEGERS:
+            return self.integer()
+        if kind == STRUCT:
+            return self.struct()
+        if kind in (_LIST, _SET):
+            count, inner = self._items()
+            return [self.value(inner) for _ in range(count)]
+        if kind == _BINARY:
+            size = self._varint()
+            self.at += size
+            return self.data[self.at - size : self.at]
+        return self.skip(kind)

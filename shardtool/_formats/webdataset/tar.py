@@ -6,7 +6,7 @@ any claimed size into memory.
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from shardtool._core import arrays
 from shardtool._core.context import Context
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.joining import Part, join
+from shardtool._core.notices import Notice
 from shardtool._formats.header import MAX_HEADER
 from shardtool._formats.stream import read_exactly
 
@@ -27,6 +28,13 @@ _OWNER = b"0000644\0" + b"0000000\0" * 2
 _NUMBERS = b"0" * 11 + b"\0" + b"0" * 11 + b"\0" + b" " * 8  # size, time and checksum
 _ZEROS = pa.array([bytes(count) for count in range(BLOCK)], pa.binary())
 _FILES, _FOLDER, _EXTENDED, _GLOBAL, _LONG_NAME = b"0\x007", b"5", b"x", b"g", b"L"
+_USUAL_RECORD = 20 * BLOCK  # writers pad an archive to a multiple of this
+_ZEROS_INSIDE = (
+    "zeros stand between its members ({examples}). Archives were joined there, or members are lost"
+)
+_ZEROS_AT_END = (
+    "it ends in more zeros than tar's usual padding ({examples}), so members may be lost there"
+)
 
 
 def _rest(kind: bytes) -> bytes:
@@ -102,19 +110,37 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes]:
     while found := re.compile(rb"([1-9]\d{0,8}) ([^=]*)=").match(data, at):
         at += int(found[1])
         fields[found[2]] = data[found.end() : at - 1]
+    if at > len(data) or data[at:].strip(b"\0"):
+        raise Malformed("an extended header is damaged")
     return fields
 
 
-def _members(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[tuple[str, bytes]]:
-    overrides: dict[bytes, bytes] = {}
-    ended = trusted
+def _headers(stream: BinaryIO, note: Callable[[Notice], None]) -> Iterator[bytes]:
+    """Checked, and past any end mark, which other readers stop at. The caller reads the content."""
+    zeros, members = 0, 0
     while header := stream.read(BLOCK):
-        if header == END[:BLOCK]:  # read on: archives may have been concatenated
-            ended = True
+        if header == END[:BLOCK]:
+            zeros += BLOCK
             continue
-        ended = trusted
-        if not trusted and not starts_an_archive(header):
+        if zeros == BLOCK:
+            raise Malformed("zeros stand where a member's header should be")
+        if not starts_an_archive(header):
             raise Malformed("a member's header is cut short or fails its checksum")
+        if zeros:
+            note(Notice(_ZEROS_INSIDE, example=f"{zeros:,} bytes after member {members:,}"))
+        zeros, members = 0, members + 1
+        yield header
+    if not zeros:
+        raise Malformed("it ends without tar's end mark, so members may be missing")
+    if zeros >= _USUAL_RECORD + len(END):
+        note(Notice(_ZEROS_AT_END, example=f"{zeros:,} bytes"))
+
+
+def _members(
+    stream: BinaryIO, headers: Iterator[bytes], context: Context
+) -> Iterator[tuple[str, bytes]]:
+    overrides: dict[bytes, bytes] = {}
+    for header in headers:
         size, kind = _size(header), header[156:157]
         if kind in (_EXTENDED, _GLOBAL, _LONG_NAME, b"K"):
             data = _extension(stream, size)
@@ -137,8 +163,6 @@ def _members(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[tupl
                 f"the member {name!r} is a link or a special file. "
                 "Pack it again with tar --dereference --hard-dereference"
             )
-    if not ended:
-        raise Malformed("it ends without tar's end mark, so members may be missing")
 
 
 def _check_size(context: Context, size: int, name: str) -> None:
@@ -153,10 +177,17 @@ class Sample(NamedTuple):
     members: dict[str, bytes]
 
 
-def read_samples(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[list[Sample]]:
+def read_samples(
+    stream: BinaryIO,
+    context: Context,
+    trusted: bool,
+    note: Callable[[Notice], None] = lambda notice: None,
+) -> Iterator[list[Sample]]:
+    """A trusted stream is whole members, whose checksum the caller has compared."""
     samples: list[Sample] = []
     current, size = Sample("", {}), 0
-    for name, content in _members(stream, context, trusted):
+    headers = iter(lambda: stream.read(BLOCK), b"") if trusted else _headers(stream, note)
+    for name, content in _members(stream, headers, context):
         folder, slash, base = name.rpartition("/")
         stem, _, field = base.partition(".")
         if not (stem and field):

@@ -52,7 +52,7 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
     header, name = header_in(reader.metadata), scanned.file.name
     # Other tools copy a footer's keys into files of their own, with other rows and columns.
     if header and (header.rows, header.schema.names) == (
-        sum(reader.group_rows),
+        sum(reader.groups.rows),
         reader.schema.names,
     ):
         stored = zip(header.schema.types, reader.schema.types, strict=True)
@@ -130,13 +130,11 @@ def _pieces(
     """Runs of ordinary row groups, and each large one alone so that it can be staged alone."""
     run, total = None, 0
     share = len(names) / max(1, len(reader.schema))
-    for group, rows in enumerate(reader.group_rows):
-        if rows < 0:
-            raise Malformed("a row group has a negative number of rows")
+    for group, rows in enumerate(reader.groups.rows):
         if request.limit is not None and total >= request.limit:
             break
         total += rows
-        encoded = reader.metadata.row_group(group).total_byte_size
+        encoded = reader.groups.size(group)
         size = int(max(encoded * share, rows * 4 * len(names)))
         if 0 < 2 * encoded <= _ORDINARY_GROUP or not rows or not request.keep_rows:
             if run is None:
@@ -161,7 +159,7 @@ class RowGroups(Piece):
     names: tuple[str, ...] = ()  # the columns to stage
 
     def _edges(self, reader: Reader) -> list[int]:
-        edges = [0, *accumulate(reader.group_rows[self.groups.start : self.groups.stop])]
+        edges = [0, *accumulate(reader.groups.rows[self.groups.start : self.groups.stop])]
         if edges[-1] != self.rows:
             raise DataError(f"{self.file.name} has {edges[-1]:,} rows where {self.rows:,} were.")
         return edges

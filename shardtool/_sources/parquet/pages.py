@@ -16,10 +16,11 @@ from shardtool._core.context import ROW_COPIES
 from shardtool._core.errors import Malformed
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
+from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk
 
 SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
-_DICTIONARY_PAGE, _DICTIONARY_ENCODINGS = 2, (2, 8)
+_DICTIONARY_PAGE = 2
 _LARGEST_HEADER = 16 * MB
 _CAUTIOUS_ROWS = 128
 
@@ -32,17 +33,14 @@ class Page(NamedTuple):
     stored: int
 
 
-def pages(read_range: Callable[[int, int], bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
-    at = chunk.data_page_offset
-    if 0 < (chunk.dictionary_page_offset or 0) < at or not at:
-        at = chunk.dictionary_page_offset or at
-    end, values = at + chunk.total_compressed_size, 0
-    while at < end and values < chunk.num_values:
+def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Page]:
+    at, end, values = chunk.start, chunk.start + chunk.stored, 0
+    while at < end and values < chunk.values:
         header, length = _header(read_range, at)
         # By parquet.thrift: 1 type, 2 and 3 sizes; 5, 7 and 8 the details of each type of page.
         details = header.get(5) or header.get(7) or header.get(8) or {}
         is_dictionary = header[1] == _DICTIONARY_PAGE
-        uses = not is_dictionary and details.get(4 if 8 in header else 2) in _DICTIONARY_ENCODINGS
+        uses = not is_dictionary and details.get(4 if 8 in header else 2) in DICTIONARY_ENCODINGS
         if min(header[2], header[3], details.get(1, 0)) < 0 or header[3] > end - at:
             raise Malformed("a page claims an impossible size")
         yield Page(is_dictionary, uses, details.get(1, 0), header[2], header[3])
@@ -67,12 +65,10 @@ def value_width(column: pq.ColumnSchema) -> int | None:
     return _WIDTHS.get(column.physical_type) or column.length
 
 
-def held_memory(
-    read_range: Callable[[int, int], bytes], chunk: pq.ColumnChunkMetaData, is_even: bool
-) -> int:
+def held_memory(read_range: Callable[[int, int], bytes], chunk: Chunk, is_even: bool) -> int:
     """`is_even` says that values have one size, so that the first pages stand for all."""
-    if chunk.total_uncompressed_size <= SMALL_CHUNK:
-        return chunk.total_uncompressed_size + chunk.total_compressed_size
+    if chunk.size <= SMALL_CHUNK:
+        return chunk.size + chunk.stored
     found = list(islice(pages(read_range, chunk), 3 if is_even else None))
     dictionary = sum(
         page.size + 16 * page.values * (not is_even) for page in found if page.is_dictionary
@@ -98,13 +94,13 @@ class Weight:
 def weigh(
     weight: Weight,
     column: pq.ColumnSchema,
-    chunk: pq.ColumnChunkMetaData,
+    chunk: Chunk,
     rows: int,
     read_range: Callable[[int, int], bytes],
     longest_entry: Callable[[], int],
 ) -> None:
     """Add a column's share to the weight of a row."""
-    values, size, width = chunk.num_values, chunk.total_uncompressed_size, value_width(column)
+    values, size, width = chunk.values, chunk.size, value_width(column)
     decoded = size + 4 * values if width is None else width * values
     worst = 0.0
     if width is None and values * size > SMALL_CHUNK:
@@ -112,13 +108,13 @@ def weigh(
         plain = [p for p in found if p.values and not p.is_dictionary and not p.uses_dictionary]
         worst = max((page.size / page.values for page in plain), default=0)
         repeats = sum(p.values * (p.uses_dictionary - p.is_dictionary) for p in found)
-        if any("DICTIONARY" in name for name in chunk.encodings) and (repeats or not found):
+        if chunk.uses(*DICTIONARY_ENCODINGS) and (repeats or not found):
             worst = max(worst, longest_entry())
     if column.max_repetition_level:
         decoded += 4 * values  # the levels
     # One row of a list, or of strings that share prefixes, can outweigh all the others.
     is_uneven = column.max_repetition_level and decoded > 8 * SMALL_CHUNK
-    if is_uneven or "DELTA_BYTE_ARRAY" in chunk.encodings:
+    if is_uneven or chunk.uses(SHARED_PREFIXES):
         weight.most_rows = _CAUTIOUS_ROWS
     weight.usual += decoded / rows
     weight.worst += worst * values / rows

@@ -16,8 +16,10 @@ from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import distinct
 from shardtool._core.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.words import MB
+from shardtool._formats.parquet.footer import MAGIC
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import pages
+from shardtool._sources.parquet.chunks import Groups
 
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
@@ -27,15 +29,28 @@ _UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of i
 
 
 @lru_cache(maxsize=2)
-def _metadata(file_place: Any, stat: Any) -> pq.FileMetaData:
+def _footer(file_place: Any, stat: Any) -> tuple[pq.FileMetaData, Groups]:
     with file_place.open(stat.size, _SMALL_READ) as raw:
-        return pq.read_metadata(raw)
+        # pyarrow reads this much at first, and says what is wrong with a short or foreign file.
+        ending = _read(raw, max(0, stat.size - _SMALL_READ), stat.size)
+        start = stat.size - 8 - int.from_bytes(ending[-8:-4], "little")
+        if ending.endswith(MAGIC) and 0 <= start < stat.size - len(ending):
+            ending = _read(raw, start, stat.size)
+        metadata = pq.read_metadata(pa.BufferReader(ending))
+        groups = Groups(metadata, ending[start - stat.size :])
+        groups.check_alone(start, partial(_read, raw))
+    return metadata, groups
+
+
+def _read(source: Any, start: int, stop: int) -> bytes:
+    source.seek(start)
+    return source.read(stop - start)
 
 
 class Reader:
     def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
         self._file, self._int96_unit = file, int96_unit
-        self.metadata = _metadata(file.place, file.stat)
+        self.metadata, self.groups = _footer(file.place, file.stat)
         self._open_files = ExitStack()
 
     def __enter__(self) -> Self:
@@ -90,23 +105,16 @@ class Reader:
         return dict(zip(self.schema.names, map(range, edges, edges[1:]), strict=True))
 
     @cached_property
-    def group_rows(self) -> list[int]:
-        """Not the footer's total, which some writers leave at zero."""
-        return [self.metadata.row_group(g).num_rows for g in range(self.metadata.num_row_groups)]
-
-    @cached_property
     def physical(self) -> list[pq.ColumnSchema]:
         # metadata.schema makes a cycle, which keeps every footer until the collector runs.
         return list(pq.ParquetSchema(self.metadata))
 
     def read_range(self, start: int, stop: int) -> bytes:
-        self._source.seek(start)
-        return self._source.read(stop - start)
+        return _read(self._source, start, stop)
 
     def held_memory(self, group: int, name: str) -> int:
-        entry = self.metadata.row_group(group)
         return sum(
-            pages.held_memory(self.read_range, entry.column(leaf), self._is_even(leaf))
+            pages.held_memory(self.read_range, self.groups.chunk(group, leaf), self._is_even(leaf))
             for leaf in self.leaves[name]
         )
 
@@ -124,13 +132,13 @@ class Reader:
         return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
 
     def weight(self, group: int, names: Iterable[str]) -> pages.Weight:
-        weight, entry = pages.Weight(), self.metadata.row_group(group)
+        weight = pages.Weight()
         for leaf in (leaf for name in names for leaf in self.leaves[name]):
             pages.weigh(
                 weight,
                 self.physical[leaf],
-                entry.column(leaf),
-                entry.num_rows,
+                self.groups.chunk(group, leaf),
+                self.groups.rows[group],
                 self.read_range,
                 partial(self._longest_entry, group, leaf),
             )

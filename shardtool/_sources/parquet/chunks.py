@@ -1,0 +1,121 @@
+"""The row groups and column chunks that a footer lists, checked against each other.
+
+pyarrow has accessors for these, but they abort the whole process on a damaged entry.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from shardtool._core.errors import Malformed
+from shardtool._formats.parquet import thrift
+from shardtool._formats.parquet.footer import MAGIC
+
+# The names and numbers here are those of parquet.thrift.
+_TYPES = "BOOLEAN INT32 INT64 INT96 FLOAT DOUBLE BYTE_ARRAY FIXED_LEN_BYTE_ARRAY".split()  # noqa: SIM905
+CODECS = dict(enumerate(["none", "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4"]))
+DICTIONARY_ENCODINGS = (2, 8)
+DELTA_ENCODINGS = (5, 6, 7)
+SHARED_PREFIXES = 7  # DELTA_BYTE_ARRAY
+
+
+class Chunk(NamedTuple):
+    type: int
+    encodings: int  # a bit for each
+    codec: int
+    values: int
+    size: int  # as encoded
+    stored: int
+    start: int
+    end: int  # past its indexes and its Bloom filter too
+    text_size: int  # of its decoded strings, or -1 where the writer does not say
+    lowest: int  # by its statistics, if its values are integers of eight bytes
+    highest: int
+
+    def uses(self, *encodings: int) -> bool:
+        return any(self.encodings >> encoding & 1 for encoding in encodings)
+
+
+class Groups:
+    def __init__(self, metadata: pq.FileMetaData, footer: bytes) -> None:
+        self.rows: list[int] = []
+        self._chunks: list[np.ndarray] = []  # a fraction of the memory that tuples take
+        reader = thrift.Reader(footer)
+        columns = list(pq.ParquetSchema(metadata))
+        types = np.array([_TYPES.index(column.physical_type) for column in columns])
+        is_repeated = np.array([column.max_repetition_level > 0 for column in columns], bool)
+        for _ in reader.items_of(4):
+            self._add(reader, types, is_repeated)
+        # Some writers leave the total at zero.
+        if (
+            metadata.num_rows not in (0, sum(self.rows))
+            or len(self.rows) != metadata.num_row_groups
+        ):
+            raise Malformed(
+                f"its footer gives {metadata.num_rows:,} rows, and its row groups {sum(self.rows):,}"
+            )
+
+    def _add(self, reader: thrift.Reader, types: np.ndarray, is_repeated: np.ndarray) -> None:
+        where, rows, chunks = f"row group {len(self.rows) + 1:,}", -1, []
+        for number, kind in reader.fields():
+            if number == 1:
+                chunks = [_chunk(reader.struct()) for _ in range(reader.list_head()[0])]
+            elif number == 3:
+                rows = reader.integer()
+            else:
+                reader.skip(kind)
+        table = np.array(chunks, np.int64).reshape(-1, len(Chunk._fields))
+        found: Any = Chunk(*table.T)
+        if not np.array_equal(found.type, types):
+            raise Malformed(f"the columns of {where} do not match the schema")
+        if min(rows, found.size.min(initial=0), found.stored.min(initial=0)) < 0:
+            raise Malformed(f"{where} has a negative size")
+        if len(
+            wrong := found.values[np.where(is_repeated, found.values < rows, found.values != rows)]
+        ):
+            raise Malformed(f"{where} gives {rows:,} rows, and one of its columns {wrong[0]:,}")
+        self.rows.append(rows)
+        self._chunks.append(table)
+
+    def chunk(self, group: int, leaf: int) -> Chunk:
+        return Chunk(*self._chunks[group][leaf].tolist())
+
+    def _every(self, group: int) -> Any:
+        return Chunk(*self._chunks[group].T)
+
+    def size(self, group: int) -> int:
+        """As encoded."""
+        return int(self._every(group).size.sum())
+
+    def check_alone(self, footer_start: int, read: Callable[[int, int], bytes]) -> None:
+        """In files joined by `cat`, the last one's footer would point at the first one's pages."""
+        ends = (self._every(group).end.max(initial=0) for group in range(len(self.rows)))
+        spare = footer_start - int(max(ends, default=len(MAGIC)))
+        if spare > 2 * len(MAGIC) and read(spare - len(MAGIC), spare + len(MAGIC)) == 2 * MAGIC:
+            raise Malformed("it is several Parquet files end to end. Name the files themselves")
+
+
+def _chunk(entry: dict[int, Any]) -> Chunk:
+    details = entry.get(3, {})
+    if not details.keys() >= {1, 2, 4, 5, 6, 7, 9}:
+        raise Malformed("a column's entry in its footer is incomplete")
+    start = min(filter(None, (details[9], details.get(11))), default=0)
+    spans = [(start, details[7]), (details.get(14, 0), details.get(15, 0))]
+    spans += [(entry.get(offset, 0), entry.get(offset + 1, 0)) for offset in (4, 6)]
+    extremes = details.get(12, {})
+    lowest, highest = (extremes.get(new) or extremes.get(old, b"") for new, old in ((6, 2), (5, 1)))
+    return Chunk(
+        details[1],
+        sum({1 << encoding for encoding in details[2] if 0 <= encoding < 32}),
+        details[4],
+        details[5],
+        details[6],
+        details[7],
+        start,
+        max(map(sum, spans)),
+        details.get(16, {}).get(1, -1),
+        int.from_bytes(lowest[:8], "little", signed=True),
+        int.from_bytes(highest[:8], "little", signed=True),
+    )
