@@ -18,6 +18,8 @@ LISTED = (
     else []
 )
 FILES = {row["file"]: row["rows"] for row in LISTED if "expected/" not in row["file"]}
+if FILES:
+    FILES["csv/csvkit_FY09_EDU_Recipients_by_State.csv"] = 52  # without its last line, of commas
 
 # The refusal, and then the options that it points to, with the rows that they give.
 REFUSALS = {

@@ -55,7 +55,7 @@ SAVED_AS = {
         '2,"a, b", -0.25, 2024-01-02\n3, , 3.0, 2024-12-31\n',
         "spaces",
     ),
-    "rows end with a comma": (PLAIN.replace("\n", ",\n").replace("day,", "day"), ""),
+    "rows end with a comma": (PLAIN.replace("\n", ",\n").replace("day,", "day"), "no name"),
     "american": (
         PLAIN.replace("1234.5", '"1,234.5"')
         .replace("2024-03-25", "3/25/2024")

@@ -1,7 +1,6 @@
 """WebDataset archives that other tools wrote: a column for the key, and one for each extension."""
 
 import io
-import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -53,7 +52,7 @@ def _decoding(field: str, members: pa.Array) -> Decoding:
             return "npy", kind
         if extension == "json":
             values = list(map(shapes.parse_strictly, members.cast(pa.string()).to_pylist()))
-            json.dumps(values, ensure_ascii=False).encode()  # fails on half a surrogate pair
+            shapes.as_json(values).encode()  # fails on half a surrogate pair
             return "json", shapes.shape_of(values)
         if extension in INTEGER_EXTENSIONS | _TEXT_EXTENSIONS and is_text(members):
             is_integer = pc.match_substring_regex(members, r"^\s*-?(0|[1-9]\d{0,17})\s*$")
@@ -156,6 +155,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
     )
     if raw := [f for f in known if known[f] == _BYTES and f.lower().endswith(("npy", "json"))]:
         scans[0].notices.append(Notice(_RAW, tuple(raw)))
+    scans[0].notices += shapes.notices({f: s for f, (how, s) in known.items() if how == "json"})
     for scan in scans:
         give_types(scan, schema, _Typing(known))
 
@@ -175,7 +175,8 @@ class _Typing:
 
 def _decode(members: pa.Array, how: str, detail: Any) -> pa.Array:
     if how == "json":
-        return shapes.build([json.loads(data or "null") for data in members.to_pylist()], detail)
+        texts = members.cast(pa.string()).fill_null("null").to_pylist()
+        return shapes.build(list(map(shapes.parse_checked, texts)), detail)
     if how == "plain":
         is_integer = detail == pa.int64()
         return (pc.utf8_trim_whitespace(members.cast("string")) if is_integer else members).cast(

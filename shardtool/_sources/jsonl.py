@@ -16,7 +16,6 @@ from shardtool._core.errors import DataError
 from shardtool._core.joining import join
 from shardtool._core.jsontext import parse_objects
 from shardtool._core.names import check_column_count
-from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
 from shardtool._sources import numbers, shapes
 from shardtool._sources.bad_rows import BadRows
@@ -28,6 +27,7 @@ from shardtool._sources.shapes import Shape
 from shardtool._sources.text import split_lines
 
 _PARSED_BYTES = {b"{": 300, b"[": 100, b",": 60}  # for each of these marks
+_LONG_FRACTION = re.compile(r"(?<![\d.])(?:\d{7,}\.\d+|\d+(?:\.\d+)?[eE]-\d{3,}|0\.0{200}\d+)")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -44,7 +44,11 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             )
         # Most chunks hold no surprise, and Arrow confirms that far faster than Python parses.
         rows = _parse_quickly(lines[:limit], expected)
-        if rows is not None and _adds_nothing(rows.to_struct_array(), expected):
+        if (
+            rows is not None
+            and _adds_nothing(rows.to_struct_array(), expected)
+            and not _loses_digits(lines[:limit], expected)
+        ):
             return pa.record_batch([lines[:limit]], ["line"]), {}
         kept, objects = _parse_each(lines, chunk.line, limit, bad)
         found = {key: shapes.shape_of(values) for key, values in shapes.by_key(objects).items()}
@@ -88,7 +92,7 @@ def _parse_each(
             if not isinstance(value, dict):
                 raise ValueError("it is not an object")
             if _SURROGATE.search(line):
-                json.dumps(value, ensure_ascii=False).encode()
+                shapes.as_json(value).encode()
         except RecursionError:
             bad.found(first_line + position, "the JSON nests too deeply")
         except UnicodeError:
@@ -106,7 +110,10 @@ def _parse_each(
 def _suits_arrow(shape: Shape) -> bool:
     """Arrow's parser cannot keep JSON as text, and miscounts lists of nothing but nulls."""
     return not shapes.any_within(
-        shape, lambda s: shapes.is_text(s) or (isinstance(s, list) and s[0] is None)
+        shape,
+        lambda s: (
+            shapes.is_text(s) or shapes.is_rounded(s) or (isinstance(s, list) and s[0] is None)
+        ),
     )
 
 
@@ -134,17 +141,23 @@ def _adds_nothing(array: pa.Array, shape: Shape) -> bool:
         return not (np.abs(arrays.numbers(array)) >= numbers.EXACT_IN_FLOAT).any()
     if pa.types.is_integer(array.type):
         values = arrays.numbers(array)
-        return shape <= numbers.kinds_for(int(values.min(initial=0)), int(values.max(initial=0)))
+        return shape <= shapes.integer_kinds(int(values.min(initial=0)), int(values.max(initial=0)))
     return not pa.types.is_decimal(array.type)
+
+
+def _loses_digits(lines: pa.Array, fields: dict[str, Shape]) -> bool:
+    if not shapes.any_within(fields, lambda s: isinstance(s, frozenset) and s == shapes.FLOATS):
+        return False
+    suspects = lines.filter(pc.match_substring_regex(lines, numbers.SUSPECT))
+    fractions = _LONG_FRACTION.findall(arrays.content(suspects).tobytes().decode())
+    return any(map(numbers.loss_in, fractions))
 
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
     fields = reduce(shapes.merge_fields, (scan.findings for scan in scans))
     check_column_count(len(fields), "The input")
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
-    if mixed := [key for key, shape in fields.items() if shapes.any_within(shape, shapes.is_text)]:
-        text = "no one type fits all values in {names}, so those are kept as JSON text"
-        scans[0].notices.append(Notice(text, tuple(mixed)))
+    scans[0].notices += shapes.notices(fields)
     finish = _Typing(fields)
     for scan in scans:
         give_types(scan, schema, finish)
@@ -159,6 +172,13 @@ class _Typing:
         rows = _parse_quickly(lines, self.fields)
         if rows is not None:
             return rows
-        objects = json.loads(b"[" + b",".join(lines.to_numpy(zero_copy_only=False)) + b"]")
-        columns = [shapes.build([o.get(n) for o in objects], self.fields[n]) for n in wanted.names]
+        text = b"[" + b",".join(lines.to_numpy(zero_copy_only=False)) + b"]"
+        objects = shapes.parse_checked(text.decode())
+        columns = [shapes.build([o.get(f.name) for o in objects], self._shape(f)) for f in wanted]
         return pa.record_batch(columns, wanted.names)
+
+    def _shape(self, wanted: pa.Field) -> Shape:
+        """A decimal or a text is cast from the digits, which a float would have rounded."""
+        shape = self.fields[wanted.name]
+        wants_digits = pa.types.is_decimal(wanted.type) or wanted.type == pa.string()
+        return shapes.MIXED if wants_digits and shapes.is_rounded(shape) else shape

@@ -2,6 +2,8 @@
 
 import json
 import math
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core import arrays
+from shardtool._core.notices import Notice
 from shardtool._core.typetext import MAX_DEPTH
 from shardtool._sources import numbers
 
@@ -19,6 +22,25 @@ MIXED: Shape = frozenset()  # no one type fits, so the values are kept as JSON t
 MOST_FIELDS = 1000  # an inner object with more is a map in disguise
 
 _TYPES = {**numbers.TYPES, "bool": pa.bool_(), "string": pa.string()}
+_UNROUNDED = "unrounded"  # stands beside "float64" while no amount loses a digit
+FLOATS = frozenset(["float64", _UNROUNDED])
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A number that a float would change."""
+
+    text: str
+    loss: str
+
+
+def integer_kinds(lowest: int, highest: int) -> frozenset[str]:
+    kinds = numbers.kinds_for(lowest, highest)
+    return kinds | FLOATS if "float64" in kinds else kinds
+
+
+def is_rounded(shape: Shape) -> bool:
+    return shape == FLOATS - {_UNROUNDED}
 
 
 def shape_of(values: list[Any], depth: int = 1) -> Shape:
@@ -26,10 +48,13 @@ def shape_of(values: list[Any], depth: int = 1) -> Shape:
     kinds = set(map(type, values))
     if not kinds:
         return None
-    if kinds <= {int, float}:
+    if kinds <= {int, float, Spelled}:
         integers = values if kinds == {int} else [v for v in values if type(v) is int]
-        fitting = numbers.kinds_for(min(integers, default=0), max(integers, default=0))
-        return fitting & {"float64"} if float in kinds else fitting
+        fitting = integer_kinds(min(integers, default=0), max(integers, default=0))
+        if Spelled in kinds:
+            is_lost = any(type(v) is Spelled and v.loss == numbers.LOST for v in values)
+            return MIXED if is_lost else fitting & {"float64"}
+        return fitting if kinds == {int} else fitting & FLOATS
     if len(kinds) > 1 or depth >= MAX_DEPTH:
         return MIXED
     if kinds == {list}:
@@ -80,6 +105,18 @@ def any_within(shape: Shape, test: Any) -> bool:
     return test(shape) or any(any_within(each, test) for each in inner)
 
 
+def notices(fields: dict[str, Shape]) -> list[Notice]:
+    tests = {
+        "no one type holds all values in {names} exactly, so those are kept as JSON text": is_text,
+        numbers.ROUNDED_NOTICE: is_rounded,
+    }
+    found = (
+        Notice(text, tuple(key for key, shape in fields.items() if any_within(shape, test)))
+        for text, test in tests.items()
+    )
+    return [notice for notice in found if notice.names]
+
+
 def type_of(shape: Shape) -> pa.DataType:
     if shape is None:
         return pa.null()
@@ -95,9 +132,9 @@ def type_of(shape: Shape) -> pa.DataType:
 def build(values: list[Any], shape: Shape) -> pa.Array:
     kind = type_of(shape)
     if is_text(shape):
-        return pa.array(
-            [v if v is None else json.dumps(v, ensure_ascii=False) for v in values], kind
-        )
+        return pa.array([v if v is None else as_json(v) for v in values], kind)
+    if is_rounded(shape):
+        return pa.array([float(v.text) if type(v) is Spelled else v for v in values], kind)
     if not isinstance(shape, list | dict):
         return pa.array(values, kind)
     valid = np.array([value is not None for value in values], bool)
@@ -108,6 +145,16 @@ def build(values: list[Any], shape: Shape) -> pa.Array:
     return arrays.make_struct(kind, children, len(values), valid)
 
 
+def as_json(value: Any) -> str:
+    if isinstance(value, Spelled):
+        return value.text
+    with suppress(TypeError):  # which says that a Spelled lies within
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_json, value))}]"
+    return "{" + ", ".join(f"{as_json(key)}: {as_json(v)}" for key, v in value.items()) + "}"
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
@@ -115,11 +162,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _float(text: str) -> float:
+def _float(text: str) -> float | Spelled:
     if math.isinf(value := float(text)):
         raise ValueError(f"{text[:30]} is too large for a float")
-    return value
+    is_suspect = not value or abs(value) >= numbers.LEAST_ROUNDED
+    return Spelled(text, loss) if is_suspect and (loss := numbers.loss_in(text)) else value
 
 
 # Python's default lets the last of two equal keys win, and reads 1e999 as infinity.
 parse_strictly = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
+parse_checked = json.JSONDecoder(parse_float=_float).decode  # what has passed the above

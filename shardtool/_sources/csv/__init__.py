@@ -1,7 +1,9 @@
 """CSV. Cells are staged as text, and typed once every row of every file has been seen."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import astuple
 
 import pyarrow as pa
 
@@ -10,8 +12,8 @@ from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.sharing import shared
-from shardtool._core.spec import Reading
-from shardtool._core.words import MB, counted
+from shardtool._core.spec import Columns, Reading
+from shardtool._core.words import MB
 from shardtool._sources.bad_rows import BadRows
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.csv.findings import Findings, examine, summary_of
@@ -52,7 +54,7 @@ def _scan(
         )
         if not layout.names:
             return Scanned(file, pa.schema([]), [])
-        chosen = request.chosen(layout.names) | {layout.names[-1 if layout.has_spare else 0]}
+        chosen = request.chosen(layout.names) | {layout.names[0], *layout.names[layout.needed :]}
         wanted = [name for name in layout.names if name in chosen]
         records = Records(layout, file.name, bad, wanted, may_restart)
         findings = Findings(layout, dict.fromkeys(layout.names))
@@ -64,8 +66,7 @@ def _scan(
         piece = scan_chunks(
             chunks, lambda c: len(c.data), parse, findings.add, request, context, lambda c: overhead
         )
-    if layout.has_spare and not findings.last_has_values:
-        del findings.readings[layout.names[-1]]
+    layout.notices += _without_spare_columns(findings, request.columns)
     layout.notices += _odd_rows(records, findings, reading)
     details = {
         "delimiter": separator or layout.dialect.delimiter.decode(),
@@ -80,7 +81,21 @@ def _scan(
     )
 
 
+def _without_spare_columns(findings: Findings, columns: Columns) -> list[Notice]:
+    """Separators at the ends of lines make columns with no name and no value."""
+    layout, count = findings.layout, 0
+    asked = " ".join(map(str, astuple(columns)))
+    for name in reversed(layout.names[layout.needed :]):
+        if name in findings.filled or re.search(rf"\b{name}\b", asked):
+            break
+        del findings.readings[name]
+        count += 1
+    text = "left out the columns with no name and no value at the end of each line"
+    return [Notice(text)] * bool(count)
+
+
 def _odd_rows(records: Records, findings: Findings, reading: Reading) -> Iterator[Notice]:
+    yield from records.leftovers.notices
     yield from records.short.as_notices(
         "{rows} with too few fields, filled with nulls ({examples})"
     )

@@ -12,12 +12,15 @@ from shardtool._sources.csv.styles import NUMBER_STYLES, STYLES, Kinds, float_ki
 
 Readings = frozenset[tuple[str, str]]
 TEXT: Readings = frozenset()
+CODE = "code"  # a cell such as 12E3, which is a number only beside a MEASURE
+MEASURE = "measure"  # a cell with a decimal mark, or with a sign in its exponent
 _GLANCE = 6  # cells that rule most styles out before any pattern runs over a whole column
 
 
 class Evidence(NamedTuple):
     readings: Readings | None  # None where every cell is null
     stored: pa.Array  # the cells, or integers that give their exact text back
+    marks: frozenset[str] = frozenset()  # unlike readings, those of all runs add up
 
 
 def _readings(styles: tuple[str, ...], kinds: Kinds) -> Readings:
@@ -60,7 +63,22 @@ def examine(cells: pa.Array, allowed: Readings | None, null_words: pa.Array) -> 
         style = STYLES[name]
         if pc.all(style.matches(clean)).as_py():
             found |= _readings((name,), style.kinds(style.standard(clean)))
-    return Evidence(found, cells)
+    rounded = {reading for reading in found if reading[1] == numbers.ROUNDED}
+    marks = {numbers.ROUNDED} if rounded else set()
+    if any(kind == "float64" for _, kind in found):
+        marks |= _spelling(clean)
+    return Evidence(found - rounded, cells, frozenset(marks))
+
+
+def _spelling(cells: pa.Array) -> set[str]:
+    def has(pattern: str) -> bool:
+        return pc.any(pc.match_substring_regex(cells, pattern)).as_py()
+
+    data = arrays.content(cells).tobytes()
+    has_exponents = b"e" in data or b"E" in data
+    if b"." in data or b"," in data or (has_exponents and has(r"[eE][-+]")):
+        return {MEASURE}
+    return {CODE} if has_exponents and has(r"^(\d+E|\d\d+e)\d+$") else set()
 
 
 def _has_leading_zero(cells: pa.Array, data: np.ndarray) -> bool:
@@ -110,7 +128,16 @@ def spoiler(
         names = [best] if shares[best] * 2 > len(glance) else []
     for name in names:
         misfits = np.flatnonzero(arrays.numbers(pc.invert(STYLES[name].matches(clean))))
-        row = int(misfits[0]) if len(misfits) else int(arrays.lengths(clean).argmax())
+        row = int(misfits[0]) if len(misfits) else _least_exact(clean, name)
         if not (value := clean[row].as_py()).isdigit() or not len(misfits):  # codes are no surprise
             return row, value
     return None
+
+
+def _least_exact(cells: pa.Array, style: str) -> int:
+    """Among cells that are all spelled in this style."""
+    longest = int(arrays.lengths(cells).argmax())
+    if style not in NUMBER_STYLES:
+        return longest
+    cells = STYLES[style].standard(cells).fill_null("0")
+    return numbers.losses(cells, cells.cast(pa.float64())).get(numbers.LOST, longest)

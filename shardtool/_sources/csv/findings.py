@@ -25,7 +25,8 @@ class Findings:
     layout: Layout
     readings: dict[str, Readings | None] = field(default_factory=dict)
     spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
-    last_has_values: bool = False
+    marks: set[tuple[str, str]] = field(default_factory=set)  # columns, and what they showed
+    filled: set[str] = field(default_factory=set)  # of the columns past the last name
     rows: int = 0
     empty_rows: int = 0
 
@@ -34,7 +35,8 @@ class Findings:
             self.readings[name] = shared(both(self.readings.get(name), found))
         for name, (row, value) in later.spoilers.items():
             self.spoilers.setdefault(name, (self.rows + row, value))
-        self.last_has_values |= later.last_has_values
+        self.marks |= later.marks
+        self.filled |= later.filled
         self.rows += later.rows
         self.empty_rows += later.empty_rows
 
@@ -45,6 +47,7 @@ class Summary:
 
     delimiter: bytes
     readings: tuple[tuple[str, Readings | None], ...]
+    marks: frozenset[tuple[str, str]]
     notices: tuple[Notice, ...]
 
 
@@ -65,15 +68,17 @@ def examine(
     if len(names) == len(known.layout.names) and all(column.null_count for column in columns):
         is_empty = np.logical_and.reduce([arrays.numbers(column.is_null()) for column in columns])
         found.empty_rows = int(is_empty.sum())
-    found.last_has_values = columns[-1].null_count < batch.num_rows
+    spare = known.layout.names[known.layout.needed :]
+    found.filled = {name for name in spare if len(arrays.content(batch.column(name)))}
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
         if reading.null_values:  # unlike the usual words, these are null in text too
             columns[position] = cells = evidence.without(cells, pa.array(reading.null_values))
         # Other threads may narrow this meanwhile. That changes the work, and not the result.
         before = known.readings[name]
         if before != TEXT:
-            readings, columns[position] = evidence.examine(cells, before, null_words)
+            readings, columns[position], marks = evidence.examine(cells, before, null_words)
             found.readings[name] = readings
+            found.marks.update((name, mark) for mark in marks)
             if both(before, readings) == TEXT and (
                 first := evidence.spoiler(cells, before, null_words)
             ):
@@ -89,4 +94,5 @@ def summary_of(findings: Findings) -> Summary:
         )
         for name, (row, value) in findings.spoilers.items()
     ]
-    return shared(Summary(layout.dialect.delimiter, readings, (*layout.notices, *spoiled)))
+    marks = frozenset(findings.marks)
+    return shared(Summary(layout.dialect.delimiter, readings, marks, (*layout.notices, *spoiled)))

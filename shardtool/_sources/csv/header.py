@@ -1,40 +1,92 @@
-"""Where a table starts among a file's first rows, and whether its first row holds names."""
+"""Whether the first row of a table holds names."""
 
 import re
 from itertools import pairwise
 
-from shardtool._sources.csv.sample import Row, usual_width
+from shardtool._sources.csv.sample import Row
 from shardtool._sources.csv.styles import NULL_WORDS, looks_like_date, looks_typed
 
 _YEAR = re.compile(r"\s*(1[89]|20)[0-9][0-9]\s*")
 _GAP = re.compile(r"(?i)[-+]?(nan|inf|infinity)|[?.*-]+")  # as much at home among numbers as NA
-_LONGEST_PREAMBLE = 100
+_PLAIN_WORDS = re.compile(r"[^\W\d]+( [^\W\d]+){0,2}")
+_COMMON_WORDS = """
+    address amount answer author body caption category city class code col column comment content
+    country date description email file filename first full group id image index input instruction
+    key kind label language last message name note number output path phone price prompt query
+    question region response review score sentence sentiment source split state status subject
+    summary tag target text time title token topic type url user value word
+"""
+_COMMON_NAMES = frozenset(word + end for word in _COMMON_WORDS.split() for end in ("", "s"))
 
 
-def _body(rows: list[Row]) -> list[list[str]]:
+def body_of(rows: list[Row]) -> list[list[str]]:
     """The cells of the next rows that are as wide as the first."""
     return [row.cells for row in rows[1:50] if len(row.cells) == len(rows[0].cells)]
 
 
-def _is_header_like(rows: list[Row], width: int) -> bool:
-    """The first row names most columns that have values, with words or with labels."""
-    header, body = rows[0].cells, _body(rows)
-    if len(header) != width:
-        return False
-    used = [cell for cell, *below in zip(header, *body, strict=True) if cell or any(below)][1:]
-    named = sum(bool(cell.strip()) for cell in used)
-    is_full = named > 0 and named >= 0.7 * len(used)
-    return is_full and (not any(map(looks_typed, header)) or _are_labels(rows))
+def _is_gap(cell: str, null_words: tuple[str, ...]) -> bool:
+    return cell in NULL_WORDS or cell in null_words or bool(_GAP.fullmatch(cell))
 
 
-def _are_labels(rows: list[Row]) -> bool:
+def _columns(rows: list[Row], null_words: tuple[str, ...] = ()) -> list[tuple[str, list[str]]]:
+    """Each cell of the first row, with the values below it."""
+    columns = (map(str.strip, cells) for cells in zip(rows[0].cells, *body_of(rows), strict=True))
+    return [(top, [c for c in below if not _is_gap(c, null_words)]) for top, *below in columns]
+
+
+def has_header(rows: list[Row], null_words: tuple[str, ...] = ()) -> bool:
+    """It has none if the first row has a number, a date or a null wherever the others are typed."""
+    votes, gaps, has_body = [], [], bool(body_of(rows))
+    for cell, below in _columns(rows, null_words):
+        if not ((below or not has_body) and all(map(looks_typed, below))):
+            continue
+        if _is_gap(cell, null_words):
+            gaps.append(cell)
+        else:
+            is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
+            votes.append(looks_typed(cell) and not (has_body and is_date_above_numbers))
+    if not votes:
+        return not (has_body and any(gaps))  # pandas leaves the name of its index empty
+    is_data = any(votes) and (all(votes) or len(rows) == 1)
+    return not is_data or are_labels(rows)
+
+
+def is_common_name(cell: str) -> bool:
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", cell)
+    known = [part.lower() in _COMMON_NAMES for part in parts]
+    is_identifier = bool(re.fullmatch(r"[A-Za-z_]+\d?", cell))
+    return any(known) if is_identifier else all(known) and bool(_PLAIN_WORDS.fullmatch(cell))
+
+
+def named_share(rows: list[Row]) -> float:
+    """The share of columns whose first cell is surely a name. Each other one could be a value."""
+
+    def is_name(cell: str, below: list[str]) -> bool:
+        if not cell or looks_typed(cell) or cell in below:
+            return False
+        if 2 * sum(map(looks_typed, below)) > len(below):
+            return True
+        if is_common_name(cell) and not any(map(is_common_name, below)):
+            return True
+        is_plain = _PLAIN_WORDS.fullmatch
+        return len(below) > 2 and bool(is_plain(cell)) and not any(map(is_plain, below))
+
+    def words(row: Row) -> list[str]:
+        return sorted(cell.strip('\ufeff" ') for cell in row.cells)
+
+    rows = [rows[0], *(row for row in rows[1:50] if words(row) != words(rows[0]))]
+    named = [is_name(cell, below) for cell, below in _columns(rows) if cell or below]
+    return sum(named) / max(1, len(named))
+
+
+def are_labels(rows: list[Row]) -> bool:
     """Numbers that head columns: pandas' 0, 1, 2, and years or steps above other values."""
     first = [cell.strip() for cell in rows[0].cells]
     typed = [position for position, cell in enumerate(first) if looks_typed(cell)]
     if not typed or not all(first[position].isdecimal() for position in typed):
         return False
     values = [int(first[position]) for position in typed]
-    body = _body(rows)
+    body = body_of(rows)
     below = [cell for row in body for p in typed if (cell := row[p].strip()) not in NULL_WORDS]
     steps = {after - before for before, after in pairwise(values)}
     is_series = len(steps) == 1 and 0 not in steps
@@ -48,78 +100,6 @@ def _are_labels(rows: list[Row]) -> bool:
         return is_series and (counts_from_zero or 3 <= len(values) < len(first))
     is_repeated = any([row[p].strip() for p in typed] == list(map(str, values)) for row in body)
     return counts_from_zero and len(values) >= 6 and bool(body) and not is_repeated
-
-
-def first_table_row(rows: list[Row]) -> int:
-    """Past comments, titles and other preambles, to a row that reads like a header."""
-    width = usual_width(rows)[0]
-    first = next((i for i, row in enumerate(rows) if not row.raw.startswith(b"#")), 0)
-    if width < 2 or (all(len(row.cells) == width for row in rows[:first]) and first):
-        return 0  # lines as wide as the table are a part of it, even with a # in front
-    if first and len(rows[first - 1].cells) == width and not _is_header_like(rows[first:], width):
-        return first - 1  # the last comment is the header
-    return max(_past_titles(rows, first, width), _past_other_widths(rows, first, width))
-
-
-def _past_titles(rows: list[Row], first: int, width: int) -> int:
-    """Titles are sparse rows, which a spreadsheet may have padded to the table's width."""
-    for number in range(first, min(len(rows) - 1, _LONGEST_PREAMBLE)):
-        row = rows[number]
-        if _is_header_like(rows[number:], width):
-            is_table = usual_width(rows[number:])[1] >= 0.8
-            return number if is_table and _stands_apart(rows, first, number) else first
-        is_note = row.filled <= max(1, width // 2) and (not row.filled or row.cells[0].strip())
-        is_labelled = row.filled == 2 and row.cells[0].rstrip().endswith(":")
-        if not (is_note or is_labelled or len(row.cells) < width):
-            break
-    return first
-
-
-def _past_other_widths(rows: list[Row], first: int, width: int) -> int:
-    """Two or more lines of other widths, under a title that may have the table's by chance."""
-    numbers = range(first + 1, min(len(rows) - 1, _LONGEST_PREAMBLE))
-    header = next((number for number in numbers if len(rows[number].cells) == width), first)
-    others = [len(row.cells) for row in rows[first:header] if len(row.cells) != width]
-    if len(others) < 2 or (len(rows[first].cells) == width and max(others) > 1):
-        return first  # such as short rows under the real header
-    table = rows[header:]
-    is_table = _is_header_like(table, width) and usual_width(table)[1] >= 0.8
-    is_named = NULL_WORDS.isdisjoint(table[0].cells)
-    return header if is_table and is_named and _heads_values(table) else first
-
-
-def _stands_apart(rows: list[Row], first: int, header: int) -> bool:
-    """Without a gap above it or numbers below it, a row of words may be data, and not a header."""
-
-    def is_gap(above: Row, below: Row) -> bool:
-        return above.stop < below.start or not above.filled
-
-    has_gap = any(is_gap(*pair) for pair in pairwise(rows[first : header + 1]))
-    return (has_gap and not is_gap(rows[header], rows[header + 1])) or _heads_values(rows[header:])
-
-
-def _heads_values(rows: list[Row]) -> bool:
-    body = [row.cells for row in rows[1:20]]
-    return any(all(map(looks_typed, column)) for column in zip(*body, strict=False))
-
-
-def has_header(rows: list[Row], null_words: tuple[str, ...]) -> bool:
-    """It has none if the first row has a number, or a date, wherever the others have one."""
-
-    def is_gap(cell: str) -> bool:
-        return (
-            (cell := cell.strip()) in NULL_WORDS or cell in null_words or bool(_GAP.fullmatch(cell))
-        )
-
-    first, votes = rows[0].cells, []
-    body = _body(rows)
-    for cell, *below in zip(first, *body, strict=True):
-        below = [value for value in below if not is_gap(value)]
-        if not is_gap(cell) and (below or not body) and all(map(looks_typed, below)):
-            is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
-            votes.append(looks_typed(cell) and not (body and is_date_above_numbers))
-    is_data = any(votes) and (all(votes) or len(rows) == 1)
-    return not is_data or _are_labels(rows)
 
 
 def has_row_names(rows: list[Row], delimiter: bytes) -> bool:

@@ -17,6 +17,7 @@ from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.words import brief
 from shardtool._sources.bad_rows import BadRows, Lines
+from shardtool._sources.csv.leftovers import Leftovers
 from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.decoding import Chunk, count_lines
@@ -34,6 +35,10 @@ class Records:
         self, layout: Layout, name: str, bad: BadRows, wanted: list[str], may_restart: bool
     ) -> None:
         self._dialect, self._names = layout.dialect, layout.names
+        self._needed = layout.needed
+        # Most rows may lack the fields past the last name.
+        self._usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
+        self.leftovers = Leftovers(layout, self._last_record_end)
         self._name, self._bad, self._wanted = name, bad, wanted
         self._is_edge = np.zeros(256, bool)
         self._is_edge[list(self._dialect.delimiter + self._dialect.quote + b"\r\n")] = True
@@ -51,6 +56,9 @@ class Records:
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         """Runs of whole records. A malformed line inside one is left for `parse` to find."""
+        return self.leftovers.removed_from(self._chunks(texts, line, context))
+
+    def _chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         rest, tried = b"", 0
         for text in texts:
             rest += text
@@ -132,10 +140,10 @@ class Records:
             is_sound = is_standard and bool(dialect.records.fullmatch(data))
         if is_sound:
             try:
-                return self._columns(data)[:limit]
+                return self._columns(data, self._names[: self._usual])[:limit]
             except pa.ArrowInvalid:  # a row has another number of fields
                 pass
-        return self._columns(b"".join(self._mended(chunk, limit)))
+        return self._columns(b"".join(self._mended(chunk, limit)), self._names)
 
     def _mended(self, chunk: Chunk, limit: int | None) -> Iterator[bytes]:
         """The slow way, a record at a time, which knows each one's line."""
@@ -148,6 +156,8 @@ class Records:
             last_line = (
                 line + max(1, raw.count(b"\n") or raw.count(b"\r") * (b"\n" not in data)) - 1
             )
+            if len(fields) > 1 < width and not any(map(dialect.standard, fields)):
+                fields = [b""] * width
             if not found:
                 is_open = dialect.unfinished.match(data, at) or raw.count(dialect.quote) % 2
                 problem = "a quote is never closed" if is_open else "text follows a closing quote"
@@ -158,18 +168,18 @@ class Records:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
                 hint = "For one column of text, use --input-format text. " * (width == 1)
                 self._bad.found(line, problem, f"{hint}Check --delimiter and --skip-rows; ")
-            elif len(fields) < width and last_line == self._unended_line and raw.strip():
+            elif len(fields) < self._needed and last_line == self._unended_line and raw.strip():
                 problem = f"the file ends after {len(fields)} of {width} fields, as if cut short"
                 self._bad.found(line, problem)
             elif width == 1 or raw.strip(b" \r\n"):
-                if len(fields) < width:
+                if len(fields) < self._needed:
                     self.short.add(line, f"{len(fields)} of {width}")
                 padding = dialect.delimiter * (width - len(fields))
                 yield dialect.delimiter.join(map(dialect.standard, fields)) + padding + b"\n"
                 count += 1
             at, line = end, last_line + 1
 
-    def _columns(self, data: bytes) -> pa.RecordBatch:
+    def _columns(self, data: bytes, names: list[str]) -> pa.RecordBatch:
         schema = pa.schema((name, pa.string()) for name in self._wanted)
         if data.startswith(codecs.BOM_UTF8):  # pyarrow would drop it, at this chunk's start alone
             data = codecs.BOM_UTF8 + data
@@ -178,19 +188,19 @@ class Records:
             and arrow_csv.read_csv(
                 pa.BufferReader(data),
                 arrow_csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=self._names
+                    use_threads=False, block_size=len(data) + 1, column_names=names
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=self._dialect.delimiter.decode(),
                     quote_char=self._dialect.quote.decode() or False,
                     newlines_in_values=True,
-                    ignore_empty_lines=len(self._names)
-                    > 1,  # with one column, a blank line is a null
+                    ignore_empty_lines=len(names) > 1,  # with one column, a blank line is a null
                 ),
                 arrow_csv.ConvertOptions(
                     check_utf8=False,
                     column_types=schema,
                     include_columns=self._wanted,
+                    include_missing_columns=True,
                     null_values=[""],
                     strings_can_be_null=True,
                     quoted_strings_can_be_null=False,

@@ -20,6 +20,12 @@ class Row(NamedTuple):
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
+    @property
+    def span(self) -> int:
+        """Its fields, without the empty ones at its end."""
+        cells = self.cells
+        return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
 
 def first_rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
     """The first rows that are not blank."""
@@ -36,10 +42,27 @@ def first_rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
     return rows
 
 
+def _later(rows: list[Row]) -> list[Row]:
+    """Those past any titles."""
+    rows = [row for row in rows if any(row.cells) or not row.cells] or rows
+    return rows[len(rows) // 2 :]
+
+
+def squared(rows: list[Row]) -> list[Row]:
+    """Rows that differ from the usual width only by trailing separators, at that width."""
+    width = usual_width(rows)[0]
+    used = max((row.span for row in _later(rows) if len(row.cells) == width), default=width)
+    return [
+        row._replace(cells=(row.cells + [""] * width)[:width])
+        if len(row.cells) != width and max(2, used) <= len(row.cells) and row.span <= width
+        else row
+        for row in rows
+    ]
+
+
 def usual_width(rows: list[Row]) -> tuple[int, float]:
     """The usual number of fields, and the share of rows that have it."""
     rows = [row for row in rows if not row.raw.startswith(b"#")] or rows
-    later = rows[len(rows) // 2 :]  # past any titles
-    counts = Counter(len(row.cells) for row in later)
+    counts = Counter(len(row.cells) for row in _later(rows))
     width = max(counts, key=lambda count: (counts[count], count), default=0)
     return width, sum(len(row.cells) == width for row in rows) / max(1, len(rows))

@@ -10,10 +10,15 @@ from shardtool._core.sharing import shared
 from shardtool._core.spec import Reading
 from shardtool._sources.chunked import give_types
 from shardtool._sources.csv.column_types import Typing, choose
-from shardtool._sources.csv.evidence import Readings
+from shardtool._sources.csv.evidence import CODE, MEASURE, Readings
 from shardtool._sources.csv.findings import Summary, both, null_words_of
 from shardtool._sources.csv.styles import KINDS
+from shardtool._sources.numbers import ROUNDED, ROUNDED_NOTICE
 from shardtool._sources.piece import Scanned
+
+_CODES = (
+    "{names} kept as text, as cells such as 12E3 may be codes (--cast NAME=float64 reads numbers)"
+)
 
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
@@ -28,6 +33,8 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
             if found is not None:
                 kinds.setdefault(name, set(KINDS)).intersection_update(kind for _, kind in found)
 
+    marks = frozenset().union(*(summary.marks for summary in summaries))
+    codes = {name for name, mark in marks if mark == CODE and (name, MEASURE) not in marks}
     types: dict[str, pa.DataType] = {}
     settled: dict[Summary, tuple[Typing, list[Notice]]] = {}
     for summary in summaries:
@@ -37,6 +44,11 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
             for name, own in summary.readings
         }
         choices, remarks = choose(columns, reading, summary.delimiter)
+        if own_codes := [name for name in choices if name in codes and choices[name]]:
+            choices |= dict.fromkeys(own_codes)
+            remarks.append(Notice(_CODES, tuple(own_codes)))
+        if rounded := [n for n in choices if choices[n] and (n, ROUNDED) in summary.marks]:
+            remarks.append(Notice(ROUNDED_NOTICE, tuple(rounded)))
         for name, found in summary.readings:
             if found is not None:
                 kind = KINDS[choice[1]] if (choice := choices[name]) else pa.string()

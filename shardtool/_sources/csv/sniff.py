@@ -10,10 +10,11 @@ from shardtool._core.spec import Reading
 from shardtool._core.words import brief
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
-from shardtool._sources.csv.header import first_table_row, has_header, has_row_names
-from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, usual_width
+from shardtool._sources.csv.header import has_header, has_row_names, named_share
+from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, squared, usual_width
 from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
+from shardtool._sources.csv.titles import first_table_row, later_header
 
 SEPARATOR = "the separator is {names}"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
@@ -25,7 +26,10 @@ class Layout:
     names: list[str] = field(default_factory=list)
     start: int = 0  # of the first row of data, in bytes
     has_header: bool = True
-    has_spare: bool = False  # rows end with a delimiter that the header lacks
+    is_sure: bool = True  # that the first row is no row of data
+    header: list[str] = field(default_factory=list)  # its cells, up to the last name
+    needed: int = 0  # fields in a row; those past them have no name, and mostly no value
+    usual: int = 0  # fields in a row
     notices: list[Notice] = field(default_factory=list)
 
     def note(self, text: str, *names: str, count: int = 0) -> None:
@@ -103,7 +107,7 @@ def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool, backslash:
     if (
         reading.skip_rows is None
         and reading.header is not False
-        and (first := first_table_row(rows))
+        and (first := first_table_row(squared(rows)))
     ):
         title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
         lines = len(LINE.findall(sample, start, rows[first].start))
@@ -122,7 +126,7 @@ def _best_dialect(
         return _refined(sample, start, is_whole, plain, reading.quote is None)
 
     def score(candidate: tuple[Dialect, list[Row]]) -> tuple[float, ...]:
-        rows = candidate[1]
+        rows = squared(candidate[1])
         width, share = usual_width(rows)
         first = rows[first_table_row(rows)].cells if rows else []
         typed = sum(looks_typed(cell) for row in rows[-5:] for cell in row.cells)
@@ -187,33 +191,58 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
             "Try --delimiter, --quote none or --skip-rows."
         )
     names.check_column_count(len(first.cells), name)
-    layout.has_header = (
-        has_header(rows, reading.null_values or ()) if reading.header is None else reading.header
-    )
-    if not layout.has_header:
-        layout.names, layout.start = names.distinct([""] * len(first.cells)), first.start
-        if reading.header is None:
+    even = squared(rows)
+    is_guess, null_words = reading.header is None, reading.null_values or ()
+    layout.has_header = has_header(even, null_words) if is_guess else bool(reading.header)
+    layout.usual = usual_width(rows[layout.has_header :] or rows)[0]
+    given = [cell.strip() if layout.has_header else "" for cell in first.cells]
+    if layout.has_header:
+        layout.start, layout.header = first.stop, given[: first.span]
+        if is_guess:
+            _note_doubt(layout, even)
+        if has_row_names(rows, layout.dialect.delimiter):
+            given.insert(0, "row_name")
+            layout.note("the header has a field less than the rows, so their first is row_name")
+        if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
+            given[0] = given[0].removeprefix("# ")
+    else:
+        layout.start = first.start
+        if is_guess:
             layout.note(
                 "the first row looks like data, so the columns are named column_1 and so on "
                 "(--header says that it holds their names)"
             )
-        return
-    given = [cell.strip() for cell in first.cells]
-    if reading.header is None and any(map(looks_typed, given)):
-        layout.note("the first row's numbers are taken as names (see --no-header)")
-    if has_row_names(rows, layout.dialect.delimiter):
-        given.insert(0, "row_name")
-        layout.note("the header has a field less than the rows, so their first is row_name")
-    if len(given) == 1 and len(rows) > 2 and not reading.delimiter:
-        marks = (mark.decode() for mark in _DELIMITERS if all(mark in row.raw for row in rows[1:]))
-        if others := [mark for mark in marks if mark != layout.dialect.delimiter.decode()]:
-            text = (
-                "read as one column, though its rows hold {names} (see --delimiter and --skip-rows)"
-            )
-            layout.note(text, *others)
-    if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
-        given[0] = given[0].removeprefix("# ")
-    layout.has_spare = len(rows) > 1 and all(row.cells[len(given) :] == [""] for row in rows[1:])
-    layout.names, layout.start = names.distinct(given + [""] * layout.has_spare), first.stop
-    if mended := [new for old, new in zip(given, layout.names, strict=False) if old != new]:
+    if len(given) == 1 and not reading.delimiter:
+        _note_other_separators(layout, rows)
+    usual = [row for row in rows if len(row.cells) == layout.usual]
+    used = max(row.span for row in usual)
+    if used <= len(given) and len(usual) > len(rows[1:]) / 2:
+        given += [""] * (layout.usual - len(given))  # the rows end with separators
+    layout.needed = max(1, first.span, min(used, len(given)), len(given) * bool(given[-1]))
+    layout.names = names.distinct(given)
+    pairs = zip(given[: layout.needed], layout.names, strict=False)
+    if layout.has_header and (mended := [new for old, new in pairs if old != new]):
         layout.note("empty or repeated names became {names}", *mended)
+
+
+def _note_doubt(layout: Layout, rows: list[Row]) -> None:
+    if any(map(looks_typed, layout.header)):
+        layout.note("the first row's numbers are taken as names (see --no-header)")
+    elif len(rows) > 1 and not named_share(rows):
+        layout.is_sure = False
+        layout.note(
+            "the first row is taken as names, though it is much like the rows below: {names} "
+            "(--header or --no-header says which it is)",
+            *layout.header[:3],
+        )
+    elif (later := later_header(rows)) and later.cells != rows[0].cells:
+        text = "the first row is taken as names, though {names} may be the header (see --skip-rows)"
+        layout.note(text, later.raw.decode())
+
+
+def _note_other_separators(layout: Layout, rows: list[Row]) -> None:
+    later = rows[max(1, len(rows) // 2) :] if len(rows) > 2 else []
+    marks = [mark for mark in _DELIMITERS if mark != layout.dialect.delimiter]
+    if held := [m.decode() for m in marks if sum(m in row.raw for row in later) > 0.7 * len(later)]:
+        text = "read as one column, though its rows hold {names} (see --delimiter and --skip-rows)"
+        layout.note(text, *held)

@@ -74,21 +74,9 @@ def number_kinds(cells: pa.Array) -> Kinds:
 
 
 def float_kinds(cells: pa.Array, floats: pa.Array) -> Kinds:
-    sizes = np.abs(arrays.numbers(floats))
-    suspects = np.flatnonzero(
-        (sizes >= numbers.EXACT_IN_FLOAT) | ((sizes == 0) & (arrays.lengths(cells) > 5))
-    )
-    if not len(suspects):
-        return FLOAT
-    cells, sizes = cells.take(suspects), sizes[suspects]
-
-    def spelled(pattern: str) -> np.ndarray:
-        return arrays.numbers(pc.match_substring_regex(cells, pattern))
-
-    is_long_integer = spelled(r"^-?\d{16,}$") & ~spelled(rf"^-?{numbers.EXACT_IN_FLOAT}$")
-    overflows = np.isinf(sizes) & ~spelled("(?i)inf")
-    underflows = (sizes == 0) & spelled(r"^[^eE]*[1-9]")
-    return frozenset() if (is_long_integer | overflows | underflows).any() else FLOAT
+    """With ROUNDED among them, if an amount is."""
+    found = numbers.losses(cells, floats)
+    return frozenset() if numbers.LOST in found else FLOAT.union(found)
 
 
 def _number_style(mark: str, group: str = "") -> Style:

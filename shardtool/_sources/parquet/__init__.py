@@ -16,7 +16,7 @@ from shardtool._core.notices import Notice
 from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import plain_schema, true_type, walk
 from shardtool._core.sharing import shared
-from shardtool._core.words import MB, listed
+from shardtool._core.words import MB
 from shardtool._formats.parquet import header_in
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet.reader import Reader

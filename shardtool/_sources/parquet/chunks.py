@@ -49,13 +49,9 @@ class Groups:
         for _ in reader.items_of(4):
             self._add(reader, types, is_repeated)
         # Some writers leave the total at zero.
-        if (
-            metadata.num_rows not in (0, sum(self.rows))
-            or len(self.rows) != metadata.num_row_groups
-        ):
-            raise Malformed(
-                f"its footer gives {metadata.num_rows:,} rows, and its row groups {sum(self.rows):,}"
-            )
+        stated, found = metadata.num_rows, sum(self.rows)
+        if stated not in (0, found) or len(self.rows) != metadata.num_row_groups:
+            raise Malformed(f"its footer gives {stated:,} rows, and its row groups {found:,}")
 
     def _add(self, reader: thrift.Reader, types: np.ndarray, is_repeated: np.ndarray) -> None:
         where, rows, chunks = f"row group {len(self.rows) + 1:,}", -1, []
@@ -102,7 +98,9 @@ def _chunk(entry: dict[int, Any]) -> Chunk:
     if not details.keys() >= {1, 2, 4, 5, 6, 7, 9}:
         raise Malformed("a column's entry in its footer is incomplete")
     start = min(filter(None, (details[9], details.get(11))), default=0)
-    spans = [(start, details[7]), (details.get(14, 0), details.get(15, 0))]
+    spans = [(start, details[7])]
+    if isinstance(details.get(15), int):  # Dremio has a list of its own under this number
+        spans.append((details.get(14, 0), details[15]))
     spans += [(entry.get(offset, 0), entry.get(offset + 1, 0)) for offset in (4, 6)]
     extremes = details.get(12, {})
     lowest, highest = (extremes.get(new) or extremes.get(old, b"") for new, old in ((6, 2), (5, 1)))

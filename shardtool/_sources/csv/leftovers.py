@@ -1,0 +1,93 @@
+"""Lines that are no rows: a header that comes again, and empty rows at the end of a sheet."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from shardtool._core.notices import Notice
+from shardtool._sources.bad_rows import Lines
+from shardtool._sources.csv.sniff import Layout
+from shardtool._sources.decoding import Chunk, count_lines
+
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_CHUNK_CELLS = 100_000
+
+
+class Leftovers:
+    def __init__(self, layout: Layout, last_record_end: Callable[[bytes], int]) -> None:
+        self._layout, self._dialect = layout, layout.dialect
+        self._last_record_end = last_record_end
+        self._dropped, self._kept, self._reordered = Lines(), Lines(), Lines()
+        self._empty_rows = 0
+        # Looked for first, as that is fast. Names with no letter, such as 0,1,2, may well be a row.
+        words = re.findall(r"[^\W\d]\w*", " ".join(layout.header))
+        self._word = max(words, key=len, default="").encode()
+
+    @property
+    def notices(self) -> list[Notice]:
+        empty = Notice("left out {rows} of empty cells at the end", count=self._empty_rows)
+        return [
+            *self._dropped.as_notices("left out {lines} where the header comes again ({examples})"),
+            *self._kept.as_notices("kept {rows} that may be the header again ({examples})"),
+            *self._reordered.as_notices(
+                "the names come again in another order ({examples}), so the values below them are "
+                "in the wrong columns. Convert the files that were joined, not their join"
+            ),
+            *[empty] * bool(self._empty_rows),
+        ]
+
+    def removed_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        width, held = len(self._layout.names), 0
+        for data, line in chunks:
+            if self._word and self._word in data:
+                data = self._without_headers(data, line)
+            if width == 1:  # a blank line is a null there
+                yield Chunk(data, line)
+                continue
+            end = self._last_value_end(data)
+            while end and held:  # those empty rows were not the last
+                count = min(held, _CHUNK_CELLS // width + 1)
+                yield Chunk((self._dialect.delimiter * (width - 1) + b"\n") * count, line)
+                held -= count
+            if end:
+                yield Chunk(data[:end], line)
+            held += sum(self._dialect.delimiter in each for each in data[end:].splitlines())
+        self._empty_rows = held
+
+    def _last_value_end(self, data: bytes) -> int:
+        """The end of the last line that has a value."""
+        at = len(data.rstrip(self._dialect.delimiter + b"\r\n" + b" " * self._dialect.padded))
+        return line_end.end() if at and (line_end := _LINE_END.search(data, at)) else 0
+
+    def _without_headers(self, data: bytes, line: int) -> bytes:
+        """A blank line takes each one's place, so that lines keep their numbers."""
+        layout, parts, at = self._layout, [], 0
+        for start, stop in self._lines_like_the_header(data):
+            text = data[start:stop].removeprefix(codecs.BOM_UTF8)
+            cells = [cell.strip() for cell in self._dialect.cells(text)][: len(layout.header)]
+            before = data[at:start]
+            is_in_quotes = self._last_record_end(before + b" ") < len(before)
+            if is_in_quotes or sorted(cells) != sorted(layout.header):
+                continue
+            line += count_lines(before)
+            is_marked = len(text) < stop - start
+            if cells != layout.header:
+                found = self._reordered if layout.is_sure else Lines()
+            else:
+                is_header = len(layout.names) > 1 and (layout.is_sure or is_marked)
+                found = self._dropped if is_header else self._kept
+            found.add(line, repr(text[:40].decode(errors="ignore")))
+            parts.append(before)
+            at = stop if found is self._dropped else start
+        return b"".join([*parts, data[at:]]) if parts else data
+
+    def _lines_like_the_header(self, data: bytes) -> Iterator[tuple[int, int]]:
+        header, mark = self._layout.header, re.escape(self._dialect.delimiter)
+        quote = self._dialect.quote and self._dialect.quote + b"?"
+        names = b"|".join(re.escape(name.encode()) for name in header)
+        cell = rb" *+%b(?:%b)%b *+" % (quote, names, quote)
+        cells = rb"%b(?:%b%b){%d}%b*+" % (cell, mark, cell, len(header) - 1, mark)
+        end = b"\n" if b"\n" in data else b"\r"
+        pattern = rb"%b(?:%b)?%b(?=[\r\n])" % (end, codecs.BOM_UTF8, cells)
+        for found in re.finditer(pattern, end + data):
+            yield found.start(), found.end() - 1
