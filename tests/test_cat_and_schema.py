@@ -99,3 +99,15 @@ def test_debug_shows_the_traceback():
         ["shardtool", "cat", "nothing", "--debug"], capture_output=True, text=True
     )
     assert done.returncode == 1 and "Traceback" in done.stderr
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    live = ["=1+1", " @SUM(A1)", "-2+3", "+x", "\t=1", "007", "1/2", "12E3", "SEPT2", "true", "'a"]
+    calm = ["Zürich", "a=b", "x;=1+1", "3 cats", "marble"]
+    parquet("a.parquet", {"=name": live + calm, "n": [-1.5] * 16})
+    printed = run("cat", "a.parquet", "--to", "spreadsheet").stdout
+    assert printed.startswith("\ufeff'=name,n\n") and '"x;=1+1"' in printed
+    rows = list(csv.reader(io.StringIO(printed)))[1:]
+    assert rows == [[text, "-1.5"] for text in ["'" + text for text in live] + calm]
+    exact = list(csv.reader(io.StringIO(run("cat", "a.parquet", "--to", "csv").stdout)))
+    assert [row[0] for row in exact] == ["=name", *live, *calm]

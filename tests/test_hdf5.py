@@ -276,3 +276,18 @@ def test_pytables_strings_of_any_length():
             for value in values:
                 array.append(value)
     assert columns("a.h5") == {"bytes": ["ab", ""], "text": ["é🙂", "x"]}
+
+
+def test_an_array_of_one_value_beside_rows_is_left_out(caplog):
+    with h5py.File("a.h5", "w") as h5:
+        h5["counts"], h5["step"] = [4, 5, 6], [0.1]
+    assert columns("a.h5") == {"counts": [4, 5, 6]} and "left out 'step'" in caplog.text
+    assert columns("a.h5", columns="step") == {"step": [0.1]}
+    with refused("differ in length"):
+        columns("a.h5", columns="counts,step")
+
+
+def test_a_pandas_category_that_is_all_null():
+    frame = pd.DataFrame({"n": [1, 2], "kind": pd.Categorical([None, None])})
+    frame.to_hdf("a.h5", key="frame", format="table", data_columns=True)
+    assert columns("a.h5") == {"index": [0, 1], "n": [1, 2], "kind": [None, None]}

@@ -209,3 +209,20 @@ def test_a_fix_keeps_hive_columns_beside_an_unrelated_file():
         parquet(f"in/d={number % 3}/{number}.parquet", {"x": [number]})
     file("in/notes.csv", "note\nhello\n")
     assert all(row["d"] == row["x"] % 3 for row in mended("many-tiny-files", "in").to_pylist())
+
+
+def test_a_folder_of_tables_is_reported_table_by_table():
+    for day in (1, 2):
+        users, orders = (
+            {"id": range(900), "name": ["a"] * 900},
+            {"id": range(900), "sum": [1] * 900},
+        )
+        parquet(f"db/users/day={day}/part-0.parquet", users, row_group_size=10)
+        parquet(f"db/orders/part-{day}.parquet", orders, row_group_size=10)
+    text = run("inspect", "db").stdout
+    assert "db/users\n" in text and "db/orders\n" in text and "day=2/part-0.parquet" in text
+    fixes = {line.strip() for line in text.splitlines() if "shardtool convert" in line}
+    for fix in fixes:
+        subprocess.run(fix, shell=True, check=True)
+    assert read("db-users-mended").schema.names == ["id", "name", "day"]
+    assert read("db-orders-mended").schema.names == ["id", "sum"]

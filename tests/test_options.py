@@ -135,7 +135,7 @@ def test_wrong_calls(options, message):
     [
         ("nothing.csv", None, "no such file"),
         ("*.csv", None, "no data files"),
-        ("empty.csv", b"", "empty.csv is empty"),
+        ("empty.csv", b"", "the file is empty"),
         ("empty.parquet", b"", "is empty"),
         ("cut.parquet", b"PAR1\x15\x04" + bytes(100), "cut.parquet is damaged"),
         ("cut.h5", b"\x89HDF\r\n\x1a\n" + bytes(100), "cut.h5 is damaged"),

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import columns, file, mixed, parquet, read, refused, run
+from helpers import assert_same, columns, file, mixed, parquet, read, refused, run
 
 import shardtool
 
@@ -132,3 +132,27 @@ def test_types_that_lose_their_meaning_are_named():
     assert "periods in 'month'" in run("cat", "a.parquet").stderr
     duckdb.sql("copy (select interval 3 day as wait) to 'b.parquet'")
     assert "intervals in 'wait'" in run("cat", "b.parquet").stderr
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_legacy"),
+    [({"legacyDateTime": "", "version": "3.5.1"}, True), ({"version": "3.5.1"}, False)],
+)
+def test_sparks_legacy_calendar(keys, is_legacy, caplog):
+    """Stored as Spark stores 0001-01-01, 1001-01-01, 1500-02-28, 1500-03-01 and 1582-10-04."""
+    days = pa.array([-719164, -353914, -171597, -171595, -141428, -141427, None], pa.date32())
+    times = pa.array([-353914 * 86_400_000_000 + 5] * 7, pa.timestamp("us", "UTC"))
+    nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays(range(8), days)], ["days"])
+    table = pa.table({"day": days, "time": times, "nested": nested})
+    with pq.ParquetWriter("a.parquet", table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({f"org.apache.spark.{k}": v for k, v in keys.items()})
+    found = read("a.parquet")
+    assert ("legacy calendar" in caplog.text) == is_legacy
+    if not is_legacy:
+        assert_same(found.select([0, 1]), table.select([0, 1]))
+        return
+    shown = ["0001-01-01", "1001-01-01", "1500-02-28", "1500-03-01", "1582-10-04", "1582-10-15"]
+    assert found["day"].cast("string").to_pylist() == [*shown, None]
+    assert found["time"][0].as_py().isoformat() == "1001-01-01T00:00:00.000005+00:00"
+    assert found["nested"][1].as_py() == {"days": [found["day"][1].as_py()]}

@@ -17,7 +17,7 @@ def cat(
     rows: Annotated[
         int | None, option(_PANEL, "Only the first N rows.", "N", "--rows", "-n")
     ] = None,
-    to: Annotated[str, option(_PANEL, "jsonl (default) or csv.", "FORM")] = "jsonl",
+    to: Annotated[str, option(_PANEL, "jsonl (default), csv or spreadsheet.", "FORM")] = "jsonl",
     columns: Annotated[
         list[str] | None, option(_PANEL, "Only these, in this order.", "COLS")
     ] = None,
@@ -25,14 +25,15 @@ def cat(
 ) -> None:
     """Print rows as JSON lines or CSV.
 
-    Tensors are nested lists, and bytes are base64. Examples:
+    Tensors are nested lists, and bytes are base64. `--to csv` is exact. `--to spreadsheet` is CSV
+    in which text such as =1+1 stays text when it is opened. Examples:
 
     ```
     shardtool cat out -n 3
     shardtool cat out --split test --columns id,label --to csv
     ```
     """
-    check_choice(to, ("jsonl", "csv"), "--to")
+    check_choice(to, ("jsonl", "csv", "spreadsheet"), "--to")
     check_least(rows, 0, "-n")
     from shardtool._loaders.as_text import stream_text
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from shardtool._cli import signals
-from shardtool._cli.terminal import say
+from shardtool._cli.terminal import is_output_closed, say
 from shardtool._core.errors import ShardtoolError, UsageError
 
 Options = dict[str, Any]
@@ -112,8 +112,8 @@ def _storage_options(texts: list[str] | None) -> Options:
 def _report(error: BaseException) -> int:
     if "--debug" in sys.argv:
         traceback.print_exception(error)
-    if isinstance(error, BrokenPipeError):  # the reader has all that it wants, as `head` does
-        return 0
+    if isinstance(error, BrokenPipeError) and is_output_closed():
+        return 0  # the reader has all that it wants, as `head` does
     if signals.received or isinstance(error, KeyboardInterrupt):
         return signals.report_signal(signals.received[0] if signals.received else signal.SIGINT)
     if isinstance(error, ShardtoolError):

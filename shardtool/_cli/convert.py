@@ -9,7 +9,7 @@ import typer
 
 from shardtool._cli.command import Options, flag, option
 from shardtool._cli.terminal import Display, print_json, say
-from shardtool._core.errors import StorageError, UsageError
+from shardtool._core.errors import UsageError
 from shardtool._core.words import counted, format_size, printable
 
 if TYPE_CHECKING:
@@ -105,10 +105,7 @@ def convert(
         )
     # Ray prints its warnings, such as of a node that died, on standard output.
     with Display(quiet) as display, redirect_stdout(sys.stdout if output == "-" else sys.stderr):
-        try:
-            result = run(job, display)
-        except BrokenPipeError:
-            raise StorageError("Standard output was closed before the shard's end.") from None
+        result = run(job, display)
     if json:
         print_json(result.to_json())
     if not isinstance(result, Done):

@@ -10,6 +10,7 @@ import typer
 from shardtool._cli import cat, convert, inspect, schema, verify
 from shardtool._cli.command import as_command
 from shardtool._cli.signals import handle_signals
+from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.process import tune_process
 from shardtool._core.version import __version__
 
@@ -53,8 +54,7 @@ def _program(
 
 def main() -> None:
     tune_process()
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - the caller closed it
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    forgive_closed_pipes()
     handle_signals()
     try:
         app(prog_name="shardtool")

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from shardtool._core.typetext import format_type
 from shardtool._core.words import counted, format_size, printable
+from shardtool._diagnose.families import common_folder
 from shardtool._diagnose.files import Described
 from shardtool._diagnose.findings import Finding
 from shardtool._diagnose.report import Report, Table
@@ -137,9 +138,10 @@ class _Page:
         self._grid("Heaviest columns", ["column", "on disk", "decoded", "share"], rows, 5)
 
     def _files(self, files: list[Described]) -> None:
+        folder = str(common_folder(files)).rstrip("/") + "/"
         rows = [
             [
-                each.file.place.name,
+                each.file.name.removeprefix(folder),
                 f"{'~' * each.is_estimate}{each.rows or 0:,}",
                 format_size(each.file.stat.size),
             ]

@@ -1,14 +1,46 @@
 """Messages and progress, on standard error. Users' text never reaches it as markup or escapes."""
 
+import io
 import json
 import os
+import select
 import sys
 import threading
+from contextlib import suppress
 from typing import Any, Self
 
 from shardtool._core.words import printable
 
 _COLOURS = {"error": 31, "notice": 33}
+
+
+class _Forgiving(io.TextIOWrapper):
+    """Drops text that nobody reads, so that a command still reaches its verdict.
+
+    Rows and shards are written to `buffer`, which does raise: there a closed pipe ends the work.
+    """
+
+    def write(self, text: str) -> int:
+        with suppress(BrokenPipeError):
+            super().write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(BrokenPipeError):
+            super().flush()
+
+
+def forgive_closed_pipes() -> None:
+    for name in ("stdout", "stderr"):
+        old = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115 - the caller closed it
+        encoding, by_line = old.encoding, old.line_buffering
+        setattr(sys, name, _Forgiving(old.detach(), encoding, "backslashreplace", None, by_line))
+
+
+def is_output_closed() -> bool:
+    poll = select.poll()
+    poll.register(1, 0)  # errors are always reported
+    return bool(poll.poll(0))
 
 
 def say(kind: str, text: str) -> None:

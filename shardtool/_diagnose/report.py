@@ -17,6 +17,7 @@ from shardtool._core.parallel import ordered_map
 from shardtool._core.schema import schema_to_json
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
+from shardtool._diagnose.families import common_folder, families
 from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
 from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
@@ -107,24 +108,33 @@ def inspect(
         tables.append(Table(str(folder), by_dataset[folder], manifest))
         for family in _splits(folder, manifest, by_dataset[folder], flags):
             findings += findings_of(family, limits)
-    groups = _families([each for each in loose if not each.error])
+    groups = families([each for each in loose if not each.error])
     is_all = len(groups) == 1 and not (inputs.faults or errors or inputs.datasets)
     for files in groups:
         root = next((r for r in inputs.roots if r.holds(files[0].file.place)), files[0].file.place)
-        name = files[0].file.name if len(files) == 1 else str(files[0].file.place.parent)
-        tables.append(
-            Table(str(root) if len(files) > 1 and root.holds(files[-1].file.place) else name, files)
-        )
+        own = files[0].file.place if len(files) == 1 else common_folder(files)
+        is_root = len(groups) == 1 and root.holds(own)
+        name = files[0].file.name if len(files) == 1 else str(root if is_root else own)
+        tables.append(Table(name, files))
         named = (
             list(map(argument, inputs.roots)) if is_all else [file_argument(f.file) for f in files]
         )
         beside = inputs.roots[0] if is_all and inputs.roots else root
+        if len(groups) > 1 and root != files[0].file.place:  # each needs an output of its own
+            beside = _named_after(root, files[0].file.place if own == root else own)
         family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
         findings += findings_of(family, limits)
     tables += [Table(each.file.name, [each]) for each in loose if each.error]
     if not any(map(os.path.isabs, paths)):
         findings = list(map(_with_relative_paths, findings))
     return Report(tables, findings, errors, summarised(inputs.notices))
+
+
+def _named_after(root: Place, part: Place) -> Place:
+    while re.search(r"[*?\[]", root.path) and root.stat() is None:
+        root = root.parent
+    inner = re.sub(r"\W+", "-", part.path.removeprefix(root.path))
+    return root.parent / (root.name.partition(".")[0] + inner)
 
 
 def _with_relative_paths(finding: Finding) -> Finding:
@@ -146,20 +156,6 @@ def _splits(
             yield Family(
                 own, [inputs], folder.parent / f"{folder.name}-{split}" if split else folder, flags
             )
-
-
-def _families(files: list[Described]) -> list[list[Described]]:
-    families: list[tuple[str, set[str], list[Described]]] = []
-    for each in files:
-        names = set(each.schema.names if each.schema is not None else ())
-        for format, known, members in families:
-            if format == each.file.format and names & known:
-                members.append(each)
-                known |= names
-                break
-        else:
-            families.append((each.file.format, names, [each]))
-    return [members for _, _, members in families]
 
 
 def _unfinished(folder: Place, flags: list[str]) -> Finding:

@@ -1,5 +1,6 @@
 """Any input as JSON lines or CSV, starting at once even where types need every row."""
 
+import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -26,6 +27,11 @@ from shardtool._sources.rows import Rows
 from shardtool._sources.scan import scan
 
 _LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
+# Text that a spreadsheet would run, or turn into a number, a date or a boolean.
+_LIVE_TEXT = (
+    r"(?i)^[\t\r\n]|^[\s\pZ]*(?:[-=+@'＝＋－＠]|[($€£.]*\d[\d\s,.:/e+%)$€£-]*(?:[ap]m)?$|(?:true|false)$"
+    r"|(?:\d+[ -]?)?(?:jan|feb|mar|march|apr|may|jun|jul|aug|sept?|oct|nov|dec)[\d ,-]*\d$)"
+)
 
 
 def stream_text(
@@ -46,7 +52,9 @@ def stream_text(
         first = scan(inputs, replace(request, sample=_LOOK_AHEAD), context)
         for notice in first.notices:
             reporter.notice(notice)
-        if form == "csv" and first.schema.names:
+        if form == "spreadsheet":
+            yield codecs.BOM_UTF8  # or Excel reads it as Windows-1252
+        if form != "jsonl" and first.schema.names:
             yield _lines(
                 pa.record_batch([[name] for name in first.schema.names], first.schema.names), form
             )
@@ -55,7 +63,7 @@ def stream_text(
             return
         whole = scan(inputs, request, context)
         if changed := [f.name for f in whole.schema if f not in list(first.schema)]:
-            if form == "csv" and whole.schema.names != first.schema.names:
+            if form != "jsonl" and whole.schema.names != first.schema.names:
                 raise DataError(
                     f"The columns {listed(changed)} show only after the CSV header was printed. "
                     "Use --to jsonl."
@@ -78,16 +86,21 @@ def _text(rows: Rows, form: str, context: Context) -> Iterator[Any]:
 def _lines(batch: pa.RecordBatch, form: str) -> Any:
     if form == "jsonl":
         return arrays.content(jsontext.objects(batch.schema.names, batch.columns, b"\n"))
-    parts = [part for column in batch.columns for part in (_cells(column), b",")]
+    parts = [part for column in batch.columns for part in (_cells(column, form), b",")]
     return arrays.content(join_present([*parts[:-1], b"\n"]))
 
 
-def _cells(column: pa.Array) -> pa.Array:
+def _cells(column: pa.Array, form: str) -> pa.Array:
     """A null is an empty cell, and an empty string is a pair of quotes."""
     text = arrays.as_binary(
         (jsontext.to_json if is_nested(column.type) else jsontext.to_text)(column)
     )
     if pa.types.is_primitive(column.type):
         return text
+    needs_quotes = r'^$|^ | $|[",\r\n]'
+    if form == "spreadsheet" and not pa.types.is_decimal(column.type):
+        is_live = pc.match_substring_regex(text.view(pa.string()), _LIVE_TEXT)
+        text = pc.if_else(is_live, join([b"'", text]), text)
+        needs_quotes += r"|[;\t]"  # which separate cells in some countries
     quoted = join([b'"', pc.replace_substring(text, '"', '""'), b'"'])
-    return pc.if_else(pc.match_substring_regex(text, r'^$|^ | $|[",\r\n]'), quoted, text)
+    return pc.if_else(pc.match_substring_regex(text, needs_quotes), quoted, text)

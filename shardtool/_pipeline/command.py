@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from shardtool._core.storage.secrets import is_secret, scrub
+from shardtool._core.storage.secrets import is_secret, public_url
 from shardtool._sources.inputs import from_anywhere
 
 _NOT_FLAGS = ("inputs", "output", "reading", "storage_options", "dry_run")
@@ -25,7 +25,7 @@ def flags_for(options: Mapping[str, Any]) -> list[str]:
             words.append(flag)
         elif name in _PATHS:
             words += (
-                [flag, scrub(from_anywhere(value), {})]
+                [flag, public_url(from_anywhere(value))]
                 if isinstance(value, str | os.PathLike)
                 else []
             )
@@ -45,4 +45,4 @@ def flags_for(options: Mapping[str, Any]) -> list[str]:
 
 def command_for(inputs: list[str], options: Mapping[str, Any]) -> list[str]:
     """The arguments that repeat a conversion, but for its output."""
-    return [*(scrub(from_anywhere(path), {}) for path in inputs), *flags_for(options)]
+    return [*(public_url(from_anywhere(path)) for path in inputs), *flags_for(options)]

@@ -63,7 +63,8 @@ def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
     """An output among its inputs would be read by the next run, or replace what it is made of."""
     target = output.resolved()
     shard = (output / f"part-00000-of-00001{extension}").path.split("/")
-    for place in (*inputs.roots, *(file.place for file in inputs.files if file.spool is None)):
+    files = [file for file in inputs.files + inputs.companions if file.spool is None]
+    for place in (*inputs.roots, *(file.place for file in files)):
         found = place.resolved()
         is_pattern = re.search(r"[*?\[]", place.path) and place.is_local == output.is_local
         if (

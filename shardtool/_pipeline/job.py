@@ -26,6 +26,7 @@ from shardtool._core.spec import (
     check_choice,
     check_least,
 )
+from shardtool._core.storage.secrets import public_url
 from shardtool._core.typetext import format_type
 from shardtool._core.words import parse_size
 from shardtool._formats import settle
@@ -153,4 +154,5 @@ def _schema_text(given: Any) -> str | None:
     try:
         return Path(given).read_text("utf-8-sig")
     except (OSError, ValueError) as error:
-        raise UsageError(f"--schema: cannot read {given}: {error}") from None
+        reason = getattr(error, "strerror", error)  # which has no path
+        raise UsageError(f"--schema: cannot read {public_url(str(given))}: {reason}") from None

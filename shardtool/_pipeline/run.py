@@ -33,7 +33,7 @@ from shardtool._pipeline.write import Writer, guesses_for, write_stream
 from shardtool._sources.inputs import Inputs
 from shardtool._sources.piece import Request
 from shardtool._sources.rows import Rows
-from shardtool._sources.scan import Source, is_read_in_place, scan
+from shardtool._sources.scan import Source, companions, is_read_in_place, scan
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,12 @@ def run(job: Job, reporter: Reporter) -> Done | Plan:
         stack.callback(scratch.close)
         inputs = Inputs(job.inputs, job.storage_options, scratch)
         output, identity = None, ""
+        inputs.companions = companions(inputs.files, spec.reading)
         if folder:
             check_apart(
                 inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding)
             )
-            identity = job_identity(spec, inputs.files)
+            identity = job_identity(spec, inputs.files + inputs.companions)
         if folder and not job.dry_run:
             output = stack.enter_context(Output(folder, identity, job.overwrite))
             if finished := output.begin(job.command):
@@ -112,9 +113,9 @@ def _inputs_unchanged(inputs: Inputs) -> Iterator[None]:
     try:
         yield
     except DataError:  # a file that is being rewritten looks damaged, which would mislead
-        check_unchanged(inputs.files)
+        check_unchanged(inputs.files + inputs.companions)
         raise
-    check_unchanged(inputs.files)
+    check_unchanged(inputs.files + inputs.companions)
 
 
 def _scan(job: Job, inputs: Inputs, budget: Budget, engine: Engine, reporter: Reporter) -> Source:

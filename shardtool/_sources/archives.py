@@ -51,7 +51,7 @@ def _decoding(field: str, members: pa.Array) -> Decoding:
             (kind,) = {_load_npy(data)[0] for data in members.to_pylist()}
             return "npy", kind
         if extension == "json":
-            values = list(map(shapes.parse_strictly, members.cast(pa.string()).to_pylist()))
+            values = list(map(shapes.STRICT.decode, members.cast(pa.string()).to_pylist()))
             shapes.as_json(values).encode()  # fails on half a surrogate pair
             return "json", shapes.shape_of(values)
         if extension in INTEGER_EXTENSIONS | _TEXT_EXTENSIONS and is_text(members):

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -12,17 +12,16 @@ from shardtool._core.context import Context
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _FIRST_READ = 1 << 16
 _WINDOW = 1 << 16  # after the first byte that is not ASCII, from which the encoding is told
-_OTHER_ENCODINGS = ("shift_jis", "gb18030", "euc_kr", "big5", "cp1251", "cp1253", "mac_roman")
-_PUNCTUATION = "€£…“”«»".encode("cp1252")
+_TRUSTED = ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# These are easily taken for one another, so they are only suggested.
+_SUGGESTED = (
+    "shift_jis", "cp932", "euc_jp", "gb18030", "cp949", "big5", "cp1251", "koi8-r", "cp1253",
+    "cp1255", "cp1256", "cp874",
+)  # fmt: skip
+_WESTERN_MARGIN = 0.015  # in confidence: a few accents say little, and may suit any script
+_NOT_PLAIN = re.compile(rb"[\x80-\xff][^\r\n]*")
 _UTF8_IN_LATIN = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
@@ -45,7 +44,8 @@ class Text:
 
     def __iter__(self) -> Iterator[bytes]:
         data = self._stream.read(_FIRST_READ)
-        self.encoding = self.encoding or _encoding_at_start(data)
+        if self.encoding is None and b"\0" in data[: _FIRST_READ // 4 + 16]:  # such as UTF-16
+            self.encoding = self._detected(data, 0)
         is_first = True
         while data:
             text = self._as_utf8(data)
@@ -61,7 +61,12 @@ class Text:
                 return data
             if self.encoding is None:
                 data += self._stream.read(_WINDOW)
-                self.encoding = self._guess(data)
+                first = _NOT_PLAIN.search(data)
+                assert first
+                is_utf8 = arrays.is_utf8(
+                    first[0] + b"\x80" * _missing_bytes(first[0]) * (first.end() == len(data))
+                )
+                self.encoding = "utf-8" if is_utf8 else self._detected(data, first.start())
         if self.encoding == "utf-8":
             data += self._stream.read(_missing_bytes(data))
             return data if arrays.is_utf8(data) else self._decoded(data, final=True)
@@ -78,43 +83,28 @@ class Text:
             problem = f"is not valid {self.encoding} (byte 0x{data[at : at + 1].hex()})"
             raise self._error(data, at, problem) from None
 
-    def _guess(self, data: bytes) -> str:
-        start = int((np.frombuffer(data, np.uint8) >= 0x80).argmax())
-        window = data[start : start + _WINDOW]
-        runs = re.findall(rb"[\x80-\xff]+", window)
-        if sum(map(arrays.is_utf8, runs[:200])) * 2 > len(runs[:200]):
-            return "utf-8"
-        # Western text has its accents apart; other scripts come in runs.
-        in_runs = sum(len(run) for run in runs if len(run.strip(_PUNCTUATION)) > 2)
-        if in_runs * 3 > sum(map(len, runs)) or re.search(rb"[\x81\x8d\x8f\x90\x9d]", window):
-            fitting = [name for name in _OTHER_ENCODINGS if _decodes(window, name)]
-            problem = f"is neither UTF-8 nor Windows-1252, and may be {' or '.join(fitting[:4])}"
-            raise self._error(data, start, problem)
-        return "cp1252"
+    def _detected(self, data: bytes, start: int) -> str:
+        import chardet
+
+        guesses = chardet.detect_all(
+            data[start : start + _WINDOW],
+            ignore_threshold=True,
+            include_encodings=["utf-8", *_TRUSTED, *_SUGGESTED],
+        )
+        scores = {codecs.lookup(g["encoding"] or "utf-8").name: g["confidence"] for g in guesses}
+        best = next(iter(scores))
+        if scores.get("cp1252", -1) >= scores[best] - _WESTERN_MARGIN:
+            return "cp1252"
+        if best.startswith("utf"):
+            return best
+        likely = " or ".join([name for name in scores if name != "cp1252"][:3])
+        raise self._error(data, start, f"is neither UTF-8 nor Windows-1252, and may be {likely}")
 
     def _error(self, data: bytes, at: int, problem: str) -> DataError:
         line = self.lines + count_lines(data[:at]) + 1
         return DataError(
             f"{self._name}, line {line:,}: the text {problem}. Name its encoding with --encoding."
         )
-
-
-def _encoding_at_start(head: bytes) -> str | None:
-    for bom, name in _BOMS.items():
-        if head.startswith(bom):
-            return name
-    even, odd = head[:2000:2].count(0), head[1:2000:2].count(0)
-    if max(even, odd) > len(head[:2000]) / 4 and min(even, odd) * 10 < max(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        codecs.getincrementaldecoder(encoding)().decode(data)
-    except UnicodeError:
-        return False
-    return True
 
 
 def _missing_bytes(data: bytes) -> int:
@@ -136,14 +126,14 @@ class Chunk(NamedTuple):
     line: int  # the number of its first line
 
 
-def line_chunks(text: Text, name: str, context: Context) -> Iterator[Chunk]:
+def line_chunks(texts: Iterable[bytes], name: str, context: Context) -> Iterator[Chunk]:
     """Runs of whole lines, each with its line feed."""
     rest, line = b"", 1
-    for data in text:
+    for data in texts:
         end = data.rfind(b"\n") + 1
         if end:
             yield Chunk(rest + data[:end], line)
-            rest, line = b"", text.lines + 1
+            rest, line = b"", line + count_lines(data)
         rest += data[end:]
         context.check_row(len(rest), f"{name}, line {line:,},")
     if rest:

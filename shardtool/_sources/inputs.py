@@ -84,6 +84,7 @@ class Inputs:
     ) -> None:
         """Where not `strict`, faults are gathered in `faults` and the search goes on."""
         self.files: list[InputFile] = []
+        self.companions: list[InputFile] = []  # that those refer to, once they have been sought
         self.roots: list[Place] = []  # what was named: files, folders and patterns
         self.notices: list[Located] = []
         self.faults: list[ShardtoolError] = []

@@ -1,9 +1,11 @@
-"""JSON lines. The lines are staged as they are, and typed once all have been seen."""
+"""JSON objects, one for each row. Their texts are staged, and typed once all have been seen."""
 
 import json
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,22 +14,28 @@ import pyarrow.compute as pc
 
 from shardtool._core import arrays
 from shardtool._core.context import ROW_COPIES, Context
-from shardtool._core.errors import DataError
 from shardtool._core.joining import join
 from shardtool._core.jsontext import parse_objects
 from shardtool._core.names import check_column_count
+from shardtool._core.notices import Notice
 from shardtool._core.spec import Reading
 from shardtool._sources import numbers, shapes
 from shardtool._sources.bad_rows import BadRows
 from shardtool._sources.chunked import MOST_CELLS, give_types, scan_chunks
 from shardtool._sources.decoding import Chunk, Text, line_chunks
 from shardtool._sources.files import InputFile
+from shardtool._sources.json_documents import Objects, is_document, object_chunks
 from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.shapes import Shape
 from shardtool._sources.text import split_lines
 
 _PARSED_BYTES = {b"{": 300, b"[": 100, b",": 60}  # for each of these marks
 _LONG_FRACTION = re.compile(r"(?<![\d.])(?:\d{7,}\.\d+|\d+(?:\.\d+)?[eE]-\d{3,}|0\.0{200}\d+)")
+_ONE_ROW = Notice(
+    "it holds one object, which is read as one row. If the rows are a list inside it, "
+    "take that out first, as with: jq -c '.data[]'"
+)
+_NOT_SPACE = re.compile(r"\S")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -35,13 +43,9 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, Shape] = {}
     bad = BadRows(file.name, request.reading.skip_bad_rows)
 
-    def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
-        lines, expected = split_lines(chunk.data), known
-        if chunk.line == 1 and re.match(rb"\s*(\[\s*[\r\n{]|\{\s*\n)", chunk.data):
-            raise DataError(
-                f"{file.name} is one JSON document, not JSON lines with an object on each line. "
-                "An array of objects converts with: jq -c '.[]'"
-            )
+    def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
+        lines = chunk.texts() if isinstance(chunk, Objects) else split_lines(chunk.data)
+        expected = known
         # Most chunks hold no surprise, and Arrow confirms that far faster than Python parses.
         rows = _parse_quickly(lines[:limit], expected)
         if (
@@ -50,16 +54,17 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             and not _loses_digits(lines[:limit], expected)
         ):
             return pa.record_batch([lines[:limit]], ["line"]), {}
-        kept, objects = _parse_each(lines, chunk.line, limit, bad)
+        places = getattr(chunk, "lines", range(chunk.line, chunk.line + len(lines)))
+        kept, objects = _parse_each(lines, places, limit, bad)
         found = {key: shapes.shape_of(values) for key, values in shapes.by_key(objects).items()}
-        return pa.record_batch([lines.take(np.array(kept, int))], ["line"]), found
+        return pa.record_batch([pa.array(kept, pa.binary())], ["line"]), found
 
     def learn(found: dict[str, Shape]) -> None:
         nonlocal known
         known = shapes.merge_fields(known, found)
         check_column_count(len(known), file.name)
 
-    def overhead(chunk: Chunk) -> int:
+    def overhead(chunk: Chunk | Objects) -> int:
         if len(chunk.data) < context.batch_bytes // 2:
             return 0
         # There is a long line, and a few bytes of it can become a large Python object.
@@ -71,40 +76,60 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     with file.stream() as stream:
         # Python objects take many times the size of their text.
         text = Text(stream, file.name, request.reading.encoding, context.batch_bytes // 4)
-        chunks = line_chunks(text, file.name, context)
+        chunks = _chunks(text, file.name, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
     notices = text.notices + bad.notices
+    if piece.rows == 1 != request.limit and any(
+        isinstance(s, list) and isinstance(s[0], dict) for s in known.values()
+    ):
+        notices.append(_ONE_ROW)
     return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=known)
 
 
+def _chunks(text: Text, name: str, context: Context) -> Iterable[Chunk | Objects]:
+    texts = iter(text)
+    head = next(texts, b"")
+    split = object_chunks if is_document(head) else line_chunks
+    return split(chain([head], texts), name, context)
+
+
 def _parse_each(
-    lines: pa.Array, first_line: int, limit: int | None, bad: BadRows
-) -> tuple[list[int], list[dict[str, Any]]]:
-    kept: list[int] = []
+    lines: pa.Array, line_numbers: Sequence[int], limit: int | None, bad: BadRows
+) -> tuple[list[str], list[dict[str, Any]]]:
+    kept: list[str] = []
     objects = []
-    for position, line in enumerate(lines.view(pa.string()).to_numpy(zero_copy_only=False)):
-        if len(kept) == limit:
+    texts = lines.view(pa.string()).to_numpy(zero_copy_only=False)
+    for number, line in zip(line_numbers, texts, strict=True):
+        if limit is not None and len(kept) >= limit:
             break
-        if not line or line.isspace():
-            continue
         try:
-            value = shapes.parse_strictly(line)
-            if not isinstance(value, dict):
-                raise ValueError("it is not an object")
-            if _SURROGATE.search(line):
-                shapes.as_json(value).encode()
+            found = list(_objects_in(line))
         except RecursionError:
-            bad.found(first_line + position, "the JSON nests too deeply")
+            bad.found(number, "the JSON nests too deeply")
         except UnicodeError:
-            bad.found(first_line + position, "a string holds half of a surrogate pair")
+            bad.found(number, "a string holds half of a surrogate pair")
         except json.JSONDecodeError as error:
-            bad.found(first_line + position, f"bad JSON at character {error.pos + 1} ({error.msg})")
+            bad.found(number, f"bad JSON at character {error.pos + 1} ({error.msg})")
         except ValueError as error:
-            bad.found(first_line + position, str(error))
+            bad.found(number, str(error))
         else:
-            kept.append(position)
-            objects.append(value)
-    return kept, objects
+            for text, value in found:
+                kept.append(text)
+                objects.append(value)
+    return kept[:limit], objects[:limit]
+
+
+def _objects_in(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """There are several where files with no last line feed were joined."""
+    end = 0
+    while following := _NOT_SPACE.search(line, end):
+        value, end = shapes.STRICT.raw_decode(line, following.start())
+        text = line[following.start() : end]
+        if not isinstance(value, dict):
+            raise ValueError("it is not an object")
+        if _SURROGATE.search(text):
+            shapes.as_json(value).encode()
+        yield text, value
 
 
 def _suits_arrow(shape: Shape) -> bool:

@@ -4,6 +4,7 @@ import importlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
@@ -17,10 +18,12 @@ from shardtool._core.errors import DataError, reading
 from shardtool._core.names import check_column_count, match_any
 from shardtool._core.notices import Notice, summarised
 from shardtool._core.sharing import shared
+from shardtool._core.spec import Reading
+from shardtool._core.storage import Place
 from shardtool._core.typetext import format_type
 from shardtool._core.unify import unify
 from shardtool._core.words import listed
-from shardtool._sources.files import LABELS, InputFile
+from shardtool._sources.files import LABELS, InputFile, format_by_name, identified
 from shardtool._sources.inputs import Inputs
 from shardtool._sources.piece import Request, Scanned
 from shardtool._sources.rows import Origin, Part, Rows
@@ -56,6 +59,19 @@ def is_read_in_place(file: InputFile) -> bool:
 
 def _reader(format: str) -> ModuleType:
     return importlib.import_module(f"shardtool._sources.{_READERS[format]}")
+
+
+def companions(files: list[InputFile], how: Reading) -> list[InputFile]:
+    """The other files that these refer to, and that reading them may open."""
+    paths: list[str] = []
+    for file in files:
+        may_be_hdf5 = (how.input_format or format_by_name(file.place.name)) in (None, "hdf5")
+        if may_be_hdf5 and file.place.is_local and file.spool is None:
+            with suppress(DataError), reading(file.name, "HDF5"):  # the scan will say what is wrong
+                if identified(file, how.input_format).format == "hdf5":
+                    paths += _reader("hdf5").other_files(file, how.hdf5_group or "/")
+    places = map(Place, dict.fromkeys(paths))
+    return [InputFile(str(place), place, stat) for place in places if (stat := place.stat())]
 
 
 def scan_file(file: InputFile, context: Context, request: Request) -> Scanned:

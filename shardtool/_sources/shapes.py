@@ -170,5 +170,5 @@ def _float(text: str) -> float | Spelled:
 
 
 # Python's default lets the last of two equal keys win, and reads 1e999 as infinity.
-parse_strictly = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
+STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 parse_checked = json.JSONDecoder(parse_float=_float).decode  # what has passed the above

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from shardtool._core.errors import UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.disk import Disk
+from shardtool._core.storage.secrets import login_in, public_url
 from shardtool._core.words import MB
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*://")
@@ -46,9 +47,13 @@ class Place:
         except TypeError as error:
             raise UsageError(f"Storage options must be plain JSON values: {error}") from None
         if bucket := re.match(r"s3a?://([^/]*)/?(.*)", text):  # one connection for each bucket
-            if "@" in bucket[1]:
+            if login_in(text):
                 raise UsageError("An s3:// URL takes no keys. Use AWS_* or --storage-option.")
             return cls(f"{bucket[1]}/{bucket[2]}".rstrip("/"), f"s3://{bucket[1]}", encoded)
+        if re.search(
+            r":(?!\d+/).*[/?#]", login_in(text)
+        ):  # a parser would take a part for the host
+            raise UsageError(f"In the password of {public_url(text)}, write / ? # as %2F %3F %23.")
         return cls(_connect(text, encoded, os.getpid()).root, text, encoded)
 
     @property
@@ -61,7 +66,7 @@ class Place:
 
     @property
     def name(self) -> str:
-        path = self.path.partition("?")[0] if self.url.startswith("http") else self.path
+        path = re.split("[?#]", self.path)[0] if self.url.startswith("http") else self.path
         return posixpath.basename(path)
 
     @property

@@ -12,7 +12,7 @@ import fsspec
 
 from shardtool._core.errors import ShardtoolError, StorageError, UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
-from shardtool._core.storage.secrets import scrub
+from shardtool._core.storage.secrets import public_url, scrub
 
 T = TypeVar("T")
 
@@ -27,12 +27,15 @@ class Missing(StorageError):
 
 class Remote(Backend):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._options = options
+        self._options, self._url = options, url
         self._down_until = 0.0
         try:
             self.fs, self.root = fsspec.core.url_to_fs(url, **options)
         except Exception as error:  # fsspec's own message names the package to install
-            raise UsageError(scrub(f"Cannot open {url}: {error}", options)) from None
+            raise UsageError(self.scrubbed(f"Cannot open {public_url(url)}: {error}")) from None
+
+    def scrubbed(self, message: str) -> str:
+        return scrub(message, self._options, self._url)
 
     def attempt(self, verb: str, path: str, call: Callable[[], T]) -> T:
         """Run a call that is safe to repeat. Errors lose their cause, which may hold secrets."""
@@ -53,7 +56,7 @@ class Remote(Backend):
                     self._down_until = time.monotonic() + 5
                 kind = Missing if self.is_missing(error) else StorageError
                 message = f"Cannot {verb} {self.show(path)}: {self.explain(error)}"
-                raise kind(scrub(message, self._options)) from None
+                raise kind(self.scrubbed(message)) from None
 
     def is_passing(self, error: Exception) -> bool:
         status = getattr(error, "status", None)
@@ -71,7 +74,7 @@ class Remote(Backend):
         return "no such file." if self.is_missing(error) else f"{error or type(error).__name__}"
 
     def show(self, path: str) -> str:
-        return scrub(self.fs.unstrip_protocol(path), {})
+        return public_url(self.fs.unstrip_protocol(path))
 
     def stat(self, path: str) -> Stat | None:
         self.fs.invalidate_cache()
@@ -192,7 +195,7 @@ class _RemoteSink(Sink):
             call()
         except Exception as error:
             message = f"Cannot write {self._remote.show(self._path)}: {error}"
-            raise StorageError(scrub(message, self._remote.fs.storage_options)) from None
+            raise StorageError(self._remote.scrubbed(message)) from None
 
     def write(self, data: Any) -> None:
         self._once(lambda: self._file.write(bytes(data)))

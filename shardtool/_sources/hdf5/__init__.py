@@ -1,5 +1,8 @@
 """HDF5: datasets that share a first axis are columns, and further axes make a tensor."""
 
+import math
+import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -13,15 +16,20 @@ from shardtool._core import names
 from shardtool._core.budget import COLUMN_MEMORY
 from shardtool._core.context import MAX_ROW_BYTES, ROW_COPIES, Context
 from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice
 from shardtool._core.sharing import shared
 from shardtool._core.words import MB, format_size
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.bands import Bands, Tiles
 from shardtool._sources.hdf5.columns import Column, Stored
-from shardtool._sources.hdf5.files import check_sources, opened
-from shardtool._sources.hdf5.layout import Layout, shared_length
+from shardtool._sources.hdf5.elsewhere import other_files, sources_of
+from shardtool._sources.hdf5.files import opened
+from shardtool._sources.hdf5.layout import SINGLE_VALUES, Layout, shared_length
 from shardtool._sources.piece import Piece, Request, Scanned, side_by_side
 
+__all__ = ["other_files", "scan"]
+
+_NOT_BESIDE = "it refers to {names}, which were found in the working folder and not beside it"
 _SEEK_BYTES = 4 * MB
 _TEXT_SAMPLE = 200  # rows, from which bytes are told from text
 
@@ -43,7 +51,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
                     if problem:
                         raise LookupError(problem)
                     if column.stored not in bands:
-                        bands[column.stored] = _checked_bands(file, h5, column.stored)
+                        layout.linked += sources_of(file, h5[column.stored.path])
+                        bands[column.stored] = _checked_bands(h5, column.stored)
                     column, kind = _typed(
                         replace(column, name=name), bands[column.stored], request, context
                     )
@@ -54,16 +63,35 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
                     "To convert the rest, use --drop or --columns."
                 )
             fields.append(pa.field(name, kind))
+        single = _single_values({c.name: bands[c.stored].shape for c in columns}, request)
+        columns = [column for column in columns if column.name not in single]
         rows = shared_length(file.name, {c: bands[c.stored].shape[0] for c in columns})
         used = [bands[stored] for stored in {column.stored for column in columns}]
         scanned.pieces = [_piece(file, columns, rows, used)]
-    scanned.schema = pa.schema(fields)
-    scanned.notices = layout.notices
+    scanned.schema = pa.schema(each for each in fields if each.name not in single)
+    nearby = [path for path in layout.linked if not os.path.isabs(path)]
+    scanned.notices = layout.notices + [
+        Notice(text, tuple(found))
+        for text, found in ((SINGLE_VALUES, single), (_NOT_BESIDE, nearby))
+        if found
+    ]
     return scanned
 
 
-def _checked_bands(file: InputFile, h5: h5py.File, stored: Stored) -> Bands:
-    check_sources(file, h5[stored.path])
+def _single_values(shapes: dict[str, tuple[int, ...]], request: Request) -> list[str]:
+    """Settings that were saved beside the rows as arrays of one value, unless asked for by name."""
+    if all(shape[0] == 1 for shape in shapes.values()):
+        return []
+    asked = {name for text in request.columns.keep for name in (text, *text.split(","))}
+    single = [name for name, shape in shapes.items() if math.prod(shape) == 1]
+    # Beside train/x, test/x is a table of one row.
+    of_rows = {posixpath.basename(name) for name in shapes.keys() - single}
+    return [
+        name for name in single if name not in asked and posixpath.basename(name) not in of_rows
+    ]
+
+
+def _checked_bands(h5: h5py.File, stored: Stored) -> Bands:
     bands = Bands(h5, stored)
     if bands.row_bytes > MAX_ROW_BYTES:
         size, limit = format_size(bands.row_bytes), format_size(MAX_ROW_BYTES)

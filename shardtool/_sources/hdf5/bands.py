@@ -19,6 +19,7 @@ from shardtool._core.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
+from shardtool._sources.hdf5.elsewhere import RawStorage
 from shardtool._sources.hdf5.files import filters, load_filters
 from shardtool._sources.piece import side_by_side
 from shardtool._sources.staged import Span, Staged, serialize, stage
@@ -30,7 +31,8 @@ _SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
 
 class Bands:
     def __init__(self, h5: h5py.File, stored: Stored) -> None:
-        self._dataset = dataset = h5[stored.path]
+        dataset = h5[stored.path]
+        self._dataset = RawStorage(dataset) if dataset.external else dataset
         load_filters(dataset)
         self._step = step = -1 if stored.rows_last else 1
         self.dtype = dataset.dtype

@@ -47,6 +47,7 @@ class Walk:
         self.datasets: dict[str, h5py.Dataset] = {}
         self.frames: dict[str, h5py.Group] = {}  # written by pandas
         self.broken: dict[str, str] = {}
+        self.linked: list[str] = []  # the files that links lead to
         self._objects = 0
         self._visit(top, "", [])
 
@@ -68,7 +69,7 @@ class Walk:
                 continue
             inner = posixpath.join(path, name)
             try:
-                node = follow(self._file, group, name)
+                node = follow(self._file, group, name, self.linked)
             except LookupError as error:
                 self.broken[inner] = str(error)
                 continue
@@ -78,8 +79,13 @@ class Walk:
                 self._visit(node, inner, [*above, group])
 
 
-def follow(file: InputFile, group: h5py.Group, path: str, hops: int = 0) -> h5py.HLObject:
-    """Raises LookupError, with the reason, for a link that cannot be followed."""
+def follow(
+    file: InputFile, group: h5py.Group, path: str, linked: list[str], hops: int = 0
+) -> h5py.HLObject:
+    """Raises LookupError, with the reason, for a link that cannot be followed.
+
+    Other files on the way are added to `linked`.
+    """
     node = group.file if path.startswith("/") else group
     for name in (part for part in path.split("/") if part not in ("", ".")):
         link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
@@ -87,12 +93,13 @@ def follow(file: InputFile, group: h5py.Group, path: str, hops: int = 0) -> h5py
             raise LookupError(f"{path!r} does not exist")
         if isinstance(link, h5py.SoftLink):
             try:
-                node = follow(file, node, link.path, hops + 1)
+                node = follow(file, node, link.path, linked, hops + 1)
             except LookupError as error:
                 raise LookupError(f"its link is broken: {error}") from None
             continue
         if isinstance(link, h5py.ExternalLink):
-            _check_beside(file, f"it links to the file {link.filename!r}")
+            check_beside(file, f"it links to the file {link.filename!r}")
+            linked += filter(None, [locate(link.filename, node)])
         try:
             node = node[name]
         except KeyError:
@@ -101,36 +108,22 @@ def follow(file: InputFile, group: h5py.Group, path: str, hops: int = 0) -> h5py
             raise LookupError(
                 f"it links to {link.path!r} in {link.filename!r}, which is missing"
             ) from None
+        if isinstance(link, h5py.ExternalLink):  # which may have led on to a third file
+            linked.append(node.file.filename)
     return node
 
 
-def _check_beside(file: InputFile, need: str) -> None:
+def locate(name: str, holder: h5py.HLObject) -> str | None:
+    """A file that another names, sought as HDF5 does. One in the working folder stays relative."""
+    near = os.path.basename(name) if os.path.isabs(name) else name
+    beside = os.path.join(os.path.dirname(holder.file.filename), near)
+    return next(filter(os.path.isfile, [name] * os.path.isabs(name) + [beside, near]), None)
+
+
+def check_beside(file: InputFile, need: str) -> None:
     # Through a file object, h5py would look in this same file, and find the wrong data.
     if not file.place.is_local or file.is_copy:
         raise LookupError(f"{need}, which is read only from a local disk; copy both files there")
-
-
-def check_sources(file: InputFile, dataset: h5py.Dataset, depth: int = 0) -> None:
-    """Raises LookupError for data that lies elsewhere and would read as zeros, or wrongly."""
-    if dataset.external:
-        _check_beside(file, f"its data is in the file {dataset.external[0][0]!r}")
-    if not dataset.is_virtual or depth > _DEEPEST:
-        return
-    for name, inner in {(s.file_name, s.dset_name) for s in dataset.virtual_sources()}:
-        if name != ".":
-            _check_beside(file, f"it is a virtual dataset made from {name!r}")
-        folder = os.path.dirname(dataset.file.filename)
-        places = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))
-        path = next(filter(os.path.isfile, places[1:] if not os.path.isabs(name) else places), name)
-        try:
-            with ExitStack() as stack:
-                source = dataset.file if name == "." else stack.enter_context(h5py.File(path, "r"))
-                load_filters(source[inner])
-                check_sources(file, source[inner], depth + 1)
-        except (OSError, KeyError):
-            raise LookupError(
-                f"its virtual source {inner!r} in {name!r} is missing, and would read as zeros"
-            ) from None
 
 
 def filters(dataset: h5py.Dataset) -> dict[int, str]:

@@ -18,6 +18,7 @@ from shardtool._sources.hdf5.columns import Column, Packing, Stored
 from shardtool._sources.hdf5.files import Walk, attribute, follow
 from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
 
+SINGLE_VALUES = "left out {names}, which hold a single value and no rows"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
 _NETCDF_FILL = 9.969209968386869e36  # of a float that names none
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
@@ -27,6 +28,7 @@ class Layout:
     def __init__(self, file: InputFile, h5: h5py.File, reading: Reading) -> None:
         self._file, self._h5, self._reading = file, h5, reading
         self.notices: list[Notice] = []
+        self.linked: list[str] = []
         self._top = posixpath.normpath("/" + (reading.hdf5_group or "").strip("/"))
         self.columns = list(self._find())
 
@@ -35,7 +37,7 @@ class Layout:
 
     def _find(self) -> Iterator[Found]:
         try:
-            top = follow(self._file, self._h5, self._top)
+            top = follow(self._file, self._h5, self._top, self.linked)
         except LookupError as error:
             raise UsageError(
                 f"--hdf5-group: in {self._file.name}, {error}. It has: {listed(self._h5, 20)}."
@@ -44,6 +46,7 @@ class Layout:
             yield from self._dataset_columns(posixpath.basename(self._top), self._top, top, True)
             return
         walk = Walk(self._file, top)
+        self.linked += walk.linked
         is_alone = len(walk.datasets) + len(walk.frames) == 1
         for name, dataset in walk.datasets.items():
             if self._holds_rows(name, dataset):
@@ -63,7 +66,7 @@ class Layout:
         if attribute(dataset, "NAME").startswith("This is a netCDF dimension but not"):
             return False
         if not dataset.shape or "MATLAB_empty" in dataset.attrs:
-            self._note("left out {names}, which hold a single value and no rows", name)
+            self._note(SINGLE_VALUES, name)
             return False
         is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
         users = dataset.attrs.get("REFERENCE_LIST") if is_scale else None

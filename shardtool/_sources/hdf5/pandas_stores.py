@@ -127,6 +127,7 @@ def _table_columns(group: h5py.Group, path: str, notices: list[Notice]) -> Itera
         if "datetime" in kind and not column.zone and "tz" in attribute(group, "info"):
             notices.append(Notice(_PICKLED_ZONE, (name,)))
         if attribute(table, f"{name}_meta") == "category":
-            labels = _labels(group[f"meta/{name}/meta/table"], "values")
+            known = group.get(f"meta/{name}/meta/table")  # pandas writes none for no categories
+            labels = [] if known is None else _labels(known, "values")
             column = replace(column, labels=tuple(labels))
         yield column, ""

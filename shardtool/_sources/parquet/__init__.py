@@ -19,6 +19,7 @@ from shardtool._core.sharing import shared
 from shardtool._core.words import MB
 from shardtool._formats.parquet import header_in
 from shardtool._sources.files import InputFile
+from shardtool._sources.parquet import calendars
 from shardtool._sources.parquet.reader import Reader
 from shardtool._sources.piece import Piece, Request, Scanned, trimmed
 from shardtool._sources.staged import Staged, Strips, serialize, stage
@@ -44,6 +45,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         _settle_schema(scanned, reader)
         chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
         names = shared(tuple(name for name in reader.schema.names if name in chosen))
+        if request.keep_rows and (early := tuple(reader.with_julian_days(names))):
+            scanned.notices.append(Notice(calendars.NOTICE, early))
         scanned.pieces = list(_pieces(file, reader, names, unit, request))
     return scanned
 

@@ -18,7 +18,7 @@ from shardtool._core.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.words import MB
 from shardtool._formats.parquet.footer import MAGIC
 from shardtool._sources.files import InputFile
-from shardtool._sources.parquet import pages
+from shardtool._sources.parquet import calendars, pages
 from shardtool._sources.parquet.chunks import Groups
 
 _SMALL_READ = 1 << 16
@@ -50,7 +50,11 @@ def _read(source: Any, start: int, stop: int) -> bytes:
 class Reader:
     def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
         self._file, self._int96_unit = file, int96_unit
-        self.metadata, self.groups = _footer(file.place, file.stat)
+        try:
+            self.metadata, self.groups = _footer(file.place, file.stat)
+        except (ValueError, OSError):
+            self._check_unchanged()
+            raise
         self._open_files = ExitStack()
 
     def __enter__(self) -> Self:
@@ -59,12 +63,15 @@ class Reader:
     def __exit__(self, *error: object) -> None:
         self._open_files.close()
 
+    def _check_unchanged(self) -> None:
+        """Pages carry their own checksums, so those of another file would pass for this one's."""
+        if not self._file.is_copy and self._file.place.stat() != self._file.stat:
+            raise DataError(f"{self._file.name} has changed since it was opened.")
+
     @cached_property
     def _source(self) -> Any:
         place, groups = self._file.place, self.metadata.num_row_groups
-        # Pages carry their own checksums, so those of another file would pass for this one's.
-        if not self._file.is_copy and place.stat() != self._file.stat:
-            raise DataError(f"{self._file.name} has changed since it was opened.")
+        self._check_unchanged()
         if place.is_local:
             return self._open_files.enter_context(
                 pa.OSFile(place.path.encode(errors="surrogateescape"))
@@ -154,6 +161,7 @@ class Reader:
             self.physical[self.leaves[name].start].physical_type == "INT96" for name in names
         ]
         int96 = np.flatnonzero(is_int96).tolist() if self._int96_unit == "us" else []
+        julian = [at for at, name in enumerate(names) if self._legacy and self._is_legacy(name)]
         file = self._local_file if self._file.place.is_local else self.parquet(shared)
         for batch in file.reader.iter_batches(rows, [group], leaves, use_threads=False):
             batch.validate(full=True)  # such as strings that are not UTF-8
@@ -161,11 +169,38 @@ class Reader:
                 batch = batch.set_column(
                     position, batch.field(position), _unwrapped(batch[position])
                 )
+            for position in julian:
+                column = calendars.rebased(
+                    batch[position], self.leaves[names[position]], self._legacy
+                )
+                batch = batch.set_column(position, names[position], column)
             yield batch if batch.schema.names == names else batch.rename_columns(names)
 
     @cached_property
     def _local_file(self) -> pq.ParquetFile:
         return self.parquet()
+
+    @cached_property
+    def _legacy(self) -> tuple[int, ...]:
+        return tuple(calendars.legacy_leaves(self.metadata, self.physical))
+
+    def _is_legacy(self, name: str) -> bool:
+        return any(leaf in self._legacy for leaf in self.leaves[name])
+
+    def with_julian_days(self, names: Iterable[str]) -> Iterator[str]:
+        """Those of these columns that hold a day which Spark's legacy calendar names otherwise."""
+        groups = range(self.metadata.num_row_groups)
+        for name in filter(self._is_legacy, names) if self._legacy else ():
+            batches = (
+                batch
+                for leaf in self.leaves[name]
+                if leaf in self._legacy
+                for batch in self.parquet().reader.iter_batches(
+                    1 << 16, groups, [leaf], use_threads=False
+                )
+            )
+            if any(calendars.days_ahead(pages.innermost(b.column(0))).any() for b in batches):
+                yield name
 
     def int96_unit(self) -> tuple[str, bool]:
         """The unit that holds every INT96 time, and whether it still drops digits.

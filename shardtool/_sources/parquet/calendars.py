@@ -1,0 +1,70 @@
+"""Spark before 3.0 counted early days in the Julian calendar, and Arrow counts all as Gregorian."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardtool._core import arrays
+from shardtool._core.conform import conform
+from shardtool._core.schema import is_listlike, is_nested, plain_type
+
+_SPARK = b"org.apache.spark."
+_FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
+_JULIAN_MARCH_OF_YEAR_0 = -719_470
+_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
+NOTICE = (
+    "Spark wrote it in its legacy calendar, so days before 1582-10-15 in {names} are moved to the "
+    "dates that Spark shows. Times of day stay as stored"
+)
+
+
+def legacy_leaves(metadata: pq.FileMetaData, columns: list[pq.ColumnSchema]) -> list[int]:
+    keys = metadata.metadata or {}
+    stated = re.findall(rb"\d+", keys.get(_SPARK + b"version", b""))
+    # Early releases state no version. Other tools copy Spark's keys, but name themselves.
+    has_keys = any(key.startswith(_SPARK) for key in keys)
+    is_spark = has_keys and (metadata.created_by or "").startswith("parquet-mr")
+    version = tuple(map(int, stated[:2])) if is_spark else (99,)
+    has_days = _SPARK + b"legacyDateTime" in keys or version < (3, 0)
+    has_int96 = _SPARK + b"legacyINT96" in keys or version < (3, 1)
+    return [
+        leaf
+        for leaf, column in enumerate(columns if has_days or has_int96 else ())
+        if (has_int96 if column.physical_type == "INT96" else has_days and _is_rebased(column))
+    ]
+
+
+def _is_rebased(column: pq.ColumnSchema) -> bool:
+    """Times with no zone came later, and have no converted type."""
+    return column.converted_type in ("DATE", "TIMESTAMP_MILLIS", "TIMESTAMP_MICROS")
+
+
+def days_ahead(array: pa.Array) -> np.ndarray:
+    """How far each date or time, read as Gregorian, is ahead of its Julian date."""
+    per_day = 1 if pa.types.is_date32(array.type) else _PER_DAY.get(array.type.unit)
+    if per_day is None:  # nanoseconds do not reach so far back
+        return np.zeros(len(array), np.int64)
+    days = arrays.numbers(array).astype(np.int64) // per_day
+    year = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461  # from March, so leap days come last
+    return np.where(days < _FIRST_GREGORIAN_DAY, year // 100 - year // 400 - 2, 0)
+
+
+def rebased(array: pa.Array, leaves: range, legacy: tuple[int, ...]) -> pa.Array:
+    """`leaves` are the numbers of the array's physical columns."""
+    numbers = iter(leaves)
+
+    def visit(array: pa.Array) -> pa.Array:
+        kind, valid = array.type, arrays.validity(array)
+        if is_listlike(kind):
+            sizes, items = arrays.list_parts(array)
+            return arrays.make_list(kind, sizes, visit(items), valid)
+        if is_nested(kind):
+            return arrays.make_struct(kind, list(map(visit, array.flatten())), len(array), valid)
+        if next(numbers) not in legacy:
+            return array
+        shift = days_ahead(array) * _PER_DAY.get(getattr(kind, "unit", ""), 1)
+        return arrays.from_numbers(arrays.numbers(array) - shift, kind, valid)
+
+    return visit(conform(array, plain_type(array.type)))
