@@ -4,6 +4,7 @@ from helpers import columns, file, refused
 WESTERN = [
     "José", "Zürich", "Straße", "São Paulo", "£5", "€", "“so”", "naïve café", "Ångström", "µm",
     "21 °C", "Þórður", "niño ¿qué?", "AÇÃO", "a – b", "Größe", "œuvre", "Ærø", "½", "don’t",
+    "Trà Vinh", "già in esecuzione", "NOGAÏ", "Número\x1f",
 ]  # fmt: skip
 OTHERS = {
     "shift_jis": "山田太郎さんは東京に住んでいます",

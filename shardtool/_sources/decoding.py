@@ -14,13 +14,15 @@ from shardtool._core.notices import Notice
 
 _FIRST_READ = 1 << 16
 _WINDOW = 1 << 16  # after the first byte that is not ASCII, from which the encoding is told
-_TRUSTED = ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# These are easily taken for one another, so they are only suggested.
-_SUGGESTED = (
+# Those past cp1252 are easily taken for one another, so they are only ever suggested.
+_CANDIDATES = [
+    "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252",
     "shift_jis", "cp932", "euc_jp", "gb18030", "cp949", "big5", "cp1251", "koi8-r", "cp1253",
     "cp1255", "cp1256", "cp874",
-)  # fmt: skip
-_WESTERN_MARGIN = 0.015  # in confidence: a few accents say little, and may suit any script
+]  # fmt: skip
+_CONTEXT = 100  # bytes before the first one that is not ASCII
+# How much more confidence another script needs than Windows-1252. Lone accents suit any script.
+_MARGIN, _MARGIN_FOR_LONE_ACCENTS = 0.005, 0.1
 _NOT_PLAIN = re.compile(rb"[\x80-\xff][^\r\n]*")
 _UTF8_IN_LATIN = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
@@ -33,6 +35,7 @@ class Text:
         self.encoding = codecs.lookup(encoding).name if encoding else None
         self._is_guess = encoding is None
         self._decoder: codecs.IncrementalDecoder | None = None
+        self._before = b""
         self.lines = 0  # in what was handed out
 
     @property
@@ -44,8 +47,9 @@ class Text:
 
     def __iter__(self) -> Iterator[bytes]:
         data = self._stream.read(_FIRST_READ)
-        if self.encoding is None and b"\0" in data[: _FIRST_READ // 4 + 16]:  # such as UTF-16
-            self.encoding = self._detected(data, 0)
+        if self.encoding is None and b"\0" in data[:_WINDOW]:
+            best = next(iter(_guesses(data[:_WINDOW])))
+            self.encoding = best if best.startswith(("utf-16", "utf-32")) else None
         is_first = True
         while data:
             text = self._as_utf8(data)
@@ -58,15 +62,11 @@ class Text:
     def _as_utf8(self, data: bytes) -> bytes:
         if self.encoding in (None, "utf-8"):
             if data.isascii():
+                self._before = (self._before + data[-_CONTEXT:])[-_CONTEXT:]
                 return data
             if self.encoding is None:
                 data += self._stream.read(_WINDOW)
-                first = _NOT_PLAIN.search(data)
-                assert first
-                is_utf8 = arrays.is_utf8(
-                    first[0] + b"\x80" * _missing_bytes(first[0]) * (first.end() == len(data))
-                )
-                self.encoding = "utf-8" if is_utf8 else self._detected(data, first.start())
+                self.encoding = self._detected(data)
         if self.encoding == "utf-8":
             data += self._stream.read(_missing_bytes(data))
             return data if arrays.is_utf8(data) else self._decoded(data, final=True)
@@ -83,21 +83,21 @@ class Text:
             problem = f"is not valid {self.encoding} (byte 0x{data[at : at + 1].hex()})"
             raise self._error(data, at, problem) from None
 
-    def _detected(self, data: bytes, start: int) -> str:
-        import chardet
-
-        guesses = chardet.detect_all(
-            data[start : start + _WINDOW],
-            ignore_threshold=True,
-            include_encodings=["utf-8", *_TRUSTED, *_SUGGESTED],
-        )
-        scores = {codecs.lookup(g["encoding"] or "utf-8").name: g["confidence"] for g in guesses}
-        best = next(iter(scores))
-        if scores.get("cp1252", -1) >= scores[best] - _WESTERN_MARGIN:
+    def _detected(self, data: bytes) -> str:
+        first = _NOT_PLAIN.search(data)
+        assert first
+        start, line = first.start(), first[0][:_WINDOW]
+        if arrays.is_utf8(line + b"\x80" * _missing_bytes(line) * (len(line) == _WINDOW)):
+            return "utf-8"
+        before = (self._before + data[max(0, start - _CONTEXT) : start])[-_CONTEXT:]
+        guesses = _guesses(window := before + data[start : start + _WINDOW])
+        best = next(iter(guesses))
+        margin = _MARGIN if re.search(rb"[\x80-\xff]{3}", window) else _MARGIN_FOR_LONE_ACCENTS
+        if guesses.get("cp1252", -1) >= guesses[best] - margin:
             return "cp1252"
         if best.startswith("utf"):
             return best
-        likely = " or ".join([name for name in scores if name != "cp1252"][:3])
+        likely = " or ".join([name for name in guesses if name != "cp1252"][:3])
         raise self._error(data, start, f"is neither UTF-8 nor Windows-1252, and may be {likely}")
 
     def _error(self, data: bytes, at: int, problem: str) -> DataError:
@@ -105,6 +105,14 @@ class Text:
         return DataError(
             f"{self._name}, line {line:,}: the text {problem}. Name its encoding with --encoding."
         )
+
+
+def _guesses(data: bytes) -> dict[str, float]:
+    """Best first. Control characters make chardet give up, and then the usual one is taken."""
+    import chardet
+
+    found = chardet.detect_all(data, ignore_threshold=True, include_encodings=_CANDIDATES)
+    return {codecs.lookup(each["encoding"] or "cp1252").name: each["confidence"] for each in found}
 
 
 def _missing_bytes(data: bytes) -> int:
