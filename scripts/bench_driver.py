@@ -14,7 +14,7 @@ from typing import Any
 
 from offline_ray import ray_environment
 
-from shardtool._core.process import tune_process
+from shardtool._core.runtime.process import tune_process
 
 
 def tiny_file(format: str) -> bytes:

@@ -79,7 +79,7 @@ def convert(
     """
     options = {**locals(), **reading}
     _check_keywords("convert", reading)
-    from shardtool._core.context import Log
+    from shardtool._core.runtime.context import Log
     from shardtool._pipeline.job import make_job
     from shardtool._pipeline.run import run
 

@@ -11,7 +11,7 @@ from helpers import assert_same, file, parquet, read, run, shards, tensor
 from random_tables import random_table
 
 import shardtool
-from shardtool._core.schema import schema_from_json, schema_to_json
+from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._loaders.feature_spec import feature_spec_source
 
 TABLE = {

@@ -13,8 +13,8 @@ from helpers import contents, file, manifest, mixed, parquet, read, refused, run
 
 import shardtool
 from shardtool._core.storage import Place, disk, s3
+from shardtool._dataset import lock
 from shardtool._formats.tfrecord import TFRecord
-from shardtool._pipeline import lock
 
 NEW = {"format": "tfrecord", "num_shards": 2, "overwrite": True, "workers": 1}
 WRITES = ("create", "move", "remove", "remove_tree", "make_folder", "sync_folder")

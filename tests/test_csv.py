@@ -13,9 +13,9 @@ import pytest
 from helpers import columns, file, manifest, read, refused, run
 
 import shardtool
-from shardtool._core.context import Context
-from shardtool._sources import decoding
+from shardtool._core.runtime.context import Context
 from shardtool._sources.csv import opening
+from shardtool._sources.text import decoding
 
 PLAIN = 'id,name,price,day\n1,Zoë,1234.5,2024-03-25\n2,"a, b",-0.25,2024-01-02\n3,,3.0,2024-12-31\n'
 EUROPEAN = (

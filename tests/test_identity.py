@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from shardtool._core.spec import Spec
 from shardtool._core.storage import Place, Stat
-from shardtool._pipeline.identity import job_identity
+from shardtool._dataset.identity import job_identity
+from shardtool._options.spec import Spec
 from shardtool._pipeline.job import make_job
 from shardtool._sources.files import InputFile
 

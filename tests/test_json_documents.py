@@ -4,8 +4,8 @@ import random
 import pytest
 from helpers import columns, file, read, refused, run
 
-from shardtool._core.context import Context
-from shardtool._sources import decoding
+from shardtool._core.runtime.context import Context
+from shardtool._sources.text import decoding
 
 LAYOUTS = {
     "array": json.dumps,

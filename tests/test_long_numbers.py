@@ -6,8 +6,8 @@ import pytest
 from helpers import columns, file, read
 
 import shardtool
-from shardtool._core.context import Context
-from shardtool._sources import decoding
+from shardtool._core.runtime.context import Context
+from shardtool._sources.text import decoding
 
 IDS = ["135217135789158401.0", "135217135789158402.0"]
 

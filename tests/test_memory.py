@@ -13,7 +13,7 @@ import workloads
 from helpers import FORMATS, each_format, file, manifest, mixed, parquet, run, tensor
 from measure import measure
 
-from shardtool._core.budget import default_memory, default_workers
+from shardtool._core.memory import default_memory, default_workers
 
 
 def peak(source, megabytes, *options, rows=None):

@@ -23,7 +23,7 @@ from helpers import (
 from random_tables import LEAVES, random_array
 
 import shardtool
-from shardtool._core import scratch
+from shardtool._core.storage import scratch
 from shardtool._pipeline import order
 from shardtool._pipeline.order import hashing
 

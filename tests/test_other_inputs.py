@@ -13,7 +13,7 @@ import pytest
 from helpers import columns, file, mixed, parquet, read, refused, run, shards
 
 import shardtool
-from shardtool._core.context import Context
+from shardtool._core.runtime.context import Context
 
 
 def json_lines(rows):
@@ -51,7 +51,7 @@ def test_json_types(values, expected):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_json_values_do_not_depend_on_block_edges(seed, monkeypatch):
-    from shardtool._sources import decoding
+    from shardtool._sources.text import decoding
 
     chance = random.Random(seed)
     leaves = chance.sample([0, -5, 2**53 + 1, 2**63, 0.5, 1e300, True, "2024-01-02", 'é"\n'], 2)

@@ -144,10 +144,10 @@ def test_bad_data_reads_as_it_does_locally(cluster, bucket):
 
 DRIVER = """
 import time, ray
-from shardtool._core.budget import budget_from
-from shardtool._core.context import Log
+from shardtool._core.memory import budget_from
+from shardtool._core.runtime.context import Log
 from shardtool._core.errors import DataError
-from shardtool._core.scratch import Scratch
+from shardtool._core.storage.scratch import Scratch
 from shardtool._pipeline.engines.ray import RayEngine
 
 class Watch(Log):

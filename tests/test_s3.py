@@ -33,7 +33,7 @@ from helpers import (
 
 import shardtool
 from shardtool._core.storage import Place, remote, s3
-from shardtool._pipeline import lock
+from shardtool._dataset import lock
 
 
 def blobs(megabytes):
@@ -256,7 +256,7 @@ def test_a_server_that_resets_connections_leaves_one_message():
 
     # Many attempts, because the reset has to land between connecting and sending.
     program = """
-from shardtool._core.process import tune_process
+from shardtool._core.runtime.process import tune_process
 tune_process()
 from shardtool._core.errors import StorageError
 from shardtool._core.storage import Place, remote

@@ -19,7 +19,7 @@ from helpers import (
 )
 
 import shardtool
-from shardtool._pipeline import sizing
+from shardtool._pipeline.shards import size as sizing
 
 
 def rows_of(found):

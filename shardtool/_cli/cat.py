@@ -5,8 +5,8 @@ from typing import Annotated
 
 from shardtool._cli.command import Options, Paths, option
 from shardtool._cli.terminal import Display
-from shardtool._core.spec import check_choice, check_least
 from shardtool._core.words import printable
+from shardtool._options.spec import check_choice, check_least
 
 _PANEL = "Options"
 

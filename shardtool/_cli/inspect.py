@@ -5,8 +5,8 @@ from typing import Annotated
 
 from shardtool._cli.command import Json, Options, Paths, flag, option
 from shardtool._cli.terminal import print_json, say
-from shardtool._core.spec import check_least
 from shardtool._core.words import parse_size
+from shardtool._options.spec import check_least
 
 _PANEL = "Options"
 
@@ -31,9 +31,9 @@ def inspect(
     ```
     """
     check_least(readers, 1, "--readers")
-    from shardtool._core.budget import budget_from
-    from shardtool._core.context import Context
-    from shardtool._core.scratch import Scratch
+    from shardtool._core.memory import budget_from
+    from shardtool._core.runtime.context import Context
+    from shardtool._core.storage.scratch import Scratch
     from shardtool._diagnose import report as reporting
     from shardtool._diagnose.fixes import Limits
 

@@ -11,7 +11,7 @@ from shardtool._cli import cat, convert, inspect, schema, verify
 from shardtool._cli.command import as_command
 from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
-from shardtool._core.process import tune_process
+from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
 
 app = typer.Typer(

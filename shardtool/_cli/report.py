@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from shardtool._core.typetext import format_type
+from shardtool._core.arrow.typetext import format_type
 from shardtool._core.words import counted, format_size, printable
 from shardtool._diagnose.families import common_folder
 from shardtool._diagnose.files import Described

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from shardtool._cli.command import Options, Paths, flag, option
 from shardtool._cli.terminal import Display, print_json
-from shardtool._core.spec import check_choice
+from shardtool._options.spec import check_choice
 
 
 def schema(
@@ -33,13 +33,13 @@ def schema(
 
 
 def _print_json(paths: list[str], reading: Options) -> None:
-    from shardtool._core.budget import budget_from
-    from shardtool._core.context import Context
-    from shardtool._core.schema import schema_to_json
-    from shardtool._core.scratch import Scratch
-    from shardtool._sources.inputs import Inputs
+    from shardtool._core.arrow.schema import schema_to_json
+    from shardtool._core.memory import budget_from
+    from shardtool._core.runtime.context import Context
+    from shardtool._core.storage.scratch import Scratch
+    from shardtool._rows.piece import Request
+    from shardtool._sources.discovery.inputs import Inputs
     from shardtool._sources.options import reading_from
-    from shardtool._sources.piece import Request
     from shardtool._sources.scan import scan
 
     request = Request(reading_from(reading), keep_rows=False, trust_manifest=True)

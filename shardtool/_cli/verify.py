@@ -24,7 +24,7 @@ def verify(
     shardtool verify s3://bucket/out
     ```
     """
-    from shardtool._core.budget import default_workers
+    from shardtool._core.memory import default_workers
     from shardtool._core.storage import Place
     from shardtool._diagnose import verify as checking
 

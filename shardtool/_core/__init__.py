@@ -1,1 +1,1 @@
-"""What every layer shares: options, schemas, storage, errors and array helpers."""
+"""What all layers stand on: errors, words, the memory model, storage, arrays and threads."""

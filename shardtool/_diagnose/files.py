@@ -7,16 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.context import Context
+from shardtool._core.arrow.schema import schema_to_json
 from shardtool._core.errors import ShardtoolError, reading
 from shardtool._core.notices import Notice, summarised
-from shardtool._core.schema import schema_to_json
-from shardtool._core.spec import Reading
+from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._formats.header import Header
+from shardtool._options.spec import Reading
+from shardtool._rows.piece import Request
 from shardtool._sources import compression
 from shardtool._sources.files import LABELS, InputFile, identified
-from shardtool._sources.piece import Request
 from shardtool._sources.scan import scan_file, settle
 from shardtool._sources.shards import ShardPiece
 

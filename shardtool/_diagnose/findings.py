@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from shardtool._core.typetext import format_type
+from shardtool._core.arrow.typetext import format_type
 from shardtool._core.words import MB, counted, format_size, listed
 from shardtool._diagnose.fixes import Family, Limits, argument, mending_command
 

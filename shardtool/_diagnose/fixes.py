@@ -11,17 +11,17 @@ from itertools import count
 
 import pyarrow as pa
 
-from shardtool._core.schema import is_nested, is_tensor
-from shardtool._core.spec import DEFAULT_SHARD_SIZE
+from shardtool._core.arrow.schema import is_nested, is_tensor
+from shardtool._core.arrow.unify import unify
 from shardtool._core.storage import Place
-from shardtool._core.unify import unify
 from shardtool._core.words import MB
 from shardtool._diagnose.files import Described
 from shardtool._formats import FORMATS
 from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
-from shardtool._sources.archives import KEY
+from shardtool._options.spec import DEFAULT_SHARD_SIZE
 from shardtool._sources.files import InputFile
-from shardtool._sources.numbers import EXACT_IN_FLOAT
+from shardtool._sources.text.numbers import EXACT_IN_FLOAT
+from shardtool._sources.webdataset import KEY
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from shardtool._core.context import Context
-from shardtool._core.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest
+from shardtool._core.arrow.schema import schema_to_json
 from shardtool._core.notices import summarised
-from shardtool._core.parallel import ordered_map
-from shardtool._core.schema import schema_to_json
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
+from shardtool._dataset.commit import COMMAND
+from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest
 from shardtool._diagnose.families import common_folder, families
 from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
 from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
-from shardtool._pipeline.command import flags_for
-from shardtool._pipeline.output import COMMAND
+from shardtool._options.command import flags_for
+from shardtool._sources.discovery.inputs import Inputs, Unfinished
 from shardtool._sources.files import format_by_name
-from shardtool._sources.inputs import Inputs, Unfinished
 from shardtool._sources.options import reading_from
 
 UNFINISHED = "unfinished-dataset"

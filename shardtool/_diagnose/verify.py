@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError, ShardtoolError, StorageError
-from shardtool._core.manifest import MANIFEST, Manifest, Shard, read_manifest
-from shardtool._core.parallel import ordered_map
+from shardtool._core.runtime.context import Reporter
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
+from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, read_manifest
+from shardtool._dataset.receipt import digest_of
 from shardtool._formats.stream import parse_index
-from shardtool._pipeline.receipt import digest_of
+from shardtool._sources.discovery.inputs import stray_files
 from shardtool._sources.files import InputFile, identified
-from shardtool._sources.inputs import stray_files
 from shardtool._sources.shards import embedded_header
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from shardtool._core.errors import UsageError
-from shardtool._core.spec import Encoding, check_choice
 from shardtool._formats.base import Format
+from shardtool._options.spec import Encoding, check_choice
 
 FORMATS = {"parquet": "Parquet", "tfrecord": "TFRecord", "webdataset": "WebDataset"}
 _FLAGS = {

@@ -7,12 +7,12 @@ from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from shardtool._core.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.arrow.schema import plain_schema, walk
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
-from shardtool._core.schema import plain_schema, walk
-from shardtool._core.spec import Encoding
 from shardtool._formats.header import Header
+from shardtool._options.spec import Encoding
 
 Write = Callable[[Any], object]
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import Malformed
-from shardtool._core.manifest import check_version
-from shardtool._core.schema import schema_from_json, schema_to_json
 from shardtool._core.version import FORMAT_VERSION
 from shardtool._core.words import MB
+from shardtool._dataset.manifest import check_version
 
 MARK = b"shardtool:"
 MAX_HEADER = 16 * MB

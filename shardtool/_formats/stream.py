@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
 
-from shardtool._core.blocks import CHUNK_BYTES
-from shardtool._core.context import Context
+from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.errors import Malformed
+from shardtool._core.runtime.context import Context
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import MAX_HEADER, Header
 

@@ -9,21 +9,21 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays, jsontext
-from shardtool._core.blocks import Scale, blocks
-from shardtool._core.budget import budget_from
-from shardtool._core.context import Context, Reporter
+from shardtool._core.arrow import arrays, jsontext
+from shardtool._core.arrow.blocks import Scale, blocks
+from shardtool._core.arrow.joining import join, join_present
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import DataError
-from shardtool._core.joining import join, join_present
-from shardtool._core.parallel import ordered_map
-from shardtool._core.schema import is_nested
-from shardtool._core.scratch import Scratch
-from shardtool._core.spec import Columns, Names, as_names
+from shardtool._core.memory import budget_from
+from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, listed
-from shardtool._sources.inputs import Inputs
+from shardtool._options.spec import Columns, Names, as_names
+from shardtool._rows.piece import Request
+from shardtool._rows.rows import Rows
+from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.options import reading_from
-from shardtool._sources.piece import Request
-from shardtool._sources.rows import Rows
 from shardtool._sources.scan import scan
 
 _LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed

@@ -7,12 +7,12 @@ from typing import Any, overload
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.conform import conform_batch
+from shardtool._core.arrow.conform import conform_batch
 from shardtool._core.errors import import_extra, reading
-from shardtool._core.spec import check_least
 from shardtool._loaders.epochs import Sampling, in_batches
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.random_access import RandomAccess, as_dicts
+from shardtool._options.spec import check_least
 
 _Row = dict[str, Any]
 

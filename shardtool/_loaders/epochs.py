@@ -12,11 +12,11 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import UsageError, reading
-from shardtool._core.spec import check_least
 from shardtool._core.words import MB, parse_size
-from shardtool._sources.rows import Part, Rows
+from shardtool._options.spec import check_least
+from shardtool._rows.rows import Part, Rows
 
 Read = Callable[[Rows], Iterator[pa.RecordBatch]]
 

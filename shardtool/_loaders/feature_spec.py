@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from shardtool._core.schema import is_listlike, item_type
-from shardtool._core.typetext import format_type
+from shardtool._core.arrow.schema import is_listlike, item_type
+from shardtool._core.arrow.typetext import format_type
 from shardtool._formats.tfrecord.features import (
     BYTES,
     FLOATS,

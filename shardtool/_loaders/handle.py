@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from shardtool._core.budget import budget_from
-from shardtool._core.context import Context, Log
 from shardtool._core.errors import DataError, reading
-from shardtool._core.scratch import Scratch
-from shardtool._core.spec import Columns, Names, as_names
+from shardtool._core.memory import budget_from
+from shardtool._core.runtime.context import Context, Log
 from shardtool._core.storage import Place
+from shardtool._core.storage.scratch import Scratch
 from shardtool._formats.header import Header
-from shardtool._pipeline.shard_writing import has_nulls
-from shardtool._sources.inputs import Inputs, Paths, as_paths, from_anywhere
+from shardtool._options.spec import Columns, Names, as_names
+from shardtool._pipeline.shards.encode import has_nulls
+from shardtool._rows.piece import Request
+from shardtool._rows.rows import Part, Rows
+from shardtool._sources.discovery.inputs import Inputs, Paths, as_paths, from_anywhere
 from shardtool._sources.options import reading_from
-from shardtool._sources.piece import Request
-from shardtool._sources.rows import Part, Rows
 from shardtool._sources.scan import scan
 from shardtool._sources.shards import ShardPiece
 

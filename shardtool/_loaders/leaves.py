@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_tensor
 from shardtool._core.errors import UsageError
-from shardtool._core.schema import is_bytes, is_listlike, is_nested, is_tensor
 
 MASK = "_mask"
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.conform import conform
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild
 from shardtool._core.errors import reading
-from shardtool._core.schema import is_nested, is_tensor, rebuild
 from shardtool._loaders.handle import Handle
 
 _READ_AHEAD = 4096  # rows, once indices are seen to come in order

@@ -15,14 +15,14 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import reading
+from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, is_raw, leaf_kind
 from shardtool._loaders.epochs import Read, Sampling, one_pass
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
-from shardtool._sources.rows import Rows
+from shardtool._rows.rows import Rows
 from shardtool._sources.shards import ShardPiece
 
 _PARSED = {INTS: tf.int64, FLOATS: tf.float32, BYTES: tf.string}

@@ -11,10 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.budget import Budget, budget_from
+from shardtool._core.arrow.schema import schema_to_json
+from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import UsageError
-from shardtool._core.schema import schema_to_json
-from shardtool._core.spec import (
+from shardtool._core.memory import Budget, budget_from
+from shardtool._core.storage.secrets import public_url
+from shardtool._core.words import parse_size
+from shardtool._formats import settle
+from shardtool._options.command import command_for
+from shardtool._options.spec import (
     DEFAULT_SHARD_SIZE,
     Columns,
     Encoding,
@@ -26,12 +31,7 @@ from shardtool._core.spec import (
     check_choice,
     check_least,
 )
-from shardtool._core.storage.secrets import public_url
-from shardtool._core.typetext import format_type
-from shardtool._core.words import parse_size
-from shardtool._formats import settle
-from shardtool._pipeline.command import command_for
-from shardtool._sources.inputs import Paths, as_paths
+from shardtool._sources.discovery.inputs import Paths, as_paths
 from shardtool._sources.options import reading_from
 
 

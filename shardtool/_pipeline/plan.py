@@ -6,15 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.manifest import shard_name
-from shardtool._core.schema import schema_to_json
+from shardtool._core.arrow.schema import schema_to_json
+from shardtool._dataset.manifest import shard_name
 from shardtool._formats import Recipe, format_named
-from shardtool._pipeline.cut import Stretch, fixed_edges
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.job import Job
-from shardtool._pipeline.sizing import Sizer
-from shardtool._pipeline.write import guesses_for
-from shardtool._sources.rows import Rows
+from shardtool._pipeline.shards.cut import Stretch, fixed_edges
+from shardtool._pipeline.shards.size import Sizer
+from shardtool._pipeline.shards.write import guesses_for
+from shardtool._rows.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -8,31 +8,31 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shardtool._core.budget import Budget
-from shardtool._core.context import Reporter
 from shardtool._core.errors import DataError
-from shardtool._core.manifest import Manifest, Shard, shard_name
+from shardtool._core.memory import Budget
 from shardtool._core.notices import Notice, summarised
-from shardtool._core.spec import Encoding
+from shardtool._core.runtime.context import Reporter
 from shardtool._core.words import MB
+from shardtool._dataset.commit import Output
+from shardtool._dataset.identity import check_apart, check_unchanged, job_identity
+from shardtool._dataset.manifest import Manifest, Shard, shard_name
+from shardtool._dataset.receipt import Receipt
 from shardtool._formats import Recipe, format_named
 from shardtool._formats.base import Format
-from shardtool._pipeline.cut import Stretch, fixed_edges, shard_count, sharding_notices
+from shardtool._options.spec import Encoding
 from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.identity import check_apart, check_unchanged, job_identity
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.order import partition
 from shardtool._pipeline.order.keys import Key, key_patterns
-from shardtool._pipeline.output import Output
 from shardtool._pipeline.plan import Plan, make_plan
-from shardtool._pipeline.receipt import Receipt
 from shardtool._pipeline.setup import budget_for, places_of, shared_scratch, start_engine
+from shardtool._pipeline.shards.cut import Stretch, fixed_edges, shard_count, sharding_notices
+from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
 from shardtool._pipeline.staging import stage_where_needed
 from shardtool._pipeline.stats import compute_stats
-from shardtool._pipeline.write import Writer, guesses_for, write_stream
-from shardtool._sources.inputs import Inputs
-from shardtool._sources.piece import Request
-from shardtool._sources.rows import Rows
+from shardtool._rows.piece import Request
+from shardtool._rows.rows import Rows
+from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.scan import Source, companions, is_read_in_place, scan
 
 

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from shardtool._core.budget import HDF5_MEMORY, REMOTE_MEMORY, Budget
-from shardtool._core.context import Reporter
 from shardtool._core.errors import StorageError
-from shardtool._core.manifest import WORK_FOLDER
-from shardtool._core.scratch import Scratch
+from shardtool._core.memory import HDF5_MEMORY, REMOTE_MEMORY, Budget
+from shardtool._core.runtime.context import Reporter
 from shardtool._core.storage import Place
+from shardtool._core.storage.scratch import Scratch
+from shardtool._dataset.commit import Output
+from shardtool._dataset.manifest import WORK_FOLDER
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.engines.ray import RAY_WORKER_MEMORY, RayEngine
 from shardtool._pipeline.engines.ray.checks import check_nodes
 from shardtool._pipeline.job import Job
-from shardtool._pipeline.output import Output
-from shardtool._sources.inputs import Inputs
+from shardtool._sources.discovery.inputs import Inputs
 
 _CHECKED_INPUTS = 50
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from shardtool._core.context import Context, Reporter
 from shardtool._core.errors import reading
+from shardtool._core.runtime.context import Context, Reporter
 from shardtool._pipeline.engines import Engine
-from shardtool._sources.piece import Piece
-from shardtool._sources.rows import Part, Rows
+from shardtool._rows.piece import Piece
+from shardtool._rows.rows import Part, Rows
 
 
 def stage_where_needed(

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from shardtool._core.context import Context
-from shardtool._core.parallel import ordered_map
-from shardtool._sources.piece import Request, Scanned
-from shardtool._sources.staged import Finish, Span, Staged, serialize, stage
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._rows.piece import Request, Scanned
+from shardtool._rows.staged import Finish, Span, Staged, serialize, stage
 
 T = TypeVar("T")
 MOST_CELLS = 1_000_000  # in a batch: sparse keys make far more cells than their bytes suggest

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from shardtool._core.errors import DataError, reading
-from shardtool._core.manifest import Shard
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB
+from shardtool._dataset.manifest import Shard
 from shardtool._formats.header import Header
 from shardtool._formats.tfrecord.framing import starts_a_record
 from shardtool._formats.webdataset.tar import starts_an_archive

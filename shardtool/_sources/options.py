@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from shardtool._core.spec import Reading, as_names
+from shardtool._options.spec import Reading, as_names
 
 READING_OPTIONS = tuple(field.name for field in fields(Reading))
 _DELIMITERS = {

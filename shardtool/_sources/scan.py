@@ -13,21 +13,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.context import Context
+from shardtool._core.arrow.typetext import format_type
+from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import DataError, reading
 from shardtool._core.names import check_column_count, match_any
 from shardtool._core.notices import Notice, summarised
-from shardtool._core.sharing import shared
-from shardtool._core.spec import Reading
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
-from shardtool._core.typetext import format_type
-from shardtool._core.unify import unify
 from shardtool._core.words import listed
+from shardtool._options.spec import Reading
+from shardtool._rows.piece import Request, Scanned
+from shardtool._rows.rows import Origin, Part, Rows
+from shardtool._rows.selection import Selection, select
+from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.files import LABELS, InputFile, format_by_name, identified
-from shardtool._sources.inputs import Inputs
-from shardtool._sources.piece import Request, Scanned
-from shardtool._sources.rows import Origin, Part, Rows
-from shardtool._sources.selection import Selection, select
 from shardtool._sources.shards import ShardPiece, embedded_header
 
 # Each has `scan`, and `settle` if its types depend on all files. They are imported when used.

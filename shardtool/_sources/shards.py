@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import plain_type
 from shardtool._core.errors import Malformed, reading
-from shardtool._core.parallel import ordered_map
-from shardtool._core.schema import plain_type
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._formats import FORMATS, format_named
 from shardtool._formats.header import Header
 from shardtool._formats.stream import StreamFormat, parse_index, unpack_block
+from shardtool._rows.piece import Piece
 from shardtool._sources.files import LABELS, InputFile
-from shardtool._sources.piece import Piece
 
 _GZIP_GROWTH = 3  # a guess, used only to check for scratch space
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from shardtool._core.errors import UsageError
-from shardtool._core.scratch import Scratch, default_parent
 from shardtool._core.storage import Place
 from shardtool._core.storage.disk import disk_errors
+from shardtool._core.storage.scratch import Scratch, default_parent
 from shardtool._core.words import MB
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core import arrays
-from shardtool._core.blocks import CHUNK_BYTES, Block, Scale
-from shardtool._core.conform import FAILURES, conform, first_failure
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.arrow.conform import FAILURES, conform, first_failure
+from shardtool._core.arrow.schema import is_bytes, is_nested
 from shardtool._core.errors import BadValue
-from shardtool._core.schema import is_bytes, is_nested
-from shardtool._core.spec import Encoding
 from shardtool._core.words import MB, brief
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.parquet import footer
+from shardtool._options.spec import Encoding
 
 HEADER_KEY = "shardtool"
 DEFAULT_GROUP_BYTES = 32 * MB

@@ -5,10 +5,9 @@ from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from shardtool._core.blocks import Block, Scale
-from shardtool._core.context import Context
-from shardtool._core.schema import is_nested, walk
-from shardtool._core.spec import Encoding
+from shardtool._core.arrow.blocks import Block, Scale
+from shardtool._core.arrow.schema import is_nested, walk
+from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._formats.base import Encoded, ShardWriter, Write
 from shardtool._formats.header import Header
@@ -17,6 +16,7 @@ from shardtool._formats.tfrecord import framing
 from shardtool._formats.tfrecord.decode import ExampleDecoder
 from shardtool._formats.tfrecord.encode import ExampleEncoder
 from shardtool._formats.tfrecord.features import feature_kinds
+from shardtool._options.spec import Encoding
 
 
 class TFRecord(StreamFormat):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from fastcrc.crc32 import iscsi as crc32c
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
 
 _SHORT = 256  # bytes in a record
 _LONG = 2000  # from which a view of a record is cheaper than a copy

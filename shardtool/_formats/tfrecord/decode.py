@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.conform import conform
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_listlike, item_type
 from shardtool._core.errors import Malformed
-from shardtool._core.schema import is_listlike, item_type
 from shardtool._formats.tfrecord.features import (
     BYTES,
     features_of,

@@ -11,12 +11,12 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.conform import first_failure, narrow
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import first_failure, narrow
+from shardtool._core.arrow.joining import Choice, Part, join_present
+from shardtool._core.arrow.schema import is_listlike
 from shardtool._core.errors import BadValue
-from shardtool._core.joining import Choice, Part, join_present
 from shardtool._core.notices import Notice
-from shardtool._core.schema import is_listlike
 from shardtool._core.words import brief
 from shardtool._formats.tfrecord import wire
 from shardtool._formats.tfrecord.features import (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from shardtool._core.arrow.schema import is_bytes, is_listlike, item_type
 from shardtool._core.errors import DataError
-from shardtool._core.schema import is_bytes, is_listlike, item_type
 
 INTS, FLOATS, BYTES = "int64_list", "float_list", "bytes_list"
 TAGS = {BYTES: 0x0A, FLOATS: 0x12, INTS: 0x1A}

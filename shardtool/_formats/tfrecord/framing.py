@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from fastcrc.crc32 import iscsi as crc32c
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError, Malformed
+from shardtool._core.runtime.context import Context
 from shardtool._formats.stream import read_exactly
 from shardtool._formats.tfrecord.checksums import matrix_crcs, record_crcs
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import Malformed
 from shardtool._formats.tfrecord import wire
 from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, TAGS

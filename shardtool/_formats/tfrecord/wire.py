@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import Malformed
 
 _FEW = 24  # messages, below which a Python loop beats the fixed cost of NumPy calls

@@ -5,19 +5,19 @@ from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.blocks import Block, Scale
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import Block, Scale
+from shardtool._core.arrow.joining import join_present
+from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.errors import DataError
-from shardtool._core.joining import join_present
-from shardtool._core.schema import is_nested, is_tensor
-from shardtool._core.spec import Encoding
+from shardtool._core.runtime.context import Context
 from shardtool._formats.base import Encoded, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter
 from shardtool._formats.webdataset import keys, tar
 from shardtool._formats.webdataset.members import plan_members
 from shardtool._formats.webdataset.samples import SampleDecoder, encode_members
+from shardtool._options.spec import Encoding
 
 
 class WebDataset(StreamFormat):

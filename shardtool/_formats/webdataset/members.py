@@ -4,9 +4,9 @@ import re
 
 import pyarrow as pa
 
+from shardtool._core.arrow.schema import is_bytes, is_nested, is_number, is_tensor
 from shardtool._core.errors import UsageError
 from shardtool._core.names import distinct, unknown
-from shardtool._core.schema import is_bytes, is_nested, is_number, is_tensor
 
 SHARED = "json"
 SNIFFED = ".*"  # at the end of a member's name: each value's own extension

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays, jsontext
-from shardtool._core.conform import conform, first_failure
+from shardtool._core.arrow import arrays, jsontext
+from shardtool._core.arrow.conform import conform, first_failure
+from shardtool._core.arrow.joining import Part
+from shardtool._core.arrow.schema import inner_types, is_nested
 from shardtool._core.errors import BadValue
-from shardtool._core.joining import Part
-from shardtool._core.schema import inner_types, is_nested
 from shardtool._formats.webdataset.members import SHARED, SNIFFED, Members
 from shardtool._formats.webdataset.tar import Sample
 

@@ -12,11 +12,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.joining import Part, join
 from shardtool._core.errors import DataError, Malformed
-from shardtool._core.joining import Part, join
 from shardtool._core.notices import Notice
+from shardtool._core.runtime.context import Context
 from shardtool._formats.header import MAX_HEADER
 from shardtool._formats.stream import read_exactly
 

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import chain
 from typing import Any, Self, TypeVar
 
-from shardtool._core.budget import Budget
-from shardtool._core.context import Context
-from shardtool._core.parallel import ordered_map
-from shardtool._core.process import returning_freed_memory
+from shardtool._core.memory import Budget
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.runtime.process import returning_freed_memory
 
 T = TypeVar("T")
 R = TypeVar("R")

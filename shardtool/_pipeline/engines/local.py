@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from shardtool._core.budget import Budget
-from shardtool._core.context import Context, Reporter
 from shardtool._core.errors import ShardtoolError
-from shardtool._core.parallel import ordered_map
-from shardtool._core.scratch import Scratch
+from shardtool._core.memory import Budget
+from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_task
 
@@ -115,7 +115,7 @@ class _Worker:
 _BOOT = """\
 import sys
 sys.path[:] = sys.argv[1:]
-from shardtool._core.process import tune_process
+from shardtool._core.runtime.process import tune_process
 tune_process()
 from shardtool._pipeline.engines.worker import serve
 serve()

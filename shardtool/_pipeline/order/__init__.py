@@ -15,17 +15,17 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.blocks import Block, Scale, blocks
-from shardtool._core.context import Context, Reporter
-from shardtool._core.parallel import ordered_map
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import Block, Scale, blocks
+from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
-from shardtool._pipeline.cut import Stretch
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.order.keys import RANK, SPLIT, Key
-from shardtool._sources.rows import Origin, Part, Rows
-from shardtool._sources.selection import Selection
-from shardtool._sources.staged import Staged, serialize, stage
+from shardtool._pipeline.shards.cut import Stretch
+from shardtool._rows.rows import Origin, Part, Rows
+from shardtool._rows.selection import Selection
+from shardtool._rows.staged import Staged, serialize, stage
 
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SORTING_BYTES = 48  # for each row, in keys and indices

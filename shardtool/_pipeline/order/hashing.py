@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._core.joining import join_present
-from shardtool._core.schema import is_bytes
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.joining import join_present
+from shardtool._core.arrow.schema import is_bytes
 
 types = pa.types
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

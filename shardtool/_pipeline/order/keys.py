@@ -6,14 +6,14 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import UsageError
-from shardtool._core.schema import is_nested
-from shardtool._core.spec import Order
 from shardtool._core.words import listed
+from shardtool._options.spec import Order
 from shardtool._pipeline.order import hashing
 from shardtool._pipeline.order.sorting import Sorter, words_of
-from shardtool._sources.selection import Selection, by_either_name
+from shardtool._rows.selection import Selection, by_either_name
 
 # No file's column has such a name.
 SPLIT, HASH, RANK = "\0split", "\0hash", "\0rank"

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._core.schema import is_bytes
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_bytes
 from shardtool._pipeline.order.hashing import float_bits
 
 _SIGN = np.uint64(1 << 63)

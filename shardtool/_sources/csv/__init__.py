@@ -7,22 +7,22 @@ from dataclasses import astuple
 
 import pyarrow as pa
 
-from shardtool._core.budget import COLUMN_MEMORY
-from shardtool._core.context import Context
 from shardtool._core.errors import DataError
+from shardtool._core.memory import COLUMN_MEMORY
 from shardtool._core.notices import Notice
-from shardtool._core.sharing import shared
-from shardtool._core.spec import Columns, Reading
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
-from shardtool._sources.bad_rows import BadRows
+from shardtool._options.spec import Columns, Reading
+from shardtool._rows.piece import Request, Scanned
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.csv.findings import Findings, examine, summary_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
-from shardtool._sources.decoding import Chunk, Text
 from shardtool._sources.files import InputFile
-from shardtool._sources.piece import Request, Scanned
+from shardtool._sources.text.bad_rows import BadRows
+from shardtool._sources.text.decoding import Chunk, Text
 
 __all__ = ["scan", "settle"]
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._sources import numbers
+from shardtool._core.arrow import arrays
 from shardtool._sources.csv.styles import NUMBER_STYLES, STYLES, Kinds, float_kinds
+from shardtool._sources.text import numbers
 
 Readings = frozenset[tuple[str, str]]
 TEXT: Readings = frozenset()

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from shardtool._core.notices import Notice
-from shardtool._sources.bad_rows import Lines
 from shardtool._sources.csv.sniff import Layout
-from shardtool._sources.decoding import Chunk, count_lines
+from shardtool._sources.text.bad_rows import Lines
+from shardtool._sources.text.decoding import Chunk, count_lines
 
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _CHUNK_CELLS = 100_000

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from shardtool._core.context import Context
 from shardtool._core.notices import Notice
-from shardtool._core.spec import Reading
+from shardtool._core.runtime.context import Context
+from shardtool._options.spec import Reading
 from shardtool._sources.csv.separators import STAND_IN, replacing
 from shardtool._sources.csv.sniff import SEPARATOR, Layout, long_separator, quote_of, sniff
-from shardtool._sources.decoding import count_lines
+from shardtool._sources.text.decoding import count_lines
 
 SAMPLE_BYTES = 1 << 20
 _LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines

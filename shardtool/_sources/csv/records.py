@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError
+from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
-from shardtool._sources.bad_rows import BadRows, Lines
 from shardtool._sources.csv.leftovers import Leftovers
 from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.sniff import Layout
-from shardtool._sources.decoding import Chunk, count_lines
+from shardtool._sources.text.bad_rows import BadRows, Lines
+from shardtool._sources.text.decoding import Chunk, count_lines
 
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "

@@ -6,15 +6,15 @@ from functools import cache
 import pyarrow as pa
 
 from shardtool._core.notices import Notice
-from shardtool._core.sharing import shared
-from shardtool._core.spec import Reading
+from shardtool._core.runtime.sharing import shared
+from shardtool._options.spec import Reading
+from shardtool._rows.piece import Scanned
 from shardtool._sources.chunked import give_types
 from shardtool._sources.csv.column_types import Typing, choose
 from shardtool._sources.csv.evidence import CODE, MEASURE, Readings
 from shardtool._sources.csv.findings import Summary, both, null_words_of
 from shardtool._sources.csv.styles import KINDS
-from shardtool._sources.numbers import ROUNDED, ROUNDED_NOTICE
-from shardtool._sources.piece import Scanned
+from shardtool._sources.text.numbers import ROUNDED, ROUNDED_NOTICE
 
 _CODES = (
     "{names} kept as text, as cells such as 12E3 may be codes (--cast NAME=float64 reads numbers)"

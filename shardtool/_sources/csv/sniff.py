@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from shardtool._core import names
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
-from shardtool._core.spec import Reading
 from shardtool._core.words import brief
+from shardtool._options.spec import Reading
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.header import has_header, has_row_names, named_share

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._sources import numbers
+from shardtool._core.arrow import arrays
+from shardtool._sources.text import numbers
 
 NULL_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "na", "NULL", "null", "Null", "None", "#N/A", "<NA>", "NaT", "\\N"]

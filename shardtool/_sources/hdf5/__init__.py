@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core import names
-from shardtool._core.budget import COLUMN_MEMORY
-from shardtool._core.context import MAX_ROW_BYTES, ROW_COPIES, Context
 from shardtool._core.errors import DataError
+from shardtool._core.memory import COLUMN_MEMORY
 from shardtool._core.notices import Notice
-from shardtool._core.sharing import shared
+from shardtool._core.runtime.context import MAX_ROW_BYTES, ROW_COPIES, Context
+from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB, format_size
+from shardtool._rows.piece import Piece, Request, Scanned, side_by_side
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.bands import Bands, Tiles
 from shardtool._sources.hdf5.columns import Column, Stored
 from shardtool._sources.hdf5.elsewhere import other_files, sources_of
 from shardtool._sources.hdf5.files import opened
 from shardtool._sources.hdf5.layout import SINGLE_VALUES, Layout, shared_length
-from shardtool._sources.piece import Piece, Request, Scanned, side_by_side
 
 __all__ = ["other_files", "scan"]
 

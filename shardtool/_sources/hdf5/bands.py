@@ -13,16 +13,16 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import arrays
-from shardtool._core.context import Context
-from shardtool._core.parallel import ordered_map
+from shardtool._core.arrow import arrays
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
+from shardtool._rows.piece import side_by_side
+from shardtool._rows.staged import Span, Staged, serialize, stage
 from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
 from shardtool._sources.hdf5.elsewhere import RawStorage
 from shardtool._sources.hdf5.files import filters, load_filters
-from shardtool._sources.piece import side_by_side
-from shardtool._sources.staged import Span, Staged, serialize, stage
 
 Box = tuple[slice, ...]
 _VARYING_ROWS = 256  # at a time, where the size of a value is known only once it is read

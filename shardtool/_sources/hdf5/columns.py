@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._core.conform import conform
-from shardtool._core.schema import is_nested, rebuild
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_nested, rebuild
 from shardtool._sources.hdf5.values import to_arrow
-from shardtool._sources.numbers import EXACT_IN_FLOAT
+from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 
 _CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardtool._core import arrays
-from shardtool._core.typetext import MAX_DEPTH
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.typetext import MAX_DEPTH
 
 
 def to_arrow(values: np.ndarray, dtype: np.dtype, depth: int = 0) -> pa.Array:

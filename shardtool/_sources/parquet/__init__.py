@@ -8,21 +8,21 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from shardtool._core.conform import conform_batch
-from shardtool._core.context import Context
+from shardtool._core.arrow.conform import conform_batch
+from shardtool._core.arrow.schema import plain_schema, true_type, walk
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
-from shardtool._core.parallel import ordered_map
-from shardtool._core.schema import plain_schema, true_type, walk
-from shardtool._core.sharing import shared
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
 from shardtool._formats.parquet import header_in
+from shardtool._rows.piece import Piece, Request, Scanned, trimmed
+from shardtool._rows.staged import Staged, Strips, serialize, stage
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars
 from shardtool._sources.parquet.reader import Reader
-from shardtool._sources.piece import Piece, Request, Scanned, trimmed
-from shardtool._sources.staged import Staged, Strips, serialize, stage
 
 _ORDINARY_GROUP = 16 * MB  # as stored and as encoded together; is counted as held whole
 _FAR_INT96 = Notice(

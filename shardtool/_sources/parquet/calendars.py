@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core import arrays
-from shardtool._core.conform import conform
-from shardtool._core.schema import is_listlike, is_nested, plain_type
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_listlike, is_nested, plain_type
 
 _SPARK = b"org.apache.spark."
 _FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15

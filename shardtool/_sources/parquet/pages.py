@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core.context import ROW_COPIES
 from shardtool._core.errors import Malformed
+from shardtool._core.runtime.context import ROW_COPIES
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
 from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk

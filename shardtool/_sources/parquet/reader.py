@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardtool._core import arrays
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import distinct
-from shardtool._core.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.words import MB
 from shardtool._formats.parquet.footer import MAGIC
 from shardtool._sources.files import InputFile

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any
 
-from shardtool._core.budget import Budget
-from shardtool._core.context import Context, Reporter
 from shardtool._core.errors import ShardtoolError, import_extra
-from shardtool._core.process import ENVIRONMENT
-from shardtool._core.scratch import Scratch
+from shardtool._core.memory import Budget
+from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.process import ENVIRONMENT
+from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
 from shardtool._pipeline.engines.ray.tally import INTERVAL, Progress, Tally, run_reporting

@@ -9,8 +9,8 @@ import threading
 from dataclasses import replace
 from typing import Any
 
-from shardtool._core.context import Context
 from shardtool._core.errors import ShardtoolError
+from shardtool._core.runtime.context import Context
 from shardtool._pipeline.engines import Task, run_task
 
 INTERVAL = 0.5  # seconds between reports

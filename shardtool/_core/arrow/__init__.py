@@ -1,0 +1,1 @@
+"""Arrow arrays and schemas: what every layer does with columns."""

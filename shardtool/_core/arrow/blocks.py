@@ -1,0 +1,136 @@
+"""Weighing rows, and cutting them into blocks that depend on the rows alone.
+
+Encoders give different bytes for differently batched rows. Blocks cut here from a shard's first
+row are the same however the rows were read, and so is the shard.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_listlike, is_nested
+from shardtool._core.words import MB
+
+CHUNK_BYTES = 4 * MB
+
+
+class Scale:
+    """Gives the decoded bytes of each row of plain batches.
+
+    `padding` tells, for a column, how many bytes an encoder adds to each value in it. `extra`
+    is added to each row.
+    """
+
+    def __init__(
+        self, schema: pa.Schema, padding: Callable[[pa.Field], int] = lambda f: 0, extra: int = 0
+    ) -> None:
+        self._constant = extra + len(schema) // 8 + 1  # with validity bits
+        self._varying: list[tuple[int, int]] = []
+        for position, field in enumerate(schema):
+            width = _width(field.type, padding(field))
+            if width is None:
+                self._varying.append((position, padding(field)))
+            self._constant += width or 0
+
+    def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
+        weights = np.full(batch.num_rows, self._constant, np.int64)
+        for position, padding in self._varying:
+            weights += _weigh(batch.column(position), padding)
+        return weights
+
+
+def _width(kind: pa.DataType, padding: int) -> int | None:
+    """The weight of each value, where all weigh the same."""
+    if is_listlike(kind):
+        size = getattr(getattr(kind, "storage_type", kind), "list_size", None)
+        inner = None if size is None else _width(kind.value_type, padding)
+        return None if size is None or inner is None else size * inner + size // 8
+    if is_nested(kind) or pa.types.is_string(kind) or pa.types.is_binary(kind):
+        return None
+    return padding + (1 if pa.types.is_null(kind) else -(-kind.bit_width // 8))
+
+
+def _weigh(array: pa.Array, padding: int) -> np.ndarray | int:
+    if (width := _width(array.type, padding)) is not None:
+        return width
+    if pa.types.is_struct(array.type):
+        return sum((_weigh(child, padding) for child in array.flatten()), start=1)
+    if not is_listlike(array.type):
+        edges = arrays.offsets(array)  # a null's slot is empty in all that we read
+        return edges[1:] - edges[:-1] + (4 + padding)
+    sizes, items = arrays.list_parts(array)
+    weights = _weigh(items, padding)
+    if isinstance(weights, int):
+        return 4 + sizes.astype(np.int64) * weights + sizes // 8
+    return 4 + np.diff(arrays.edges_of(weights)[arrays.edges_of(sizes)]) + sizes // 8
+
+
+@dataclass(frozen=True)
+class Block:
+    chunks: list[pa.RecordBatch]  # each of CHUNK_BYTES at most, or of one row
+    rows: int
+    weight: int
+
+    @property
+    def batch(self) -> pa.RecordBatch:
+        return arrays.one_batch(self.chunks)
+
+
+class Cutter:
+    """Hands out the rows of a stream of batches in runs of a chosen weight."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch], scale: Scale) -> None:
+        self._batches, self._scale = iter(batches), scale
+        self._batch: pa.RecordBatch = None
+        self._edges = np.zeros(1, np.int64)
+        self._at = 0
+
+    def _has_rows(self) -> bool:
+        while self._at == len(self._edges) - 1:
+            self._batch = None
+            self._batch = next(self._batches, None)
+            if self._batch is None:
+                return False
+            self._edges, self._at = arrays.edges_of(self._scale(self._batch)), 0
+        return True
+
+    def _take(self, rows: int, weight: int, at_least_one: bool) -> Block:
+        slices: list[pa.RecordBatch] = []
+        taken = weighed = 0
+        while taken < rows and self._has_rows():
+            start, edges = self._at, self._edges
+            fitting = int(np.searchsorted(edges, edges[start] + weight - weighed, "right")) - 1
+            stop = min(max(fitting, start + (at_least_one and not taken)), start + rows - taken)
+            if stop <= start:
+                break
+            slices.append(self._batch.slice(start, stop - start))
+            taken += stop - start
+            weighed += int(edges[stop] - edges[start])
+            self._at = stop
+        return Block([arrays.one_batch(slices)] if slices else [], taken, weighed)
+
+    def block(self, rows: int, weight: int) -> Block:
+        """The next rows within both limits: one at least, and none only at the end."""
+        chunks: list[pa.RecordBatch] = []
+        taken = weighed = 0
+        while taken < rows:
+            room = weight - weighed
+            chunk = self._take(rows - taken, min(room, CHUNK_BYTES), at_least_one=not taken)
+            if not chunk.rows and room > CHUNK_BYTES:  # a row heavier than a chunk
+                chunk = self._take(1, room, at_least_one=False)
+            chunks += chunk.chunks
+            taken += chunk.rows
+            weighed += chunk.weight
+            if not chunk.rows or room <= CHUNK_BYTES:
+                break
+        return Block(chunks, taken, weighed)
+
+
+def blocks(batches: Iterable[pa.RecordBatch], scale: Scale, weight: int) -> Iterator[Block]:
+    cutter = Cutter(batches, scale)
+    while (block := cutter.block(2**62, weight)).rows:
+        yield block
+        del block  # or it would stay alive while the next is gathered

@@ -1,0 +1,135 @@
+"""Bringing values to another type, exactly or not at all."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_listlike, is_nested, is_tensor, item_type
+
+types = pa.types
+FAILURES = (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+LeafCast = Callable[[pa.Array, pa.DataType], pa.Array]
+
+
+def exactly(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array.cast(kind)
+
+
+def rounding(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A cast that the user asked for: floats may round, but nothing may overflow."""
+    if types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    if types.is_floating(kind):
+        return _to_float(array, kind)
+    if types.is_boolean(kind) and types.is_floating(array.type):
+        array = array.cast(pa.int64())
+    if types.is_boolean(kind) and types.is_integer(array.type):
+        values = arrays.numbers(array)
+        if ((values != 0) & (values != 1)).any():
+            raise ValueError("only 0 and 1 are booleans")
+    if types.is_decimal(kind) and types.is_integer(array.type):
+        array = array.cast(pa.decimal128(20, 0))
+    if types.is_date32(kind) and (types.is_integer(array.type) or types.is_string(array.type)):
+        text = array.cast(pa.string())
+        array = pc.replace_substring_regex(text, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    is_naive = types.is_date(array.type) or getattr(array.type, "tz", "") is None
+    if is_naive and getattr(kind, "tz", None) not in (None, "UTC"):  # Arrow would shift the clock
+        return pc.assume_timezone(array.cast(pa.timestamp(kind.unit)), kind.tz)
+    return array.cast(kind)
+
+
+def _to_float(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if types.is_string(array.type):
+        spelled = pc.match_substring(array, "inf", ignore_case=True)
+        array = array.cast(pa.float64())
+        if pc.any(pc.and_not(pc.is_inf(array), spelled)).as_py():
+            raise ValueError("it overflows")
+    elif not types.is_floating(array.type):
+        array = array.cast(pa.float64(), safe=False)
+    return arrays.from_numbers(
+        narrow(arrays.numbers(array), arrays.numpy_type(kind)), kind, arrays.validity(array)
+    )
+
+
+def narrow(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        narrowed = values.astype(dtype, copy=False)
+    if dtype.itemsize < values.itemsize:
+        infinite = np.isinf(narrowed)
+        if infinite.any() and np.isfinite(values[infinite]).any():
+            raise ValueError("it overflows")
+    return narrowed
+
+
+def conform(array: pa.Array, kind: pa.DataType, leaf: LeafCast = exactly) -> pa.Array:
+    """Match struct fields by name, change list layouts, and cast what is inside with `leaf`."""
+    source = array.type
+    if source == kind:
+        return array
+    if types.is_null(source):
+        return nulls(len(array), kind)
+    if types.is_dictionary(source):
+        return conform(array.dictionary_decode(), kind, leaf)
+    if isinstance(source, pa.BaseExtensionType) and not is_tensor(source):
+        return conform(array.storage, kind, leaf)
+    if types.is_dictionary(kind):
+        return conform(array, kind.value_type, leaf).dictionary_encode().cast(kind)
+    if isinstance(kind, pa.BaseExtensionType) and not is_tensor(kind):
+        return kind.wrap_array(conform(array, kind.storage_type, leaf))
+    if is_listlike(source) and is_listlike(kind):
+        sizes, items = arrays.list_parts(array)
+        while is_tensor(kind) and is_listlike(items.type):  # nested lists, laid flat
+            items = arrays.list_parts(items)[1]
+            sizes = _flat_sizes(array, kind)
+        items = conform(items, item_type(kind), leaf)
+        return arrays.make_list(kind, sizes, items, arrays.validity(array))
+    if types.is_struct(source) and types.is_struct(kind):
+        given = dict(zip((field.name for field in source), array.flatten(), strict=True))
+        if lost := given.keys() - {field.name for field in kind}:
+            raise ValueError(f"the field {min(lost)!r} would be lost")
+        children = [conform(given.get(f.name, pa.nulls(len(array))), f.type, leaf) for f in kind]
+        return arrays.make_struct(kind, children, len(array), arrays.validity(array))
+    if array.null_count == len(array):
+        return nulls(len(array), kind)
+    if is_nested(source) or is_nested(kind):
+        raise ValueError("only one of the two types is nested")
+    return leaf(array, kind)
+
+
+def _flat_sizes(array: pa.Array, tensor: pa.DataType) -> np.ndarray:
+    present = items = array.drop_null()
+    for size in tensor.shape:
+        if not is_listlike(items.type) or (arrays.list_parts(items)[0] != size).any():
+            raise ValueError(f"its shape is not {tensor.shape}")
+        items = arrays.list_parts(items)[1]
+    return arrays.numbers(array.is_valid()) * (len(items) // max(len(present), 1))
+
+
+def nulls(count: int, kind: pa.DataType) -> pa.Array:
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(pa.nulls(count, kind.storage_type))
+    return pa.nulls(count, kind)
+
+
+def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The same columns in another form, such as true for plain."""
+    if batch.schema.equals(schema):
+        return batch
+    columns = [conform(a, f.type) for a, f in zip(batch.columns, schema, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def first_failure(array: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
+    """The first row for which `attempt` fails, given that it fails for the whole array."""
+    start, stop = 0, len(array)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            attempt(array[start:middle])
+            start = middle
+        except FAILURES:
+            stop = middle
+    return start

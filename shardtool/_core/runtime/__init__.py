@@ -1,0 +1,1 @@
+"""Threads, processes, and what a task may use."""

@@ -1,0 +1,66 @@
+"""The proof that one shard is finished. It is written after the shard, and beside it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+from shardtool._core.notices import Notice
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage import Place, Stat
+
+_SUFFIX = ".receipt"
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    start: int  # rows are numbered through the whole dataset
+    stop: int
+    end: int  # of the run that it was cut from, where that decides its length; else `stop`
+    file: str
+    bytes: int
+    sha256: str
+    blocks: str
+    nulls: list[str]
+    notices: list[Notice]
+    next_rows: int = 0  # the guess for the following shard, when cutting by size
+
+    def save(self, folder: Place) -> None:
+        # No fsync: a torn receipt only means that its shard is written again.
+        data = json.dumps(asdict(self)).encode()
+        (folder / f"{self.start}-{self.end}{_SUFFIX}").write(data, durable=False)
+
+
+def load_receipts(folder: Place) -> dict[tuple[int, int], Receipt]:
+    """Those whose shards are still whole, by start and end."""
+    children = folder.children()
+
+    def load(name: str) -> Receipt | None:
+        try:
+            saved = json.loads((folder / name).read() or b"")
+            receipt = Receipt(**saved | {"notices": [Notice(*each) for each in saved["notices"]]})
+        except (ValueError, TypeError, KeyError):
+            return None
+        found = children.get(receipt.file)
+        return (
+            receipt
+            if is_intact(folder / receipt.file, found, receipt.bytes, receipt.sha256)
+            else None
+        )
+
+    names = [name for name in children if name.endswith(_SUFFIX)]
+    return {(r.start, r.end): r for r in ordered_map(load, names, 8) if r}
+
+
+def is_intact(place: Place, found: Stat | None, size: int, sha256: str) -> bool:
+    """An object store holds all of an object or none, so there the size is proof enough."""
+    if found is None or found.size != size:
+        return False
+    return not place.is_local or digest_of(place, size) == sha256
+
+
+def digest_of(place: Place, size: int) -> str:
+    digest = hashlib.sha256()
+    with place.open(size, 8 << 20) as file:
+        while data := file.read(1 << 20):
+            digest.update(data)
+    return digest.hexdigest()

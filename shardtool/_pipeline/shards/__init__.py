@@ -1,0 +1,1 @@
+"""Cutting rows into shards, and writing those."""

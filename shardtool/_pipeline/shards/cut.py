@@ -1,0 +1,137 @@
+"""Where shards begin and end."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from shardtool._core.arrow import arrays
+from shardtool._core.errors import UsageError
+from shardtool._core.runtime.context import Context
+from shardtool._core.words import counted
+from shardtool._dataset.receipt import Receipt
+from shardtool._options.spec import Sharding
+from shardtool._rows.rows import Rows
+
+_MAX_SHARDS = 10_000_000
+_GLANCE = 1 << 16  # rows
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows of one split, with the numbers that they have in the whole dataset."""
+
+    split: str | None
+    start: int
+    rows: Rows
+    group_starts: Rows | None = None  # one column that flags each group's first row
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.rows)
+
+    def between(self, start: int, stop: int) -> "Stretch":
+        inside = start - self.start, stop - self.start
+        flags = self.group_starts and self.group_starts.between(*inside)
+        return Stretch(self.split, start, self.rows.between(*inside), flags)
+
+    def nearest_cut(self, row: int, after: int, before: int, context: Context) -> int | None:
+        """The row nearest to `row`, strictly between the other two, at which a shard may start."""
+        if after + 1 >= before:
+            return None
+        row = min(max(row, after + 1), before - 1)
+        if self.group_starts is None:
+            return row
+        for reach in range(0, max(row - after, before - row), _GLANCE):
+            found = [
+                *self._group_starts(
+                    max(after + 1, row - reach - _GLANCE), row - reach, -1, context
+                ),
+                *self._group_starts(row + reach, min(before, row + reach + _GLANCE), 0, context),
+            ]
+            if found:
+                return min(found, key=lambda start: abs(start - row))
+        return None
+
+    def _group_starts(self, start: int, stop: int, which: int, context: Context) -> Iterator[int]:
+        assert self.group_starts is not None
+        batches = self.group_starts.read(context, start - self.start, stop - self.start)
+        flags = [arrays.numbers(batch.column(0)) for batch in batches]
+        if flags and len(found := np.flatnonzero(np.concatenate(flags))):
+            yield start + int(found[which])
+
+
+def shard_count(rows: int, sharding: Sharding) -> int:
+    """Roughly, and zero where sizes will decide. Refuses a count that cannot be."""
+    count = sharding.count or (-(-rows // sharding.rows) if sharding.rows else 0)
+    if count > rows > 0:
+        raise UsageError(
+            f"--num-shards {count:,} is more shards than the input's {counted(rows, 'row')}."
+        )
+    if count > _MAX_SHARDS:
+        raise UsageError(f"That would make more shards than the limit of {_MAX_SHARDS:,}.")
+    return count
+
+
+def _shard_counts(sizes: list[int], total: int) -> list[int]:
+    """Share --num-shards among splits by their rows. One with any row gets a shard."""
+    counts = [min(size, 1) for size in sizes]
+    fullest = [(-float(size), split) for split, size in enumerate(sizes) if size > 1]
+    heapq.heapify(fullest)
+    for _ in range(total - sum(counts) if fullest else 0):
+        split = heapq.heappop(fullest)[1]
+        counts[split] += 1
+        heapq.heappush(fullest, (-sizes[split] / counts[split], split))
+    return counts
+
+
+def fixed_edges(stretches: list[Stretch], sharding: Sharding, context: Context) -> list[list[int]]:
+    """For --num-shards and --shard-rows: the rows at which each stretch's shards start and end."""
+    sizes = [len(stretch.rows) for stretch in stretches]
+    if sharding.count:
+        counts = _shard_counts(sizes, sharding.count)
+        return [_by_count(s, count, context) for s, count in zip(stretches, counts, strict=True)]
+    return [_by_rows(stretch, sharding.rows or 1, context) for stretch in stretches]
+
+
+def _by_rows(stretch: Stretch, rows: int, context: Context) -> list[int]:
+    edges = [stretch.start]
+    while edges[-1] < stretch.stop:
+        aim = edges[-1] + rows
+        cut = aim < stretch.stop and stretch.nearest_cut(aim, edges[-1], stretch.stop, context)
+        edges.append(cut or stretch.stop)
+    return edges
+
+
+def _by_count(stretch: Stretch, count: int, context: Context) -> list[int]:
+    edges = [stretch.start]
+    for left in range(count, 1, -1):
+        aim = edges[-1] + -(-(stretch.stop - edges[-1]) // left)
+        if (cut := stretch.nearest_cut(aim, edges[-1], stretch.stop, context)) is None:
+            break
+        edges.append(cut)
+    edges += [stretch.stop] if count else []
+    # A huge group near the end can use up the rows early. Then halve the largest shards.
+    largest = sorted((start - stop, start, stop) for start, stop in pairwise(edges))
+    while len(edges) <= count and largest:
+        _, start, stop = heapq.heappop(largest)
+        if (cut := stretch.nearest_cut((start + stop) // 2, start, stop, context)) is not None:
+            edges.append(cut)
+            heapq.heappush(largest, (start - cut, start, cut))
+            heapq.heappush(largest, (cut - stop, cut, stop))
+    return sorted(edges)
+
+
+def sharding_notices(sharding: Sharding, receipts: list[list[Receipt]]) -> list[str]:
+    """Where the shards could not be as asked."""
+    count, inner = sum(map(len, receipts)), [r for own in receipts for r in own[:-1]]
+    if sharding.count and count != sharding.count:
+        why = "each split needs one" if count > sharding.count else "there are too few groups"
+        return [f"Wrote {counted(count, 'shard')}, not {sharding.count:,}: {why}."]
+    if sharding.rows and any(r.stop - r.start != sharding.rows for r in inner):
+        return ["Shards end where groups do, so their rows differ from --shard-rows."]
+    if sharding.size and any(abs(r.bytes / sharding.size - 1) > 0.2 for r in inner):
+        return ["Some shards are over 20% from --shard-size: a row or a group is too large for it."]
+    return []

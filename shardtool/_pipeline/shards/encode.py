@@ -1,0 +1,134 @@
+"""Writing consecutive shards: one thread reads at a time, all encode, and the caller's writes."""
+
+import hashlib
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Cutter
+from shardtool._core.arrow.schema import is_listlike, is_nested
+from shardtool._core.errors import BadValue, DataError
+from shardtool._core.memory import least_budget
+from shardtool._core.notices import Notice
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.words import MB, format_size
+from shardtool._dataset.receipt import Receipt
+from shardtool._formats.base import Encoded, Format, Write
+from shardtool._pipeline.shards.cut import Stretch
+
+
+@dataclass
+class Part:
+    """A block of the shard that holds the rows from `start` to `stop`."""
+
+    start: int
+    stop: int
+    first_row: int
+    block: Block | None  # let go of, once it is encoded
+    encoded: Encoded | None = None
+    nulls: list[str] = field(default_factory=list)
+
+
+def shard_blocks(edges: Iterable[int], cutter: Cutter, rows: int, weight: int) -> Iterator[Part]:
+    for start, stop in pairwise(edges):
+        at = start
+        while at < stop:
+            block = cutter.block(min(rows, stop - at), weight)
+            assert block.rows, "Rows.read checks that every row is there"
+            yield Part(start, stop, at, block)
+            at += block.rows
+            del block
+
+
+def encoded_parts(
+    stretch: Stretch, edges: Iterable[int], format: Format, context: Context
+) -> Generator[Part, None, None]:
+    usual = format.usual_block_for(format.encoding)
+    room = context.memory - stretch.rows.memory
+    # Where rows set a row group's length, its size is known only as it is read.
+    most = max(context.whole_memory // 3, usual)
+    cutter = Cutter(stretch.rows.read(context), format.scale)
+    parts = shard_blocks(edges, cutter, format.block_rows, min(format.block_bytes, 2 * most))
+
+    def cost(part: Part) -> int:
+        assert part.block is not None
+        weight = part.block.weight
+        if part.block.rows == 1 and weight > CHUNK_BYTES:
+            context.check_row(weight, f"Row {part.first_row + 1:,}")
+        elif weight > most:
+            need = (
+                3 * weight * min(format.block_rows, part.stop - part.first_row) // part.block.rows
+            )
+            raise DataError(
+                f"A row group would take {format_size(weight)} or more. Use a smaller "
+                f"--row-group-size, or --max-memory {least_budget(need, context.overhead) // MB}MB."
+            )
+        return format.memory(weight)
+
+    def encode(part: Part) -> Part:
+        block, part.block = part.block, None
+        assert block is not None
+        try:
+            part.encoded = format.encode(block, part.first_row)
+        except BadValue as bad:
+            raise stretch.rows.blame(bad, part.first_row - stretch.start) from None
+        part.nulls = _columns_with_nulls(block)
+        return part
+
+    return ordered_map(encode, parts, context.threads, cost, room - usual)
+
+
+def _columns_with_nulls(block: Block) -> list[str]:
+    table = pa.Table.from_batches(block.chunks)
+    return [
+        name
+        for name, column in zip(table.schema.names, table.columns, strict=True)
+        if column.null_count or (is_nested(column.type) and any(map(has_nulls, column.chunks)))
+    ]
+
+
+def has_nulls(array: pa.Array) -> bool:
+    if array.null_count or not is_nested(array.type):
+        return bool(array.null_count)
+    inner = [arrays.list_parts(array)[1]] if is_listlike(array.type) else array.flatten()
+    return any(map(has_nulls, inner))
+
+
+class _Digesting:
+    """Apart from ShardFile, or a cycle would keep each sink's buffer until the collector runs."""
+
+    def __init__(self, write: Write) -> None:
+        self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
+
+    def __call__(self, data: bytes) -> None:
+        self.digest.update(data)
+        self._write(data)
+        self.bytes += len(data)
+
+
+class ShardFile:
+    """One shard on its way to a sink, with all that its receipt will need."""
+
+    def __init__(self, format: Format, write: Write, rows: int) -> None:
+        self._written, self.rows = _Digesting(write), 0
+        self._nulls: dict[str, None] = {}
+        self._notices: dict[Notice, None] = {}
+        self.writer = format.writer(self._written, rows)
+
+    def add(self, part: Part) -> None:
+        assert part.encoded is not None
+        self.writer.add(part.encoded)
+        self.rows += part.encoded.rows
+        self._nulls |= dict.fromkeys(part.nulls)
+        self._notices |= dict.fromkeys(part.encoded.notices)
+        part.encoded = None
+
+    def finish(self, name: str, start: int, end: int, next_rows: int = 0) -> Receipt:
+        blocks = self.writer.finish()
+        stored = self._written.bytes, self._written.digest.hexdigest(), blocks
+        nulls, notices = list(self._nulls), list(self._notices)
+        return Receipt(start, start + self.rows, end, name, *stored, nulls, notices, next_rows)

@@ -1,0 +1,1 @@
+"""Rows by reference: counted pieces that any task can read."""

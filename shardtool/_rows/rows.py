@@ -1,0 +1,146 @@
+"""All the input's rows as one numbered sequence, under one schema."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import pyarrow as pa
+
+from shardtool._core.errors import BadValue, DataError, Malformed, reading
+from shardtool._core.runtime.context import Context
+from shardtool._rows.piece import Piece
+from shardtool._rows.selection import Selection
+
+_NULL_BATCH_ROWS = 10_000
+_LEAST_COLUMN_BYTES = 8000  # in a batch
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The file that a piece came from."""
+
+    name: str
+    kind: str
+    columns: frozenset[str]
+    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # from Hive folders
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    piece: Piece
+    origin: Origin
+    first_row: int  # of the piece, in its file
+    start: int  # the range of the piece that is used
+    stop: int
+
+    @classmethod
+    def whole(cls, piece: Piece, origin: Origin, first_row: int = 0) -> "Part":
+        return cls(piece, origin, first_row, 0, piece.rows)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def size(self) -> int:
+        return self.piece.size * len(self) // self.piece.rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    parts: list[Part]
+    selection: Selection
+
+    @cached_property
+    def edges(self) -> list[int]:
+        return [0, *accumulate(map(len, self.parts))]
+
+    def __len__(self) -> int:
+        return self.edges[-1]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.selection.schema
+
+    @cached_property
+    def size(self) -> int:
+        """Decoded bytes, roughly."""
+        return sum(part.size for part in self.parts)
+
+    @property
+    def memory(self) -> int:
+        """What reading holds, beside its batches."""
+        return max((part.piece.memory for part in self.parts), default=0)
+
+    def only(self, columns: list[str]) -> "Rows":
+        return Rows(self.parts, self.selection.only(columns))
+
+    def between(self, start: int, stop: int) -> "Rows":
+        """Only the pieces that it needs, so that it is small enough for a task."""
+        return Rows(list(self._parts(start, stop)), self.selection)
+
+    def _parts(self, start: int, stop: int) -> Iterator[Part]:
+        number, stop = bisect_right(self.edges, start) - 1, min(stop, len(self))
+        while start < stop:
+            part, edge = self.parts[number], self.edges[number]
+            end = min(stop, edge + len(part))
+            if end - start < len(part):
+                part = replace(part, start=part.start + start - edge, stop=part.start + end - edge)
+            yield part
+            start, number = end, number + 1
+
+    def read(self, context: Context, start: int = 0, stop: int = 2**63) -> Iterator[pa.RecordBatch]:
+        """Plain batches, and an error if the rows are not all there."""
+        least = min(_LEAST_COLUMN_BYTES * len(self.selection.sources), context.batch_bytes)
+        return _small_ones_joined(self._batches(start, stop, context), least)
+
+    def _batches(self, start: int, stop: int, context: Context) -> Iterator[pa.RecordBatch]:
+        for part in self._parts(start, stop):
+            origin, done = part.origin, 0
+            with reading(origin.name, origin.kind):
+                for batch in self._read(part, context):
+                    try:
+                        batch = self.selection.apply(batch)
+                    except BadValue as bad:
+                        raise bad.located(part.first_row + part.start + done, origin.name) from None
+                    done += batch.num_rows
+                    yield batch
+                if done != len(part):
+                    raise Malformed(f"expected {len(part):,} rows, and found {done:,}")
+
+    def _read(self, part: Part, context: Context) -> Iterator[pa.RecordBatch]:
+        wanted, origin = self.selection.wanted, part.origin
+        if not origin.columns.issuperset(self.selection.sources):
+            wanted = pa.schema(field for field in wanted if field.name in origin.columns)
+        if len(wanted):
+            batches = part.piece.read(part.start, part.stop, wanted, context)
+        else:
+            starts = range(0, len(part), _NULL_BATCH_ROWS)
+            counts = (min(_NULL_BATCH_ROWS, len(part) - at) for at in starts)
+            batches = (pa.record_batch([pa.nulls(count)], [""]).select([]) for count in counts)
+        for batch in batches:
+            for name, value in origin.constants:
+                batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
+            yield batch
+
+    def blame(self, bad: BadValue, first_row: int) -> DataError:
+        """Name the file and row of a bad value in a batch that starts at `first_row`."""
+        part = next(self._parts(first_row + bad.row, len(self)))
+        return bad.located(part.first_row + part.start - bad.row, part.origin.name)
+
+
+def _small_ones_joined(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.RecordBatch]:
+    """An array costs kilobytes beside its values, which those who gather rows do not count."""
+    held = None
+    for batch in batches:
+        if held is not None:
+            if batch.get_total_buffer_size() < least:
+                batch = pa.concat_batches([held, batch])
+            else:
+                yield held
+        held = batch if batch.get_total_buffer_size() < least else None
+        if held is None:
+            yield batch
+    if held is not None:
+        yield held

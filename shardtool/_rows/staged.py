@@ -1,0 +1,112 @@
+"""Rows in scratch: Arrow IPC batches, called spans, end to end in a file."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.errors import StorageError
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.sharing import shared
+from shardtool._core.storage import Place
+from shardtool._core.words import MB
+from shardtool._rows.piece import Piece, side_by_side
+
+Finish = Callable[[pa.RecordBatch, pa.Schema], pa.RecordBatch]
+
+
+class Span(NamedTuple):
+    rows: int
+    schema: pa.Schema
+    data: pa.Buffer
+
+
+def serialize(batch: pa.RecordBatch) -> Span:
+    return Span(batch.num_rows, batch.schema, batch.serialize())
+
+
+@dataclass(slots=True)
+class Staged(Piece):
+    place: Place | None  # None where the rows were only counted
+    row_edges: np.ndarray
+    byte_edges: np.ndarray
+    schemas: list[pa.Schema]  # of each span; equal neighbours are one object
+    finish: Finish | None = None  # gives rows their types, which were not known at staging
+    most_rows: int = 2**62  # to finish at a time
+
+    def __post_init__(self) -> None:
+        self.rows = int(self.row_edges[-1] - self.row_edges[0])
+        self.size = int(self.byte_edges[-1] - self.byte_edges[0])
+
+    def seek_points(self) -> Sequence[int]:
+        return (self.row_edges[:-1] - self.row_edges[0]).tolist()
+
+    def spans(self, first: int, stop: int) -> "Staged":
+        rows, offsets = self.row_edges[first : stop + 1], self.byte_edges[first : stop + 1]
+        return replace(self, row_edges=rows, byte_edges=offsets, schemas=self.schemas[first:stop])
+
+    def batches(self, start: int, stop: int, read_ahead: int = 0) -> Iterator[pa.RecordBatch]:
+        """As they were staged."""
+        assert self.place is not None
+        rows, offsets = self.row_edges - self.row_edges[0], self.byte_edges
+        span, last = int(rows.searchsorted(start, "right")) - 1, int(rows.searchsorted(stop))
+        while span < last:
+            reach = int(offsets.searchsorted(offsets[span] + read_ahead))
+            first, end = span, min(last, max(span + 1, reach))
+            data = pa.py_buffer(self.place.read_range(int(offsets[first]), int(offsets[end])))
+            if len(data) != offsets[end] - offsets[first]:
+                raise StorageError(f"The scratch file {self.place} was cut short.")
+            for span in range(first, end):
+                message = data.slice(offsets[span] - offsets[first])
+                batch = pa.ipc.read_record_batch(message, self.schemas[span])
+                is_inside = start <= rows[span] and rows[span + 1] <= stop
+                yield batch if is_inside else batch[max(0, start - rows[span]) : stop - rows[span]]
+            span = end
+
+    def read(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in self.batches(start, stop, MB):
+            if self.finish is None:
+                yield batch.select(wanted.names) if batch.num_columns > len(wanted) else batch
+                continue
+            for at in range(0, batch.num_rows, self.most_rows):
+                yield self.finish(batch.slice(at, self.most_rows), wanted)
+
+
+@dataclass(slots=True)
+class Strips(Piece):
+    """Rows that were staged a few columns at a time."""
+
+    strips: list[Staged]
+
+    def __post_init__(self) -> None:
+        self.rows, self.size = self.strips[0].rows, sum(strip.size for strip in self.strips)
+
+    def read(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        for batches in side_by_side([strip.batches(start, stop) for strip in self.strips]):
+            columns = [column for batch in batches for column in batch.columns]
+            yield pa.record_batch(columns, [n for batch in batches for n in batch.schema.names])
+
+
+def stage(spans: Iterable[Span], context: Context, keep: bool = True) -> Staged:
+    """Write spans to a new scratch file, or only count them."""
+    row_edges, byte_edges = [0], [0]
+    schemas: list[pa.Schema] = []
+    place = context.scratch.new_file() if keep else None
+    with place.create(durable=False) if place else nullcontext() as sink:
+        for rows, schema, data in spans:
+            if rows:
+                row_edges.append(row_edges[-1] + rows)
+                byte_edges.append(byte_edges[-1] + len(data))
+                schemas.append(
+                    schemas[-1] if schemas and schemas[-1].equals(schema) else shared(schema)
+                )
+                if sink:
+                    sink.write(data)
+    return Staged(place, np.array(row_edges), np.array(byte_edges), schemas)

@@ -1,0 +1,327 @@
+"""From what users type to a list of files: folders, globs, datasets and streams."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError
+from shardtool._core.names import unknown
+from shardtool._core.notices import Located, Notice
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage import Place, Stat
+from shardtool._core.storage.scratch import Scratch
+from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
+from shardtool._formats.header import Header
+from shardtool._sources.discovery.series import gaps_in
+from shardtool._sources.discovery.table_logs import Table, Tables
+from shardtool._sources.files import InputFile, format_by_name, identified
+from shardtool._sources.shards import embedded_header
+from shardtool._sources.spool import Spool, standard_input
+
+Paths = str | os.PathLike | Iterable[str | os.PathLike]
+
+_NOT_DATA = re.compile(
+    r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
+    r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$"
+    r"|dataset_infos?\.json",
+    re.IGNORECASE,
+)
+_BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
+_BEING_COPIED = re.compile(r".+\.(_COPYING_|crdownload|aria2|!qB)")
+# These endings may also be a data file's only one.
+_LEFT_OVER = re.compile(r"(.+?)(\.(part|partial|filepart|download|incomplete|te?mp|bak|orig)|~)")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_DEEPEST = 64
+_STRAYS = (
+    "the manifest does not list {names}. Only its shards are read here, though a glob would match "
+    "the others too"
+)
+_HALF_COPIED = "Passed over as half-copied files or backups: {names}. To read one, name it"
+_NOT_LIVE = "passed over {files} that its log does not list as live: {names}"
+_NOT_APPLIED = "it is {examples}, whose files also hold any rows that were deleted or replaced"
+
+
+class Unfinished(DataError):
+    """A folder with the traces of a dataset, and no manifest."""
+
+    folder: Place
+
+
+def as_paths(paths: Paths) -> list[str]:
+    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def from_anywhere(path: str | os.PathLike) -> str:
+    """The same path or pattern, for a process with another working folder."""
+    path = os.path.expanduser(path)
+    if path == "-" or re.match(r"[\w+.:-]+://", path):
+        return path
+    is_pattern = re.search(r"[*?\[]", path) and not os.path.exists(path)
+    return os.path.join(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), path)
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+class Inputs:
+    """The files that some paths name, in order, with the manifests that were found on the way."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        storage_options: Mapping[str, Any] | None,
+        scratch: Scratch,
+        split: str | None = None,
+        strict: bool = True,
+    ) -> None:
+        """Where not `strict`, faults are gathered in `faults` and the search goes on."""
+        self.files: list[InputFile] = []
+        self.companions: list[InputFile] = []  # that those refer to, once they have been sought
+        self.roots: list[Place] = []  # what was named: files, folders and patterns
+        self.notices: list[Located] = []
+        self.faults: list[ShardtoolError] = []
+        self.datasets: dict[Place, Manifest] = {}
+        self._options, self._scratch, self._split = storage_options, scratch, split
+        self._strict = strict
+        self._passed_over: list[str] = []
+        self._tables = Tables()
+        self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
+        self.paths = as_paths(paths)
+        if not self.paths:
+            raise UsageError("No input was given.")
+        for path in self.paths:
+            self._add(path)
+        self._drop_repeats()
+        # One file that is named is often a sample, which was fetched alone.
+        if [file.place for file in self.files if not file.shard] != self.roots[:1]:
+            loose = (f.place for f in self.files if f.place.parent not in self.datasets)
+            self.notices += gaps_in(loose)
+        if split is not None and not self.datasets:
+            raise UsageError(f"The split {split!r} was asked for, but the input is not a dataset.")
+        if self._passed_over:
+            self._note("", "Passed over as not data: {names}", self._passed_over)
+
+    def identify(self, forced: str | None) -> None:
+        threads = 1 if all(file.place.is_local for file in self.files) else 8
+        found = ordered_map(partial(identified, forced=forced), self.files, threads)
+        for number, file in enumerate(found):
+            self.files[number] = file
+
+    def _note(self, where: object, text: str, names: Iterable[str]) -> None:
+        self.notices.append((str(where), Notice(text, tuple(names))))
+
+    def _fail(self, error: ShardtoolError) -> None:
+        if self._strict:
+            raise error
+        self.faults.append(error)
+
+    def _add(self, path: str) -> None:
+        if path == "-":
+            spool = Spool(standard_input, "standard input", self._scratch)
+            self.files.append(InputFile("standard input", Place("-"), Stat(False), spool=spool))
+            return
+        place = Place.parse(path, self._options)
+        if place.name == MANIFEST:
+            place = place.parent
+        self.roots.append(place)
+        before = len(self.files), len(self.datasets), len(self.faults)
+        if found := place.stat():
+            self._add_entry(place, found, place if found.is_folder else None)
+        elif re.search(r"[*?\[]", path):
+            self._add_matches(place, path)
+        else:
+            place.parent.children()  # a missing bucket has a better message
+            self._fail(StorageError(f"{place}: no such file or folder."))
+        if before == (len(self.files), len(self.datasets), len(self.faults)):
+            self._fail(DataError(f"{place}: found no data files."))
+
+    def _add_matches(self, pattern: Place, typed: str) -> None:
+        # As typed, so that brackets in the working folder's name are not read as a pattern.
+        local = Place(os.path.expanduser(typed.removeprefix("file://")))
+        matches = (local if pattern.is_local else pattern).glob()
+        root = pattern
+        while re.search(r"[*?\[]", root.path):
+            root = root.parent
+        named = set(pattern.path.split("/"))
+        for place in sorted(matches, key=lambda place: _path_order(place.path)):
+            below = place.path[len(root.path) :].split("/")
+            hidden = any(part.startswith((".", "_")) and part not in named for part in below)
+            if hidden or (matches[place].is_folder and "**" in typed):
+                continue
+            if matches[place].is_folder or not self._is_stale(place, pattern.name):
+                self._add_entry(place, matches[place], root)
+        for folder in {place.parent: None for place in matches if SHARD_NAME.fullmatch(place.name)}:
+            for name in self._listed_beside(folder):
+                if fnmatchcase(name, pattern.name) and folder / name not in matches:
+                    self._fail(_missing(folder / name, "its manifest"))
+
+    def _is_stale(self, place: Place, pattern: str = "") -> bool:
+        """For a file that was found, not named. A pattern may ask for an ending such as .part."""
+        left_over = _LEFT_OVER.fullmatch(place.name)
+        is_copy = _BEING_COPIED.fullmatch(place.name) or (
+            left_over and format_by_name(left_over[1])
+        )
+        if is_copy and pattern[-1:] in ("", "*"):
+            self._note("", _HALF_COPIED, [place.name])
+            return True
+        table = self._tables.around(place.parent)
+        if table and not table.is_live:
+            self.notices.append((str(table.folder), Notice(_NOT_APPLIED, example=table.kind)))
+        elif table and table.is_live and not table.is_live(place.name):
+            self.notices.append((str(table.folder), Notice(_NOT_LIVE, (place.name,), 1)))
+            return True
+        return False
+
+    def _add_entry(self, place: Place, found: Stat, root: Place | None, depth: int = 0) -> None:
+        if found.is_folder:
+            self._add_folder(place, root or place, depth)
+            return
+        file = InputFile(str(place), place, found, partition=tuple(_partition(place, root)))
+        if found.is_stream:
+            file = replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
+        elif SHARD_NAME.fullmatch(place.name) and place.name in self._listed_beside(place.parent):
+            file = self._as_shard(file, *self._listed_beside(place.parent)[place.name]) or file
+        self.files.append(file)
+
+    def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
+        if folder not in self._siblings:
+            manifest = read_manifest(folder)
+            self._siblings[folder] = (
+                {s.path: (manifest, i) for i, s in enumerate(manifest.shards)} if manifest else {}
+            )
+        return self._siblings[folder]
+
+    def _as_shard(self, file: InputFile, manifest: Manifest, number: int) -> InputFile | None:
+        shard = manifest.shards[number]
+        if file.stat.size != shard.bytes:
+            self._fail(
+                DataError(
+                    f"{file.name} is damaged: it has {file.stat.size:,} bytes, and its manifest "
+                    f"says {shard.bytes:,}. `shardtool verify` checks the other shards."
+                )
+            )
+            return None
+        is_gzip = manifest.format != "parquet" and manifest.compression == "gzip"
+        header = Header(manifest.format, shard.rows, manifest.schema, manifest.layout)
+        codec = "gzip" if is_gzip else None
+        return replace(file, format=manifest.format, compression=codec, shard=shard, header=header)
+
+    def _add_folder(self, folder: Place, root: Place, depth: int) -> None:
+        if depth > _DEEPEST or any(map(folder.resolved().__eq__, _parents(folder, depth))):
+            return None  # a link that leads back up
+        children = folder.children()
+        if MANIFEST in children:
+            try:
+                manifest = read_manifest(folder)
+            except DataError as error:
+                return self._fail(error)
+            if manifest:
+                return self._add_dataset(folder, root, manifest, children)
+        if WORK_FOLDER in children or _holds_our_shard(folder, children):
+            unfinished = Unfinished(
+                f"{folder} is an unfinished dataset: it has no {MANIFEST}. Run the command that "
+                "made it again. To read shards without a manifest, name them or use a glob."
+            )
+            unfinished.folder = folder
+            return self._fail(unfinished)
+        table, before = self._tables.around(folder, children), len(self.files)
+        if table and not table.is_live:
+            return self._fail(_needs_its_log(table, folder))
+        has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
+        for name in sorted(children, key=natural_order):
+            if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
+                continue
+            describes = _NOT_DATA.fullmatch(name) or (
+                has_records and _BESIDE_RECORDS.fullmatch(name)
+            )
+            if describes and not children[name].is_folder:
+                self._passed_over += [] if name.endswith(".crc") else [name]
+            elif children[name].is_folder or not self._is_stale(folder / name):
+                self._add_entry(folder / name, children[name], root, depth + 1)
+        if table and table.folder == folder:
+            for name in sorted(table.listed - {f.place.name for f in self.files[before:]}):
+                self._fail(_missing(folder / name, "the table's log"))
+        return None
+
+    def _add_dataset(
+        self, folder: Place, root: Place, manifest: Manifest, children: dict[str, Stat]
+    ) -> None:
+        self.datasets[folder] = manifest
+        if self._split is not None and self._split not in manifest.splits:
+            raise unknown(self._split, list(manifest.splits), str(folder), "split")
+        if strays := stray_files(manifest, children):
+            self._note(folder, _STRAYS, strays)
+        for number, shard in enumerate(manifest.shards):
+            place = folder / shard.path
+            if shard.path not in children:
+                self._fail(_missing(place, "its manifest"))
+            elif self._split in (None, shard.split):
+                partition = tuple(_partition(place, root))
+                file = InputFile(str(place), place, children[shard.path], partition=partition)
+                self.files += filter(None, [self._as_shard(file, manifest, number)])
+
+    def _drop_repeats(self) -> None:
+        first: dict[Place, InputFile] = {}
+        repeats = [f.name for f in self.files if first.setdefault(f.place, f) is not f]
+        if repeats:
+            self.files = list(first.values())
+            self._note("", "Named more than once, and read once: {names}", repeats)
+
+
+def _missing(place: Place, lister: str) -> DataError:
+    return DataError(f"{place} is missing, though {lister} lists it.")
+
+
+def _needs_its_log(table: Table, folder: Place) -> DataError:
+    return DataError(
+        f"{table.folder} is {table.kind}, whose files also hold rows that were deleted or "
+        "replaced. Export it to plain Parquet first. If rows were only ever added, name its "
+        f"files with a glob: '{folder}/**/*.parquet'."
+    )
+
+
+def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
+    """Files that look like a part of the dataset in whose folder they lie, and are not."""
+    return [
+        name
+        for name in sorted(children.keys() - {shard.path for shard in manifest.shards})
+        if (SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format)
+        and not children[name].is_folder
+    ]
+
+
+def _path_order(path: str) -> list[Any]:
+    return [natural_order(part) for part in path.split("/")]
+
+
+def _parents(folder: Place, count: int) -> Iterator[Place]:
+    for _ in range(count):
+        folder = folder.parent
+        yield folder.resolved()
+
+
+def _partition(place: Place, root: Place | None) -> Iterator[tuple[str, str | None]]:
+    for part in place.parent.path[len(root.path) :].split("/") if root else ():
+        key, equals, value = part.partition("=")
+        if key and equals:
+            yield unquote(key), None if value == _HIVE_NULL else unquote(value)
+
+
+def _holds_our_shard(folder: Place, children: dict[str, Stat]) -> bool:
+    name = min(filter(SHARD_NAME.fullmatch, children), default=None)
+    return name is not None and is_our_shard(folder / name, children[name])
+
+
+def is_our_shard(place: Place, found: Stat) -> bool:
+    try:
+        return embedded_header(identified(InputFile(str(place), place, found), None)) is not None
+    except ShardtoolError:
+        return False

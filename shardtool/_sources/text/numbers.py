@@ -1,0 +1,80 @@
+"""Which types hold every digit of some numbers. Findings merge by intersection."""
+
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardtool._core.arrow import arrays
+
+EXACT_IN_FLOAT = 2**53
+TYPES = {  # best first
+    "int64": pa.int64(),
+    "uint64": pa.uint64(),
+    "decimal": pa.decimal128(38, 0),
+    "float64": pa.float64(),
+}
+LOST = "lost"  # a float would be another id, or zero, or infinity
+ROUNDED = "rounded"  # a float would change the last digits of an amount
+ROUNDED_NOTICE = (
+    "float64 rounds the last digits of some amounts in {names} "
+    "(--cast 'NAME=decimal(38,9)' keeps them)"
+)
+_AMOUNT_DECIMALS = 9  # a number with more is a measurement, whose last digits are noise
+_SURE_DIGITS = 15  # so many always come back from a float
+LEAST_ROUNDED = 10 ** (_SURE_DIGITS - _AMOUNT_DECIMALS)
+_LONG_NUMBERS = (
+    rf"\d{{{_SURE_DIGITS + 1 - decimals}}}\.\d{{{decimals}}}"
+    for decimals in range(_AMOUNT_DECIMALS + 1)
+)
+# Some part of every fraction that has a loss matches this.
+SUSPECT = "|".join([*_LONG_NUMBERS, r"\d[eE][-+]?\d{3}", r"\.0{200}"])
+
+
+def kinds_for(lowest: int, highest: int) -> frozenset[str]:
+    """For integers in this range."""
+    largest = max(-lowest, highest)
+    fits = {
+        "int64": lowest >= -(2**63) and highest < 2**63,
+        "uint64": lowest >= 0 and highest < 2**64,
+        "decimal": largest < 10**38,
+        "float64": largest <= EXACT_IN_FLOAT,
+    }
+    return frozenset(kind for kind in TYPES if fits[kind])
+
+
+def loss_in(text: str) -> str:
+    """LOST, ROUNDED or nothing: what a float64 does to this number."""
+    value, text = abs(float(text)), text.lstrip("-")
+    if math.isinf(value) or not value:
+        return LOST if re.match(r"[0.]*[1-9]", text) else ""
+    whole, point, fraction = text.partition(".")
+    if not (whole + fraction).isdigit():
+        return ""
+    if not point:
+        return LOST if int(whole) > EXACT_IN_FLOAT else ""
+    is_short = len((whole + fraction).strip("0")) <= _SURE_DIGITS
+    if is_short or len(fraction) > _AMOUNT_DECIMALS or f"{value:#.{len(fraction)}f}" == text:
+        return ""
+    if not (fraction := fraction.rstrip("0")):
+        return LOST
+    return "" if f"{value:.{len(fraction)}f}" == f"{whole}.{fraction}" else ROUNDED
+
+
+def losses(cells: pa.Array, floats: pa.Array) -> dict[str, int]:
+    """The first row with each kind of loss, up to the first that is LOST."""
+    sizes, lengths = np.abs(arrays.numbers(floats)), arrays.lengths(cells)
+    is_long = (sizes >= LEAST_ROUNDED) & (lengths > _SURE_DIGITS)
+    rows = np.flatnonzero(is_long | np.isinf(sizes) | ((sizes == 0) & (lengths > 5)))
+    if len(rows):
+        pattern = rf"{SUSPECT}|^-?\d+$"
+        rows = rows[arrays.numbers(pc.match_substring_regex(cells.take(rows), pattern))]
+    found: dict[str, int] = {}
+    for row, text in zip(rows.tolist(), cells.take(rows).to_pylist(), strict=True):
+        if loss := loss_in(text):
+            found.setdefault(loss, row)
+        if loss == LOST:
+            break
+    return found

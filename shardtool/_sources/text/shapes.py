@@ -1,0 +1,174 @@
+"""The types of parsed JSON values, found and built a column at a time."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.typetext import MAX_DEPTH
+from shardtool._core.notices import Notice
+from shardtool._sources.text import numbers
+
+# None where only nulls were seen, a set of the scalar kinds that fit, a list that holds the
+# shape of the items, or a dict of the fields' shapes.
+Shape = Any
+MIXED: Shape = frozenset()  # no one type fits, so the values are kept as JSON text
+MOST_FIELDS = 1000  # an inner object with more is a map in disguise
+
+_TYPES = {**numbers.TYPES, "bool": pa.bool_(), "string": pa.string()}
+_UNROUNDED = "unrounded"  # stands beside "float64" while no amount loses a digit
+FLOATS = frozenset(["float64", _UNROUNDED])
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A number that a float would change."""
+
+    text: str
+    loss: str
+
+
+def integer_kinds(lowest: int, highest: int) -> frozenset[str]:
+    kinds = numbers.kinds_for(lowest, highest)
+    return kinds | FLOATS if "float64" in kinds else kinds
+
+
+def is_rounded(shape: Shape) -> bool:
+    return shape == FLOATS - {_UNROUNDED}
+
+
+def shape_of(values: list[Any], depth: int = 1) -> Shape:
+    values = [value for value in values if value is not None]
+    kinds = set(map(type, values))
+    if not kinds:
+        return None
+    if kinds <= {int, float, Spelled}:
+        integers = values if kinds == {int} else [v for v in values if type(v) is int]
+        fitting = integer_kinds(min(integers, default=0), max(integers, default=0))
+        if Spelled in kinds:
+            is_lost = any(type(v) is Spelled and v.loss == numbers.LOST for v in values)
+            return MIXED if is_lost else fitting & {"float64"}
+        return fitting if kinds == {int} else fitting & FLOATS
+    if len(kinds) > 1 or depth >= MAX_DEPTH:
+        return MIXED
+    if kinds == {list}:
+        return [shape_of(list(chain.from_iterable(values)), depth + 1)]
+    if kinds == {dict}:
+        fields = by_key(values)
+        if len(fields) > MOST_FIELDS:
+            return MIXED
+        return {key: shape_of(found, depth + 1) for key, found in fields.items()}
+    return frozenset(["bool" if kinds == {bool} else "string"])
+
+
+def by_key(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    fields: dict[str, list[Any]] = {}
+    for each in objects:
+        for key, value in each.items():
+            if key in fields:
+                fields[key].append(value)
+            else:
+                fields[key] = [value]
+    return fields
+
+
+def merge(one: Shape, other: Shape) -> Shape:
+    if one is None or other is None:
+        return other if one is None else one
+    if type(one) is not type(other):
+        return MIXED
+    if isinstance(one, list):
+        return [merge(one[0], other[0])]
+    if isinstance(one, dict):
+        fields = merge_fields(one, other)
+        return fields if len(fields) <= MOST_FIELDS else MIXED
+    return one & other
+
+
+def merge_fields(one: dict[str, Shape], other: dict[str, Shape]) -> dict[str, Shape]:
+    return {key: merge(one.get(key), other.get(key)) for key in one | other}
+
+
+def is_text(shape: Shape) -> bool:
+    """An object that never has a field is text too: no format holds a struct without fields."""
+    return shape in (MIXED, {})
+
+
+def any_within(shape: Shape, test: Any) -> bool:
+    inner = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
+    return test(shape) or any(any_within(each, test) for each in inner)
+
+
+def notices(fields: dict[str, Shape]) -> list[Notice]:
+    tests = {
+        "no one type holds all values in {names} exactly, so those are kept as JSON text": is_text,
+        numbers.ROUNDED_NOTICE: is_rounded,
+    }
+    found = (
+        Notice(text, tuple(key for key, shape in fields.items() if any_within(shape, test)))
+        for text, test in tests.items()
+    )
+    return [notice for notice in found if notice.names]
+
+
+def type_of(shape: Shape) -> pa.DataType:
+    if shape is None:
+        return pa.null()
+    if is_text(shape):
+        return pa.string()
+    if isinstance(shape, list):
+        return pa.list_(type_of(shape[0]))
+    if isinstance(shape, dict):
+        return pa.struct([(key, type_of(inner)) for key, inner in shape.items()])
+    return next(kind for name, kind in _TYPES.items() if name in shape)
+
+
+def build(values: list[Any], shape: Shape) -> pa.Array:
+    kind = type_of(shape)
+    if is_text(shape):
+        return pa.array([v if v is None else as_json(v) for v in values], kind)
+    if is_rounded(shape):
+        return pa.array([float(v.text) if type(v) is Spelled else v for v in values], kind)
+    if not isinstance(shape, list | dict):
+        return pa.array(values, kind)
+    valid = np.array([value is not None for value in values], bool)
+    if isinstance(shape, list):
+        items = build(list(chain.from_iterable(filter(None, values))), shape[0])
+        return arrays.make_list(kind, np.array([len(v or ()) for v in values], int), items, valid)
+    children = [build([v.get(key) if v else None for v in values], shape[key]) for key in shape]
+    return arrays.make_struct(kind, children, len(values), valid)
+
+
+def as_json(value: Any) -> str:
+    if isinstance(value, Spelled):
+        return value.text
+    with suppress(TypeError):  # which says that a Spelled lies within
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_json, value))}]"
+    return "{" + ", ".join(f"{as_json(key)}: {as_json(v)}" for key, v in value.items()) + "}"
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {max(found, key=keys.count)!r} is there twice")
+    return found
+
+
+def _float(text: str) -> float | Spelled:
+    if math.isinf(value := float(text)):
+        raise ValueError(f"{text[:30]} is too large for a float")
+    is_suspect = not value or abs(value) >= numbers.LEAST_ROUNDED
+    return Spelled(text, loss) if is_suspect and (loss := numbers.loss_in(text)) else value
+
+
+# Python's default lets the last of two equal keys win, and reads 1e999 as infinity.
+STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+parse_checked = json.JSONDecoder(parse_float=_float).decode  # what has passed the above
