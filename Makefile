@@ -6,7 +6,7 @@ BIN    := $(abspath $(VENV))/bin
 PIP    := $(BIN)/python -m pip install --quiet
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-minio test-ray test-install lint recipes bench clean
+.PHONY: demo test test-quick test-shapes test-minio test-ray test-install lint recipes bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -18,12 +18,19 @@ demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
 test: $(VENV)/.test  ## All tests but those on Ray, with S3 played by moto
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
 
+test-quick: $(VENV)/.quick  ## Under a minute, with no TensorFlow, PyTorch or server
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
+		--ignore tests/end_to_end -m 'not slow and not s3'
+
+test-shapes: $(VENV)/.quick  ## The memory bound, on a few hundred awkward inputs. SEEDS=0:20 picks some
+	$(BIN)/python scripts/awkward_shapes.py build/shapes --seeds $(or $(SEEDS),0:300)
+
 test-minio: $(VENV)/.test $(VENV)/minio/bin/minio  ## The S3 tests again, against MinIO
 	SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio \
 		$(BIN)/pytest --quiet --numprocesses 2 -m 's3 and not ray'
 
 test-ray: $(VENV)/.test  ## A real two-node cluster on loopback
-	$(BIN)/pytest --quiet -m ray tests/test_ray.py
+	$(BIN)/pytest --quiet -m ray tests/end_to_end/test_ray.py
 
 test-install: $(VENV)/.core  ## The wheel and a git URL, each in a fresh environment
 	PYTHON=$(BIN)/python bash scripts/check_install.sh
@@ -51,6 +58,10 @@ $(VENV)/.core: pyproject.toml
 	$(PIP) 'pip>=25.1'
 	$(PIP) --editable .
 	$(BIN)/python -m compileall -q shardtool
+	touch $@
+
+$(VENV)/.quick: $(VENV)/.core
+	$(PIP) --group test-quick
 	touch $@
 
 # PyTorch first and by its version, so that no other package pulls in a build of its own choice.

@@ -1,8 +1,12 @@
 """The two public functions. They import the rest only when called."""
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from shardtool._options.declare import Given, options_of
+from shardtool._options.spec import FOR_CONVERTING
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -14,6 +18,8 @@ _Names = str | Iterable[str] | None
 _Pairs = str | Iterable[str] | Mapping[str, Any] | None
 
 
+# Editors and type checkers cannot read the declarations in _options, so the keywords stand here
+# too. A test keeps them in step.
 class _Reading(TypedDict, total=False):
     input_format: str | None
     delimiter: str | None
@@ -31,59 +37,53 @@ class _Reading(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
 
 
-def _check_keywords(function: str, reading: Mapping[str, Any]) -> None:
-    for name in reading.keys() - _Reading.__annotations__.keys():
-        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+class _Converting(_Reading, total=False):
+    format: str
+    compression: str | None
+    compression_level: int | None
+    lossless: bool
+    key: str | None
+    member: _Pairs
+    overwrite: bool
+    allow_empty: bool
+    num_shards: int | None
+    shard_rows: int | None
+    shard_size: int | str | None
+    row_group_size: int | str | None
+    columns: _Names
+    drop: _Names
+    rename: _Pairs
+    cast: _Pairs
+    schema: "_Path | Mapping[str, Any] | pa.Schema | None"
+    limit: int | None
+    shuffle: bool
+    seed: int
+    group_by: _Names
+    sort_by: _Names
+    split: _Pairs
+    split_key: _Names
+    stats: bool
+    max_memory: int | str | None
+    workers: int | None
+    scratch: _Path | None
+    engine: str
+    dry_run: bool
 
 
 def convert(
-    inputs: _Path | Iterable[_Path],
-    output: _Path,
-    *,
-    format: str = "parquet",
-    compression: str | None = None,
-    compression_level: int | None = None,
-    lossless: bool = False,
-    key: str | None = None,
-    member: _Pairs = None,
-    overwrite: bool = False,
-    allow_empty: bool = False,
-    num_shards: int | None = None,
-    shard_rows: int | None = None,
-    shard_size: int | str | None = None,
-    row_group_size: int | str | None = None,
-    columns: _Names = None,
-    drop: _Names = None,
-    rename: _Pairs = None,
-    cast: _Pairs = None,
-    schema: "_Path | Mapping[str, Any] | pa.Schema | None" = None,
-    limit: int | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    group_by: _Names = None,
-    sort_by: _Names = None,
-    split: _Pairs = None,
-    split_key: _Names = None,
-    stats: bool = False,
-    max_memory: int | str | None = None,
-    workers: int | None = None,
-    scratch: _Path | None = None,
-    engine: str = "local",
-    dry_run: bool = False,
-    **reading: Unpack[_Reading],
+    inputs: _Path | Iterable[_Path], output: _Path, **options: Unpack[_Converting]
 ) -> dict[str, Any]:
     """Write a dataset, and return its manifest; with `dry_run`, return the plan.
 
     The keywords are the options of `shardtool convert`. Notices go to the logger "shardtool".
     Raises ShardtoolError for bad data, a storage fault or a wrong option.
     """
-    options = {**locals(), **reading}
-    _check_keywords("convert", reading)
+    given = _given("convert", options, _Converting)
     from shardtool._core.runtime.context import Log
     from shardtool._pipeline.job import make_job
     from shardtool._pipeline.run import run
 
-    return run(make_job(inputs, output, options), Log()).to_json()
+    return run(make_job(inputs, output, given), Log()).to_json()
 
 
 def open(
@@ -96,8 +96,32 @@ def open(
     **reading: Unpack[_Reading],
 ) -> "Dataset":
     """Open a dataset, or anything else that `convert` reads."""
-    _check_keywords("open", reading)
+    given = _given("open", reading, _Reading)
     from shardtool._loaders.dataset import Dataset
     from shardtool._loaders.handle import Handle
 
-    return Dataset(Handle.opened(path, split, columns, max_memory, scratch, dict(reading)))
+    return Dataset(Handle.opened(path, split, columns, max_memory, scratch, given))
+
+
+def _given(function: str, options: Given, keywords: type) -> Given:
+    for name in options.keys() - keywords.__annotations__.keys():
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+    return {**options, "header": False} if options.get("no_header") else options
+
+
+def _spell_out(function: Callable[..., Any], keywords: type) -> None:
+    """So that `help` and a notebook's completion show each keyword, with its default."""
+    signature, declared = inspect.signature(function), options_of(*FOR_CONVERTING)
+    parameters = list(signature.parameters.values())[:-1]
+    for name, kind in keywords.__annotations__.items():
+        default = declared[name].default if name in declared else False
+        default = None if default == () else default
+        parameters.append(
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
+            )
+        )
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+
+
+_spell_out(convert, _Converting)

@@ -9,6 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardtool
+from shardtool._core.runtime.context import Context
+from shardtool._sources.csv import opening
+from shardtool._sources.text import decoding
 
 FORMATS = ["parquet", "tfrecord", "webdataset"]
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -129,3 +132,10 @@ def assert_same(found, expected):
     for name in expected.schema.names:
         assert found[name].type == expected[name].type, name
         assert spelled(found[name]) == spelled(expected[name]), (name, expected[name].type)
+
+
+def read_in_tiny_blocks(monkeypatch, size):
+    monkeypatch.setattr(Context, "batch_bytes", size)
+    monkeypatch.setattr(decoding, "_FIRST_READ", 16)
+    monkeypatch.setattr(decoding, "_WINDOW", 16)
+    monkeypatch.setattr(opening, "SAMPLE_BYTES", 40)

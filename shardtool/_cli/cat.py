@@ -3,16 +3,17 @@
 import sys
 from typing import Annotated
 
-from shardtool._cli.command import Options, Paths, option
+from shardtool._cli.parameters import Paths, option
 from shardtool._cli.terminal import Display
 from shardtool._core.words import printable
-from shardtool._options.spec import check_choice, check_least
+from shardtool._options.declare import Given
+from shardtool._options.values import check_choice, check_least
 
 _PANEL = "Options"
 
 
 def cat(
-    reading: Options,
+    given: Given,
     paths: Paths,
     rows: Annotated[
         int | None, option(_PANEL, "Only the first N rows.", "N", "--rows", "-n")
@@ -38,7 +39,7 @@ def cat(
     from shardtool._loaders.as_text import stream_text
 
     with Display(has_bar=False) as display:
-        for data in stream_text(paths, reading, to, columns, split, rows, display):
+        for data in stream_text(paths, given, to, columns, split, rows, display):
             if sys.stdout.isatty():
                 print(printable(bytes(data).decode(), keep="\n"), end="")
             else:

@@ -3,16 +3,17 @@
 from contextlib import closing
 from typing import Annotated
 
-from shardtool._cli.command import Json, Options, Paths, flag, option
+from shardtool._cli.parameters import Json, Paths, flag, option
 from shardtool._cli.terminal import print_json, say
 from shardtool._core.words import parse_size
-from shardtool._options.spec import check_least
+from shardtool._options.declare import Given
+from shardtool._options.values import check_least
 
 _PANEL = "Options"
 
 
 def inspect(
-    reading: Options,
+    given: Given,
     paths: Paths,
     max_memory: Annotated[
         str, option(_PANEL, "What one reader may use, to judge row groups. Default: 1GB.", "SIZE")
@@ -31,15 +32,15 @@ def inspect(
     ```
     """
     check_least(readers, 1, "--readers")
-    from shardtool._core.memory import budget_from
     from shardtool._core.runtime.context import Context
+    from shardtool._core.runtime.machine import budget_from
     from shardtool._core.storage.scratch import Scratch
     from shardtool._diagnose import report as reporting
     from shardtool._diagnose.fixes import Limits
 
     limits = Limits(parse_size(max_memory, "--max-memory") // 4, readers)
     with closing(Scratch()) as scratch:
-        report = reporting.inspect(paths, reading, limits, Context.of(budget_from(), scratch))
+        report = reporting.inspect(paths, given, limits, Context.of(budget_from(), scratch))
     if json:
         print_json(report.to_json())
     else:

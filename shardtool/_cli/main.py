@@ -13,6 +13,7 @@ from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
+from shardtool._options.spec import FOR_CONVERTING, FOR_READING
 
 app = typer.Typer(
     name="shardtool",
@@ -23,7 +24,8 @@ app = typer.Typer(
 )
 for module in (convert, inspect, verify, cat, schema):
     name = module.__name__.rpartition(".")[2]
-    app.command(name, no_args_is_help=True)(as_command(getattr(module, name)))
+    groups = FOR_CONVERTING if module is convert else FOR_READING
+    app.command(name, no_args_is_help=True)(as_command(getattr(module, name), groups))
 
 
 def _show_version(wanted: bool) -> None:

@@ -18,7 +18,6 @@ from shardtool._diagnose.families import common_folder
 from shardtool._diagnose.files import Described
 from shardtool._diagnose.findings import Finding
 from shardtool._diagnose.report import Report, Table
-from shardtool._sources.files import LABELS
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_COLUMNS, _MOST_LINES = 40, 8
@@ -197,7 +196,7 @@ def _shape(shape: Sequence[int]) -> str:
 
 def _overview(table: Table, files: list[Described]) -> Iterable[str]:
     first = files[0]
-    yield LABELS[first.file.format] + " dataset" * bool(table.manifest)
+    yield first.file.kind.label + " dataset" * bool(table.manifest)
     if first.rows is not None:
         noun = {"tfrecord": "record", "webdataset": "sample"}.get(first.file.format, "row")
         is_estimate = any(each.is_estimate for each in files)

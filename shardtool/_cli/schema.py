@@ -3,13 +3,15 @@
 from contextlib import closing
 from typing import Annotated
 
-from shardtool._cli.command import Options, Paths, flag, option
+from shardtool._cli.parameters import Paths, flag, option
 from shardtool._cli.terminal import Display, print_json
-from shardtool._options.spec import check_choice
+from shardtool._options.declare import Given, parsed
+from shardtool._options.reading import Access, Reading
+from shardtool._options.values import check_choice
 
 
 def schema(
-    reading: Options,
+    given: Given,
     paths: Paths,
     to: Annotated[str, option("Options", "json (default) or tensorflow.", "FORM")] = "json",
     lossless: Annotated[
@@ -27,36 +29,35 @@ def schema(
     """
     check_choice(to, ("json", "tensorflow"), "--to")
     if to == "tensorflow":
-        _print_feature_spec(paths, reading, lossless)
+        _print_feature_spec(paths, given, lossless)
     else:
-        _print_json(paths, reading)
+        _print_json(paths, given)
 
 
-def _print_json(paths: list[str], reading: Options) -> None:
+def _print_json(paths: list[str], given: Given) -> None:
     from shardtool._core.arrow.schema import schema_to_json
-    from shardtool._core.memory import budget_from
     from shardtool._core.runtime.context import Context
+    from shardtool._core.runtime.machine import budget_from
     from shardtool._core.storage.scratch import Scratch
-    from shardtool._rows.piece import Request
     from shardtool._sources.discovery.inputs import Inputs
-    from shardtool._sources.options import reading_from
+    from shardtool._sources.reader import Request
     from shardtool._sources.scan import scan
 
-    request = Request(reading_from(reading), keep_rows=False, trust_manifest=True)
+    request = Request(parsed(Reading, given), keep_rows=False, trust_manifest=True)
     with closing(Scratch()) as scratch, Display(has_bar=False) as display:
-        inputs = Inputs(paths, reading["storage_options"], scratch)
+        inputs = Inputs(paths, parsed(Access, given).storage_options, scratch)
         inputs.identify(request.reading.input_format)
         source = scan(inputs, request, Context.of(budget_from(), scratch))
         for notice in source.notices:
             display.notice(notice)
-    print_json(schema_to_json(source.schema))
+    print_json(schema_to_json(source.rows.schema))
 
 
-def _print_feature_spec(paths: list[str], reading: Options, lossless: bool) -> None:
+def _print_feature_spec(paths: list[str], given: Given, lossless: bool) -> None:
     from shardtool._loaders.feature_spec import feature_spec_source
     from shardtool._loaders.handle import Handle
 
-    handle = Handle.opened(paths, None, None, None, None, reading)
+    handle = Handle.opened(paths, None, None, None, None, given)
     with closing(handle.context.scratch):
         header = handle.tfrecord_header
         lossless = header.layout["lossless"] if header else lossless

@@ -4,13 +4,15 @@ from typing import Annotated
 
 import typer
 
-from shardtool._cli.command import Json, Options
+from shardtool._cli.parameters import Json
 from shardtool._cli.terminal import Display, print_json
 from shardtool._core.words import counted, printable
+from shardtool._options.declare import Given, parsed
+from shardtool._options.reading import Access
 
 
 def verify(
-    reading: Options,
+    given: Given,
     dataset: Annotated[
         str, typer.Argument(metavar="DATASET", help="A folder or URL with a manifest.")
     ],
@@ -24,13 +26,13 @@ def verify(
     shardtool verify s3://bucket/out
     ```
     """
-    from shardtool._core.memory import default_workers
+    from shardtool._core.runtime.machine import default_workers
     from shardtool._core.storage import Place
     from shardtool._diagnose import verify as checking
 
     with Display() as display:
         result = checking.verify(
-            Place.parse(dataset, reading["storage_options"]), default_workers(), display
+            Place.parse(dataset, parsed(Access, given).storage_options), default_workers(), display
         )
     if json:
         print_json(result)

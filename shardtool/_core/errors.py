@@ -18,6 +18,17 @@ class DataError(ShardtoolError):
     """An input is damaged or ambiguous, or holds what the output cannot."""
 
 
+class TooHeavy(DataError):
+    """A row does not fit in memory. A conversion words this again, with all that it knows."""
+
+    def __init__(self, message: str, problem: str, size: int) -> None:
+        super().__init__(message, problem, size)
+        self.problem, self.size = problem, size
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 class StorageError(ShardtoolError):
     """A disk or a remote store failed."""
 

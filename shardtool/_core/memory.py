@@ -1,105 +1,173 @@
-"""The Budget: memory, workers and scratch. Nothing here may change the output's bytes."""
+"""The memory model. Sizes are resident bytes, as measured on Linux x86-64.
+
+A budget pays first for the processes, and for the driver's lists of files and shards. Most of the
+rest is *working memory*. Readers, steps and writers declare how much of that they hold, and
+`_pipeline/admission.py` adds it up for each stage. A task spends its part as `Share` says.
+Nothing here may change the output's bytes.
+"""
 
 import math
-import os
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
-from shardtool._core.errors import UsageError
-from shardtool._core.words import MB, counted, format_size, parse_size
-from shardtool._options.spec import check_least
+from shardtool._core.words import MB
 
-# Resident sizes before any data moves, as measured on Linux x86-64.
-PROCESS_MEMORY = 115 * MB
-HDF5_MEMORY = 20 * MB
-REMOTE_MEMORY = 85 * MB  # the client, and the parts of one upload
+Terms = dict[str, int]  # bytes, by what holds them
 
+# What each process holds before any data moves.
+PROCESS = 115 * MB
+REMOTE_CLIENT = 85 * MB  # with the parts of one upload
+RAY_WORKER = 60 * MB
+HDF5_LIBRARY = 20 * MB
+COLUMN = 26_000  # for its arrays and encoders; each field of a struct counts as a column
+# What the driver keeps of each input and each shard.
+FILE, SHARD = 2600, 4000
+# PROCESS already has this much room for columns and for those lists.
+SPARE = 22 * MB
+# Allocators keep freed memory for a while, so only this part of the rest is planned with.
+USABLE = 0.8
+
+# Working memory.
 LEAST_WORKING = 56 * MB
-THREAD_MEMORY = 24 * MB
-COLUMN_MEMORY = 26_000  # of its arrays and encoders, beside its values
-# What the driver keeps of each.
-_FILE_MEMORY, _SHARD_MEMORY = 2600, 4000
-_SPARE = 22 * MB  # that PROCESS_MEMORY leaves for columns, and for those lists
-# Allocators keep freed memory for a while, so only this share of the rest is planned with.
-_USABLE = 0.8
+THREAD = 24 * MB  # for each thread
+DECODING_THREAD = 160 * MB  # for each that decodes shards, at many times the size of its batches
+WORKER_PROCESS, RAY_TASK = 300 * MB, 100 * MB  # the least that makes another process worth it
+ORDINARY_READER = 16 * MB  # a reader that holds no more fits in what USABLE leaves over
+BATCHES_IN_FLIGHT = 16 * MB
+INFLATED_BATCH = 8 * MB  # once nulls are filled in and values are cast
+SORTING_KEY = 48  # bytes for each row, in keys and indices
+SORT_LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
+CACHED_LOAD = 48 * MB  # sorts fastest, so larger loads are used only to keep the runs few
+
+# A row is heavy if it is larger than a block of ordinary rows. Stages then hold copies of it.
+HEAVY_ROW = 4 * MB
+MAX_ROW = 1000 * MB  # half of what protobuf and Arrow's 32-bit offsets can address
+LIST_ITEM = 16  # the most bytes that a format adds to the weight of an item in a list
+PARSING_COPIES = 7  # of a row, or of a chunk of text, while it is parsed and staged
+READING_COPIES = 3  # of a row on its way from a piece to a block
+SORTING_COPIES = 14  # a range of keys loads the rows at its edges from two runs, and sorts them
+STATISTICS_COPIES = 8
+
+# Parsing, beside the copies of the text.
+CSV_CELL = 16  # even for a cell that a short row lacks
+JSON_MARKS = {b"{": 50, b"[": 20, b",": 8 + LIST_ITEM}  # each stands for a Python object
+PARQUET_ENTRY = 16  # for each text in a dictionary
+PARQUET_PAGE_COPIES = 3  # as stored, inflated and decoded, in buffers that are copied as they grow
+PARQUET_FOOTER_COPIES = 10
+HDF5_CHUNK_COPIES = 3
 
 
 @dataclass(frozen=True)
 class Budget:
     memory: int
     workers: int
-    overhead: int = PROCESS_MEMORY  # in each process
+    libraries: int = 0  # in each process, beyond PROCESS
+    columns: int = 0  # what they cost each process
     files: int = 0
     shards: int = 0
-    spare: int = _SPARE
 
-    def with_columns(self, memory: int) -> "Budget":
-        """Columns cost every process this much. The lists get what they leave of the spare."""
-        covered = min(memory, self.spare)
-        return replace(self, overhead=self.overhead + memory - covered, spare=self.spare - covered)
+    @property
+    def overhead(self) -> int:
+        """Of each process."""
+        return PROCESS + self.libraries + max(0, self.columns - SPARE)
 
     @property
     def lists(self) -> int:
-        """The memory that the driver needs to keep track of the files and the shards."""
-        return max(0, self.files * _FILE_MEMORY + self.shards * _SHARD_MEMORY - self.spare)
+        return max(0, self.files * FILE + self.shards * SHARD - max(0, SPARE - self.columns))
+
+    @property
+    def fixed(self) -> Terms:
+        return {
+            "the program and its libraries": PROCESS + self.libraries,
+            "the columns": max(0, self.columns - SPARE),
+            "the lists of files and shards": self.lists,
+        }
 
     def working(self, processes: int = 1) -> int:
         """The memory that each process may fill with data."""
         each = (self.memory - self.lists) / processes - self.overhead
-        return max(int(each * _USABLE), LEAST_WORKING)
+        return max(int(each * USABLE), LEAST_WORKING)
 
-    def require(self, working: int, reason: str) -> None:
-        least = least_budget(max(working, LEAST_WORKING), self.overhead + self.lists)
-        if self.memory < least:
-            many = f"{counted(self.files, 'file')} and {counted(self.shards or 1, 'shard')}"
-            reason += f", with {format_size(self.lists)} to list {many}" if self.lists else ""
-            raise UsageError(
-                f"--max-memory {format_size(self.memory)} is too little {reason}. "
-                f"Use --max-memory {least // MB}MB or more."
-            )
+    def least_for(self, working: int) -> int:
+        """The smallest budget that leaves one process this much, in whole steps of 8 MB."""
+        exact = max(working, LEAST_WORKING) / USABLE + self.overhead + self.lists
+        return math.ceil(exact / (8 * MB)) * 8 * MB
 
 
-def budget_from(max_memory: int | str | None = None, workers: int | None = None) -> Budget:
-    check_least(workers, 1, "--workers")
-    memory = default_memory() if max_memory is None else parse_size(max_memory, "--max-memory")
-    return Budget(memory, workers or default_workers())
+def heavy(row: int) -> int:
+    """An ordinary row costs nothing beside the batches and blocks that it lies in."""
+    return row if row > HEAVY_ROW else 0
 
 
-def least_budget(working: int, overhead: int) -> int:
-    return math.ceil((working / _USABLE + overhead) / (8 * MB)) * 8 * MB
+def inflated_batch(columns: int) -> int:
+    """Each array has a cost in time, so a batch of many columns may use a part of theirs."""
+    return max(INFLATED_BATCH, columns * COLUMN // 16)
 
 
-def default_memory(root: Path = Path("/")) -> int:
-    """Half of what the machine or the container offers."""
-    offered = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for words in _cgroup_files(root, "memory", ("memory.max", "memory.limit_in_bytes")):
-        if words[0].isdigit():
-            offered = min(offered, int(words[0]))
-    return offered // 2
+@dataclass(frozen=True)
+class Share:
+    """A task's part of the working memory, and how it may spend that."""
 
+    threads: int
+    memory: int
+    budget: Budget
 
-def default_workers(root: Path = Path("/")) -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    for quota, period in _cgroup_files(root, "cpu", ("cpu.max",)):
-        if quota.isdigit():
-            cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    @property
+    def whole_memory(self) -> int:
+        """Before it was shared out among processes and tasks."""
+        return self.budget.working()
 
+    @property
+    def batch_bytes(self) -> int:
+        """Each thread holds a few batches, and several copies of one that it parses."""
+        return max(MB // 2, min(4 * MB, self.memory // 40))
 
-def _cgroup_files(root: Path, controller: str, names: tuple[str, ...]) -> Iterator[list[str]]:
-    """The words of these files in our control group and its parents, any of which may bind."""
-    groups = [("", "/"), (controller, "/")]
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers in ("", controller):
-                groups.append((controllers, path))
-    for mount, path in groups:
-        own = Path(path.lstrip("/"))
-        for folder in (own, *own.parents):
-            for name in names:
-                with suppress(OSError):
-                    yield (root / "sys/fs/cgroup" / mount / folder / name).read_text().split()
+    @property
+    def object_batch_bytes(self) -> int:
+        """Of text or records that grow many times over as they are parsed."""
+        return self.batch_bytes // 4
+
+    @property
+    def worst_batch_bytes(self) -> int:
+        """If every row of a batch were as heavy as the heaviest."""
+        return 4 * self.batch_bytes
+
+    @property
+    def decoding_threads(self) -> int:
+        return max(1, min(self.threads, 4, self.memory // DECODING_THREAD))
+
+    @property
+    def reader_bytes(self) -> int:
+        """What a reader may hold while rows are sorted, staged or handed to a trainer."""
+        return self.memory // 2
+
+    @property
+    def strip_bytes(self) -> int:
+        """What the columns that one thread stages together may hold. Two wait for each thread."""
+        return min(self.reader_bytes // (2 * self.threads), 64 * MB)
+
+    @property
+    def tile_bytes(self) -> int:
+        """A tile of HDF5 chunks is read, copied into rows and serialised."""
+        return self.memory // 4
+
+    @property
+    def buffer_bytes(self) -> int:
+        """For reading ahead in a remote file, over all its columns."""
+        return self.memory // 8
+
+    @property
+    def largest_block(self) -> int:
+        """One block is being gathered, while another is held twice over to be encoded."""
+        return self.whole_memory // 3
+
+    def band_threads(self, band: int) -> int:
+        """For inflating HDF5 chunks ahead. Every dataset may do so, and the writer needs most."""
+        return min(self.threads, self.memory // (32 * band))
+
+    def threads_for(self, each: int) -> int:
+        return max(1, min(self.threads, self.memory // max(1, each)))
+
+    def sort_load(self, reader: int, weight: int) -> int:
+        """Rows to sort at a time, in bytes. Each thread holds two, and one is being gathered."""
+        affordable = (self.memory - reader) // (2 * self.threads + 1)
+        return max(SORT_LOADS[0], min(affordable, max(CACHED_LOAD, weight // 24), SORT_LOADS[1]))

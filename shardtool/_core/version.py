@@ -1,4 +1,14 @@
 """The version of the program, and of what it writes."""
 
+from shardtool._core.errors import DataError
+
 __version__ = "0.2.0"
 FORMAT_VERSION = 1
+
+
+def check_version(version: int, where: str) -> None:
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"{where} has format version {version}, and this shardtool reads up to "
+            f"{FORMAT_VERSION}. Upgrade shardtool."
+        )

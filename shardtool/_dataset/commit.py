@@ -20,7 +20,7 @@ from shardtool._core.words import listed
 from shardtool._dataset import lock
 from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
 from shardtool._dataset.receipt import is_intact
-from shardtool._sources.discovery.inputs import is_our_shard
+from shardtool._dataset.shards import is_our_shard
 
 COMMAND = "command"  # for `inspect`, which tells how to finish an unfinished dataset
 _INTENT = "intent"
@@ -29,7 +29,7 @@ _NEW_MANIFEST = "manifest"
 
 class Output:
     def __init__(self, folder: Place, job: str, overwrite: bool) -> None:
-        self.folder, self._job, self._overwrite = folder, job, overwrite
+        self.folder, self.job, self._overwrite = folder, job, overwrite
         self.work = folder / WORK_FOLDER
         # Another release may encode differently, and a dataset should not be a blend of two.
         self.staging = self.work / f"{job[:24]}-{__version__}"
@@ -75,7 +75,7 @@ class Output:
         """Returns the manifest if this very job is already done."""
         self._carry_out_intent()
         old = self._old_manifest()
-        if old and old.job == self._job and self._is_whole(old):
+        if old and old.job == self.job and self._is_whole(old):
             if self.folder.is_local:  # so that Make sees it as up to date
                 with disk_errors("touch", (self.folder / MANIFEST).path):
                     os.utime((self.folder / MANIFEST).path)
@@ -108,7 +108,7 @@ class Output:
             return False
 
     def _is_replaceable(self, old: Manifest | None) -> bool:
-        return self._overwrite or bool(old and old.job == self._job)
+        return self._overwrite or bool(old and old.job == self.job)
 
     def _is_taken(self, old: Manifest | None) -> bool:
         return not self._is_replaceable(old) and bool(old or self._old_shards(None))

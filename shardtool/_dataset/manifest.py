@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
-from shardtool._core.version import FORMAT_VERSION, __version__
+from shardtool._core.version import FORMAT_VERSION, __version__, check_version
 
 MANIFEST = ".manifest.json"
 WORK_FOLDER = ".shardtool"
@@ -96,14 +96,6 @@ def _shard(document: dict[str, Any]) -> Shard:
     if min(shard.rows, shard.bytes) < 0:
         raise ValueError(f"{shard.path} has a negative size")
     return shard
-
-
-def check_version(version: int, where: str) -> None:
-    if version > FORMAT_VERSION:
-        raise DataError(
-            f"{where} has format version {version}, and this shardtool reads up to "
-            f"{FORMAT_VERSION}. Upgrade shardtool."
-        )
 
 
 def read_manifest(folder: Place) -> Manifest | None:

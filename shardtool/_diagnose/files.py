@@ -13,10 +13,10 @@ from shardtool._core.notices import Notice, summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._formats.header import Header
-from shardtool._options.spec import Reading
-from shardtool._rows.piece import Request
+from shardtool._options.reading import Reading
 from shardtool._sources import compression
-from shardtool._sources.files import LABELS, InputFile, identified
+from shardtool._sources.files import InputFile, identified
+from shardtool._sources.reader import Request
 from shardtool._sources.scan import scan_file, settle
 from shardtool._sources.shards import ShardPiece
 
@@ -59,7 +59,7 @@ def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) 
     described = Described(file)
     try:
         described.file = file = identified(file.copied(), how.input_format)
-        with reading(file.name, LABELS[file.format]):
+        with reading(file.name, file.kind.label):
             described.details = _storage_details(file)
         _count(
             described, Request(how, keep_rows=False, sample=SAMPLE if is_sampled else None), context
@@ -90,6 +90,7 @@ def _count(described: Described, request: Request, context: Context) -> None:
         file, replace(context, advance=lambda rows, size: seen.append(size)), request
     )
     settle([scanned], request)
+    described.is_estimate = bool(scanned.too_heavy)
     described.rows, described.schema = scanned.rows, scanned.schema
     described.details |= dict(scanned.details)
     described.notices = scanned.notices

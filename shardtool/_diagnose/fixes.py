@@ -18,7 +18,7 @@ from shardtool._core.words import MB
 from shardtool._diagnose.files import Described
 from shardtool._formats import FORMATS
 from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
-from shardtool._options.spec import DEFAULT_SHARD_SIZE
+from shardtool._options.output import DEFAULT_SHARD_SIZE
 from shardtool._sources.files import InputFile
 from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 from shardtool._sources.webdataset import KEY

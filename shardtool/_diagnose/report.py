@@ -23,9 +23,10 @@ from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
 from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
 from shardtool._options.command import flags_for
+from shardtool._options.declare import parsed
+from shardtool._options.reading import Access, Reading
 from shardtool._sources.discovery.inputs import Inputs, Unfinished
-from shardtool._sources.files import format_by_name
-from shardtool._sources.options import reading_from
+from shardtool._sources.registry import format_by_name
 
 UNFINISHED = "unfinished-dataset"
 _MOST_OBSTACLES = 8
@@ -81,8 +82,8 @@ class Report:
 def inspect(
     paths: list[str], options: Mapping[str, Any], limits: Limits, context: Context
 ) -> Report:
-    how, flags = reading_from(options), flags_for(options)
-    inputs = Inputs(paths, options.get("storage_options"), context.scratch, strict=False)
+    how, flags = parsed(Reading, options), flags_for(options)
+    inputs = Inputs(paths, parsed(Access, options).storage_options, context.scratch, strict=False)
     sizes = (
         f.stat.size * (8 if f.compression or f.name.endswith("z") else 1) for f in inputs.files
     )

@@ -7,16 +7,12 @@ import pyarrow as pa
 
 from shardtool._core.errors import UsageError
 from shardtool._formats.base import Format
-from shardtool._options.spec import Encoding, check_choice
+from shardtool._options.declare import fields_of
+from shardtool._options.output import Encoding
+from shardtool._options.values import check_choice
 
 FORMATS = {"parquet": "Parquet", "tfrecord": "TFRecord", "webdataset": "WebDataset"}
-_FLAGS = {
-    "lossless": "--lossless",
-    "key": "--key",
-    "members": "--member",
-    "row_group_rows": "--row-group-size",
-    "row_group_bytes": "--row-group-size",
-}
+_FOR_ALL = {"format", "compression", "compression_level"}
 
 
 def format_named(name: str) -> type[Format]:
@@ -38,9 +34,9 @@ class Recipe:
 def settle(encoding: Encoding) -> Encoding:
     """Refuse options that the format does not take, and fill in its codec."""
     kind = format_named(encoding.format)
-    for option, flag in _FLAGS.items():
-        if getattr(encoding, option) and option not in kind.options:
-            raise UsageError(f"{flag} does not apply to --format {encoding.format}.")
+    for name, declared in fields_of(Encoding).items():
+        if getattr(encoding, name) and name not in kind.options | _FOR_ALL:
+            raise UsageError(f"{declared.flag} does not apply to --format {encoding.format}.")
     compression = (encoding.compression or next(iter(kind.codecs))).lower()
     check_choice(compression, kind.codecs, f"--compression for {encoding.format}")
     levels, level = kind.codecs[compression], encoding.compression_level

@@ -10,9 +10,10 @@ import pyarrow as pa
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.schema import plain_schema, walk
 from shardtool._core.errors import DataError
+from shardtool._core.memory import READING_COPIES, Terms, heavy
 from shardtool._core.notices import Notice
 from shardtool._formats.header import Header
-from shardtool._options.spec import Encoding
+from shardtool._options.output import Encoding
 
 Write = Callable[[Any], object]
 
@@ -48,6 +49,7 @@ class Format(ABC):
     scale: Scale
     block_bytes: int
     block_rows = 2**62
+    row_copies: ClassVar[int]  # of a heavy row, while it is encoded
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         self.schema, self.encoding = schema, encoding
@@ -61,10 +63,19 @@ class Format(ABC):
     @abstractmethod
     def extension_for(encoding: Encoding) -> str: ...
 
-    @staticmethod
-    def usual_block_for(encoding: Encoding) -> int:
+    @property
+    def usual_block(self) -> int:
         """The weight of a block that memory is planned for."""
         return CHUNK_BYTES
+
+    def writing_memory(self, row: int) -> Terms:
+        """The least with which rows up to this weight are written."""
+        return {
+            "a block that is gathered": max(self.usual_block, READING_COPIES * heavy(row)),
+            "a block that is encoded": max(
+                self.memory(self.usual_block), self.row_copies * heavy(row)
+            ),
+        }
 
     def header(self, rows: int) -> Header:
         return Header(self.encoding.format, rows, self.schema, self.layout)

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import Malformed
-from shardtool._core.version import FORMAT_VERSION
+from shardtool._core.version import FORMAT_VERSION, check_version
 from shardtool._core.words import MB
-from shardtool._dataset.manifest import check_version
 
 MARK = b"shardtool:"
 MAX_HEADER = 16 * MB

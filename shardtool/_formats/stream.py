@@ -19,7 +19,9 @@ from isal import isal_zlib
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.errors import Malformed
+from shardtool._core.memory import MAX_ROW
 from shardtool._core.runtime.context import Context
+from shardtool._core.words import format_size
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import MAX_HEADER, Header
 
@@ -137,3 +139,17 @@ def read_exactly(stream: BinaryIO, size: int, what: str) -> bytes:
     if len(data) < size:
         raise Malformed(f"it ends in the middle of {what}")
     return data
+
+
+def may_read(context: Context, size: int, what: str) -> bool:
+    """Past the limit for any row, a length is more likely damaged than true."""
+    if size > MAX_ROW:
+        raise Malformed(
+            f"{what} claims {format_size(size)}, and the limit for a row is {format_size(MAX_ROW)}"
+        )
+    return context.can_parse(size, what[0].upper() + what[1:])
+
+
+def skip(stream: BinaryIO, size: int, what: str) -> None:
+    for left in range(size, 0, -CHUNK_BYTES):
+        read_exactly(stream, min(left, CHUNK_BYTES), what)

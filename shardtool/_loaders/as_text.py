@@ -14,16 +14,18 @@ from shardtool._core.arrow.blocks import Scale, blocks
 from shardtool._core.arrow.joining import join, join_present
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import DataError
-from shardtool._core.memory import budget_from
 from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.machine import budget_from
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, listed
-from shardtool._options.spec import Columns, Names, as_names
-from shardtool._rows.piece import Request
+from shardtool._options.columns import Columns
+from shardtool._options.declare import parsed
+from shardtool._options.reading import Access, Reading
+from shardtool._options.values import Names, as_names
 from shardtool._rows.rows import Rows
 from shardtool._sources.discovery.inputs import Inputs
-from shardtool._sources.options import reading_from
+from shardtool._sources.reader import Request
 from shardtool._sources.scan import scan
 
 _LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
@@ -45,8 +47,8 @@ def stream_text(
 ) -> Iterator[Any]:
     with closing(Scratch()) as scratch:
         context = Context.of(budget_from(), scratch)
-        how = reading_from(options)
-        inputs = Inputs(paths, options.get("storage_options"), scratch, split)
+        how = parsed(Reading, options)
+        inputs = Inputs(paths, parsed(Access, options).storage_options, scratch, split)
         inputs.identify(how.input_format)
         request = Request(how, Columns(as_names(columns)), limit=limit, trust_manifest=True)
         first = scan(inputs, replace(request, sample=_LOOK_AHEAD), context)
@@ -54,16 +56,19 @@ def stream_text(
             reporter.notice(notice)
         if form == "spreadsheet":
             yield codecs.BOM_UTF8  # or Excel reads it as Windows-1252
-        if form != "jsonl" and first.schema.names:
+        if form != "jsonl" and first.rows.schema.names:
             yield _lines(
-                pa.record_batch([[name] for name in first.schema.names], first.schema.names), form
+                pa.record_batch(
+                    [[name] for name in first.rows.schema.names], first.rows.schema.names
+                ),
+                form,
             )
         yield from _text(first.rows, form, context)
         if not first.is_sample:
             return
         whole = scan(inputs, request, context)
-        if changed := [f.name for f in whole.schema if f not in list(first.schema)]:
-            if form != "jsonl" and whole.schema.names != first.schema.names:
+        if changed := [f.name for f in whole.rows.schema if f not in list(first.rows.schema)]:
+            if form != "jsonl" and whole.rows.schema.names != first.rows.schema.names:
                 raise DataError(
                     f"The columns {listed(changed)} show only after the CSV header was printed. "
                     "Use --to jsonl."

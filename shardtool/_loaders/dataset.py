@@ -12,7 +12,7 @@ from shardtool._core.errors import import_extra, reading
 from shardtool._loaders.epochs import Sampling, in_batches
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.random_access import RandomAccess, as_dicts
-from shardtool._options.spec import check_least
+from shardtool._options.values import check_least
 
 _Row = dict[str, Any]
 

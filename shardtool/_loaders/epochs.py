@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import UsageError, reading
 from shardtool._core.words import MB, parse_size
-from shardtool._options.spec import check_least
+from shardtool._options.values import check_least
 from shardtool._rows.rows import Part, Rows
 
 Read = Callable[[Rows], Iterator[pa.RecordBatch]]

@@ -2,22 +2,26 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardtool._core.errors import DataError, reading
-from shardtool._core.memory import budget_from
+from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context, Log
+from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import Place
+from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._formats.header import Header
-from shardtool._options.spec import Columns, Names, as_names
+from shardtool._options.columns import Columns
+from shardtool._options.declare import Given, parsed
+from shardtool._options.reading import Access, Reading
+from shardtool._options.values import Names, as_names
 from shardtool._pipeline.shards.encode import has_nulls
-from shardtool._rows.piece import Request
-from shardtool._rows.rows import Part, Rows
-from shardtool._sources.discovery.inputs import Inputs, Paths, as_paths, from_anywhere
-from shardtool._sources.options import reading_from
+from shardtool._rows.materialise import InTurn, materialise, restaged
+from shardtool._rows.rows import Rows
+from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.reader import Request
 from shardtool._sources.scan import scan
 from shardtool._sources.shards import ShardPiece
 
@@ -29,7 +33,7 @@ class _Address:
     columns: tuple[str, ...]
     max_memory: int | str | None
     scratch: str | None
-    options: dict[str, Any]
+    options: Given
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Handle:
         columns: Names,
         max_memory: int | str | None,
         scratch: str | os.PathLike | None,
-        options: dict[str, Any],
+        options: Given,
     ) -> "Handle":
         found = list(map(from_anywhere, as_paths(paths)))
         folder = None if scratch is None else os.path.abspath(scratch)
@@ -68,9 +72,9 @@ class Handle:
         address = self._address
         scratch = Scratch(Place(address.scratch) if address.scratch else None)
         context = Context.of(budget_from(address.max_memory), scratch)
-        how = reading_from(address.options)
+        how = parsed(Reading, address.options)
         inputs = Inputs(
-            address.paths, address.options.get("storage_options"), scratch, address.split
+            address.paths, parsed(Access, address.options).storage_options, scratch, address.split
         )
         inputs.identify(how.input_format)
         request = Request(how, Columns(keep=address.columns), trust_manifest=True)
@@ -83,9 +87,15 @@ class Handle:
         for notice in source.notices if self._mark is None else ():
             Log().notice(notice)
         is_one_dataset = len(manifests) == 1 and all(file.shard for file in inputs.files)
-        parts = [_within_memory(part, context) for part in source.rows.parts]
+        rows = materialise(
+            source.rows,
+            restaged,
+            InTurn(context),
+            "Staging",
+            is_chosen=lambda part: part.piece.memory > context.reader_bytes,
+        )
         nulls = manifests[0].nulls if is_one_dataset else None
-        return _Opened(Rows(parts, source.rows.selection), context, nulls, mark)
+        return _Opened(rows, context, nulls, mark)
 
     @property
     def rows(self) -> Rows:
@@ -122,10 +132,3 @@ class Handle:
             if all((h.schema, h.layout) == (first.schema, first.layout) for h in headers)
             else None
         )
-
-
-def _within_memory(part: Part, context: Context) -> Part:
-    if part.piece.memory <= context.memory // 2:
-        return part
-    with reading(part.origin.name, part.origin.kind):
-        return replace(part, piece=part.piece.staged(context))

@@ -13,7 +13,7 @@ from shardtool._core.arrow import arrays
 from shardtool._loaders.epochs import Sampling, one_pass
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
-from shardtool._options.spec import check_least
+from shardtool._options.values import check_least
 
 _SLOTS = 1024  # the epoch, and then a count of passes for each worker
 

@@ -2,47 +2,45 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from shardtool._core.storage.paths import from_anywhere
 from shardtool._core.storage.secrets import is_secret, public_url
-from shardtool._sources.discovery.inputs import from_anywhere
+from shardtool._options.declare import Given, Option, options_of, parsed
+from shardtool._options.reading import Access
+from shardtool._options.running import Running
+from shardtool._options.spec import Spec
 
-_NOT_FLAGS = ("inputs", "output", "reading", "storage_options", "dry_run")
-_PATHS = ("schema", "scratch")
 
-
-def flags_for(options: Mapping[str, Any]) -> list[str]:
-    """From the keywords of `shardtool.convert`. Credentials are left out."""
-    words = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if name == "header" and value is False:
-            words.append("--no-header")
-        elif value is None or value is False or name in _NOT_FLAGS:
-            continue
-        elif value is True:
-            words.append(flag)
-        elif name in _PATHS:
-            words += (
-                [flag, public_url(from_anywhere(value))]
-                if isinstance(value, str | os.PathLike)
-                else []
-            )
-        elif isinstance(value, Mapping):
-            words += [f"{flag}={key}={inner}" for key, inner in value.items()]
-        else:
-            words += [
-                f"{flag}={each}" for each in (value if isinstance(value, list | tuple) else [value])
-            ]
-    for name, value in (options.get("storage_options") or {}).items():
+def flags_for(given: Given) -> list[str]:
+    """Credentials are left out."""
+    words: list[str] = []
+    for keyword, declared in options_of(Spec, Running).items():
+        if given.get(keyword) is not None:
+            words += _words(declared, given[keyword])
+    for name, value in (parsed(Access, given).storage_options or {}).items():
         if not is_secret(name, value):
-            words.append(
-                f"--storage-option={name}={value if isinstance(value, str) else json.dumps(value)}"
-            )
+            text = value if isinstance(value, str) else json.dumps(value)
+            words.append(f"--storage-option={name}={text}")
     return words
 
 
-def command_for(inputs: list[str], options: Mapping[str, Any]) -> list[str]:
+def _words(declared: Option, value: Any) -> Iterator[str]:
+    flag = declared.flag
+    if declared.takes in (bool, bool | None):
+        if bool(value) != declared.default:
+            yield flag if value else f"--no-{flag[2:]}"
+    elif declared.is_path:
+        if isinstance(value, str | os.PathLike):
+            yield from (flag, public_url(from_anywhere(value)))
+    elif isinstance(value, Mapping):
+        yield from (f"{flag}={key}={inner}" for key, inner in value.items())
+    else:
+        each = value if isinstance(value, list | tuple) else [value]
+        yield from (f"{flag}={one}" for one in each)
+
+
+def command_for(inputs: list[str], given: Given) -> list[str]:
     """The arguments that repeat a conversion, but for its output."""
-    return [*(public_url(from_anywhere(path)) for path in inputs), *flags_for(options)]
+    return [*(public_url(from_anywhere(path)) for path in inputs), *flags_for(given)]

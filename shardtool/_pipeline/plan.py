@@ -1,65 +1,54 @@
-"""What --dry-run shows: the schema, and the shards as ranges of rows."""
+"""Before any row moves: check the steps, the format and the keys, and admit the job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
 
-import pyarrow as pa
+from shardtool._core.errors import TooHeavy
+from shardtool._core.words import format_size
+from shardtool._formats import Recipe
+from shardtool._pipeline.admission import Demand
+from shardtool._pipeline.order.keys import Key
+from shardtool._pipeline.site import Work
+from shardtool._sources.scan import Source
+from shardtool._steps import plan_steps
+from shardtool._steps.base import Step
 
-from shardtool._core.arrow.schema import schema_to_json
-from shardtool._dataset.manifest import shard_name
-from shardtool._formats import Recipe, format_named
-from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.job import Job
-from shardtool._pipeline.shards.cut import Stretch, fixed_edges
-from shardtool._pipeline.shards.size import Sizer
-from shardtool._pipeline.shards.write import guesses_for
-from shardtool._rows.rows import Rows
+_MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 
 
 @dataclass(frozen=True)
 class Plan:
-    format: str
-    compression: str
-    rows: int
-    schema: pa.Schema
-    shards: list[dict[str, Any]]
-    is_estimate: bool  # sizes, splits and groups settle the cuts only as rows are written
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "dry_run": True,
-            "format": self.format,
-            "compression": self.compression,
-            "rows": self.rows,
-            "schema": schema_to_json(self.schema),
-            "estimated": self.is_estimate,
-            "shards": self.shards,
-        }
+    source: Source
+    steps: list[Step]
+    key: Key
+    recipe: Recipe
+    demand: Demand
 
 
-def make_plan(job: Job, rows: Rows, recipe: Recipe, engine: Engine) -> Plan:
-    spec, context = job.spec, engine.context
-    whole, stretches, share = Stretch(None, 0, rows), [], 0.0
-    for name, fraction in spec.order.splits or [(None, 1.0)]:
-        start, stop = round(share * len(rows)), round((share := share + fraction) * len(rows))
-        stretches.append(Stretch(name, start, rows.between(start, stop)))
-    if size := spec.sharding.size:
-        (guess,) = guesses_for([whole], recipe, size, engine)
-        all_edges = [list(Sizer(s, size, guess).edges(s.start, context)) for s in stretches]
-    else:
-        all_edges = fixed_edges(stretches, spec.sharding, context)
-    extension = format_named(spec.encoding.format).extension_for(spec.encoding)
-    shards = [
-        {
-            "path": shard_name(stretch.split, number, len(edges) - 1, extension),
-            "split": stretch.split,
-            "first_row": start,
-            "rows": stop - start,
-        }
-        for stretch, edges in zip(stretches, all_edges, strict=True)
-        for number, (start, stop) in enumerate(pairwise(edges))
-    ]
-    is_estimate = bool(size or spec.order.splits or spec.order.group_by)
-    codec = str(spec.encoding.compression)
-    return Plan(spec.encoding.format, codec, len(rows), rows.schema, shards, is_estimate)
+def make_plan(source: Source, work: Work) -> Plan:
+    spec = work.job.spec
+    steps, columns = plan_steps(spec, source.rows.selection)
+    recipe = Recipe(columns.output, spec.encoding)
+    format = recipe.build()
+    demand = Demand.of(spec, work.budget, source.rows, steps, format)
+    if source.too_heavy:
+        size, where = source.too_heavy
+        raise demand.with_row(int(size * _MEASURING_ERROR)).refusal(
+            f"{where} takes {format_size(size)}."
+        )
+    key = Key.resolve(spec.order, columns)
+    if demand.least > work.budget.memory:
+        raise demand.refusal()
+    work.engine.reserve(demand.budget, demand.working)
+    work.tell(format.notices)
+    return Plan(source, steps, key, recipe, demand)
+
+
+@contextmanager
+def refusing_once(plan: Plan) -> Iterator[None]:
+    """The stage that meets a heavy row knows neither what the others need, nor what rows follow."""
+    try:
+        yield
+    except TooHeavy as error:
+        raise plan.demand.with_row(error.size).refusal(error.problem) from None

@@ -1,30 +1,30 @@
-"""What each reader gives: pieces of rows, and what it learned of the file."""
+"""A piece of rows, and ways to cut streams of batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from shardtool._core.memory import COLUMN_MEMORY
-from shardtool._core.names import match_any
-from shardtool._core.notices import Located, Notice
+from shardtool._core.memory import COLUMN
 from shardtool._core.runtime.context import Context
-from shardtool._options.spec import Columns, Reading
-from shardtool._sources.files import InputFile
 
 
 @dataclass(slots=True, kw_only=True)
 class Piece(ABC):
     """A small picklable reference to a known number of rows."""
 
-    column_memory: ClassVar[int] = COLUMN_MEMORY
+    column_memory: ClassVar[int] = COLUMN
 
     rows: int = 0
     size: int = 0  # decoded bytes, roughly
     memory: int = 0  # held while it is read in place, beside its batches
     staging_memory: int = 0  # the least with which it can be staged
+    staged_memory: int = 0  # held while it is read, even once it is staged
+    # Beyond the width that its schema fixes: what its heaviest row is known to take, and may take.
+    heaviest_row: int = 0
+    heaviest_bound: int = 0
     seek_cost: int = 0  # the most bytes that are decoded and dropped to reach a row
 
     @abstractmethod
@@ -33,6 +33,10 @@ class Piece(ABC):
     ) -> Iterator[pa.RecordBatch]:
         """The wanted columns, which it has. Their wanted types are a hint that it may ignore."""
 
+    def figures(self) -> dict[str, int]:
+        """The fields above, for a piece that wraps this one."""
+        return {each.name: getattr(self, each.name) for each in fields(Piece)}
+
     def seek_points(self) -> Sequence[int]:
         """Rows at which a read starts without waste."""
         return [0]
@@ -40,43 +44,6 @@ class Piece(ABC):
     def staged(self, context: Context) -> "Piece":
         """The same rows, copied to scratch so that they seek freely and need little memory."""
         return self
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a scan is asked for."""
-
-    reading: Reading = field(default_factory=Reading)
-    columns: Columns = field(default_factory=Columns)
-    keys: tuple[str, ...] = ()  # needed for ordering, even if they are dropped
-    limit: int | None = None
-    sample: int | None = None  # stop after about so many bytes of what must be read to be counted
-    keep_rows: bool = True  # or else only count them and find their types
-    trust_manifest: bool = False  # and do not open each shard
-
-    def chosen(self, names: Sequence[str]) -> set[str]:
-        kept = match_any(self.columns.keep, names) if self.columns.keep else set(names)
-        return kept - match_any(self.columns.drop, names) | match_any(self.keys, names)
-
-
-@dataclass(slots=True)
-class Scanned:
-    file: InputFile
-    schema: pa.Schema
-    pieces: list[Piece]
-    notices: list[Notice] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)  # by column, the reason
-    skipped_rows: int = 0
-    details: tuple[tuple[str, Any], ...] = ()  # for `inspect`
-    findings: Any = None  # what its reader needs to settle types across files
-
-    @property
-    def located_notices(self) -> list[Located]:
-        return [(self.file.name, notice) for notice in self.notices]
-
-    @property
-    def rows(self) -> int:
-        return sum(piece.rows for piece in self.pieces)
 
 
 def trimmed(batches: Iterable[pa.RecordBatch], skip: int, count: int) -> Iterator[pa.RecordBatch]:

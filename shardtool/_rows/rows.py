@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import pyarrow as pa
 
@@ -73,6 +73,11 @@ class Rows:
         """What reading holds, beside its batches."""
         return max((part.piece.memory for part in self.parts), default=0)
 
+    @property
+    def heaviest_row(self) -> int:
+        """As far as is known, and beyond the width that the schema fixes."""
+        return max((part.piece.heaviest_row for part in self.parts), default=0)
+
     def only(self, columns: list[str]) -> "Rows":
         return Rows(self.parts, self.selection.only(columns))
 
@@ -119,7 +124,7 @@ class Rows:
             starts = range(0, len(part), _NULL_BATCH_ROWS)
             counts = (min(_NULL_BATCH_ROWS, len(part) - at) for at in starts)
             batches = (pa.record_batch([pa.nulls(count)], [""]).select([]) for count in counts)
-        for batch in batches:
+        for batch in chain.from_iterable(map(self.selection.within_size, batches)):
             for name, value in origin.constants:
                 batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
             yield batch

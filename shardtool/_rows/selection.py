@@ -1,32 +1,29 @@
-"""From the inputs' columns to the output's: --columns, --drop, --rename, --cast and --schema."""
+"""Which columns are read from the pieces, and under which names and types they come out."""
 
-import json
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from shardtool._core import names
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.conform import FAILURES, conform, exactly, first_failure, rounding
 from shardtool._core.arrow.schema import (
-    is_listlike,
     is_nested,
-    item_type,
     plain_schema,
     plain_type,
-    rebuild,
-    schema_from_json,
 )
-from shardtool._core.arrow.typetext import format_type, parse_type
-from shardtool._core.errors import BadValue, DataError, UsageError
+from shardtool._core.arrow.sizes import item_bytes, width_and_leaves
+from shardtool._core.arrow.typetext import format_type
+from shardtool._core.errors import BadValue, DataError
+from shardtool._core.memory import inflated_batch
 from shardtool._core.words import brief, listed
-from shardtool._options.spec import Columns
 
-_JSON = "json"
+_SPELLED_ITEM = 24  # bytes for an item of a list, as JSON text
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,8 @@ class Selection:
     sources: tuple[str, ...]  # each column's name in the inputs
     cast: frozenset[str] = frozenset()  # output names
     as_json: tuple[tuple[str, pa.DataType], ...] = ()  # output names, with their types before
+    unwritten: frozenset[str] = frozenset()  # the inputs' columns that the output is not to have
+    clashes: tuple[tuple[str, str], ...] = ()  # sources whose types no cast has united, and how
 
     @classmethod
     def whole(cls, schema: pa.Schema) -> "Selection":
@@ -44,6 +43,31 @@ class Selection:
         positions = [self.schema.get_field_index(name) for name in kept]
         schema = pa.schema([self.schema.field(position) for position in positions])
         return Selection(schema, tuple(self.sources[p] for p in positions), self.cast, self.as_json)
+
+    @cached_property
+    def written(self) -> dict[str, str]:
+        """By source, the names of the output's columns. Any others are read only as keys."""
+        pairs = zip(self.sources, self.schema.names, strict=True)
+        return {source: name for source, name in pairs if source not in self.unwritten}
+
+    @property
+    def output(self) -> pa.Schema:
+        return pa.schema(map(self.schema.field, self.written.values()))
+
+    def retyped(self, fields: Sequence[pa.Field]) -> "Selection":
+        """Readers are asked for these types, so that text is cast from its own spelling."""
+        new = {field.name: field for field in fields}
+        return replace(
+            self,
+            schema=pa.schema(new.get(field.name, field) for field in self.schema),
+            cast=self.cast.union(new),
+            clashes=tuple(each for each in self.clashes if self.written.get(each[0]) not in new),
+        )
+
+    def checked(self) -> "Selection":
+        if self.clashes:
+            raise unusable(dict(self.clashes))
+        return self
 
     @cached_property
     def plain(self) -> pa.Schema:
@@ -61,6 +85,26 @@ class Selection:
         return bool(self.as_json) or any(
             not f.nullable and f.name in self.cast for f in self.schema
         )
+
+    def within_size(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Slices that stay small once `apply` has filled in their nulls and cast their values."""
+        if batch.schema.equals(self.wanted) and not self.as_json:
+            yield batch
+            return
+        width, leaves = width_and_leaves(self.wanted)
+        least, wanted = _SPELLED_ITEM * bool(self.as_json), self.wanted
+        sizes = np.full(batch.num_rows, width, np.int64)
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            if is_nested(field.type) and field.name in self._source_names:
+                sizes += item_bytes(column, wanted.field(field.name).type, least)
+        total = arrays.edges_of(sizes)
+        marks = np.arange(0, total[-1], inflated_batch(leaves))
+        for start, stop in pairwise(np.unique([*total.searchsorted(marks), len(sizes)]).tolist()):
+            yield batch.slice(start, stop - start)
+
+    @cached_property
+    def _source_names(self) -> frozenset[str]:
+        return frozenset(self.sources)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A piece's batch in the plain output schema. Raises BadValue."""
@@ -103,94 +147,18 @@ def _shown(value: pa.Scalar) -> str:
         return "the value"
 
 
-def select(
-    schema: pa.Schema, columns: Columns, unreadable: dict[str, str], clashing: dict[str, str]
-) -> Selection:
-    """A column that is unreadable must be dropped. One whose types clash may be cast instead."""
-    kept = names.match(columns.keep, schema.names, "--columns") if columns.keep else schema.names
-    dropped = set(names.match(columns.drop, schema.names, "--drop"))
-    kept = [name for name in kept if name not in dropped]
-    if schema.names and not kept:
-        raise UsageError("--drop leaves no column.")
-    renamed = _renamed(kept, columns.rename)
-    fields = {renamed[name]: schema.field(name).with_name(renamed[name]) for name in kept}
-    cast: set[str] = set()
-    as_json: dict[str, pa.DataType] = {}
-    if columns.pinned is not None:
-        known = _either_name(renamed)
-        for field in _pinned(columns.pinned, [*known, *schema.names]):
-            if field.name in known:  # and not dropped
-                fields[known[field.name]] = field.with_name(known[field.name])
-                cast.add(known[field.name])
-    for patterns, text in columns.cast:
-        for name in by_either_name([patterns], renamed, "--cast"):
-            field = fields[name]
-            if text.lower() == _JSON:
-                as_json[name] = as_json.get(name, plain_type(field.type))
-            else:
-                as_json.pop(name, None)
-            fields[name] = pa.field(name, pa.string() if name in as_json else _target(field, text))
-            cast.add(name)
-    sources = {new: old for old, new in renamed.items()}
-    problems = {n: why for n, why in clashing.items() if renamed.get(n) not in cast} | unreadable
-    if failed := [name for name in kept if name in problems]:
-        others = f" Also unreadable: {listed(failed[1:], 30)}."
-        raise DataError(problems[failed[0]] + (others if failed[1:] else ""))
-    return Selection(
-        pa.schema(fields.values()),
-        tuple(sources[name] for name in fields),
-        frozenset(cast),
-        tuple(as_json.items()),
-    )
+def unusable(problems: dict[str, str]) -> DataError:
+    """`problems` says, by column, why it cannot be read."""
+    first, *others = problems
+    return DataError(problems[first] + f" Also unreadable: {listed(others, 30)}." * bool(others))
 
 
-def _either_name(renamed: dict[str, str]) -> dict[str, str]:
+def either_name(renamed: dict[str, str]) -> dict[str, str]:
     """A renamed column answers to its old name too, unless another has taken it."""
     return renamed | {new: new for new in renamed.values()}
 
 
 def by_either_name(patterns: Sequence[str], renamed: dict[str, str], flag: str) -> list[str]:
     """The output names of the columns that these patterns match."""
-    known = _either_name(renamed)
+    known = either_name(renamed)
     return list(dict.fromkeys(known[name] for name in names.match(patterns, list(known), flag)))
-
-
-def _renamed(kept: list[str], pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
-    renamed = {name: name for name in kept}
-    for old, new in pairs:
-        if old not in renamed:
-            raise names.unknown(old, kept, "--rename")
-        renamed[old] = new
-    if repeated := [name for name, count in Counter(renamed.values()).items() if count > 1]:
-        raise UsageError(f"--rename gives two columns the name {listed(repeated)}.")
-    return renamed
-
-
-def _target(field: pa.Field, text: str) -> pa.DataType:
-    try:
-        target = parse_type(text)
-    except ValueError as error:
-        raise UsageError(
-            f"--cast: {error}. Types look like int32, float16, string, timestamp[ms], "
-            "decimal(9,2), list<int64> or json."
-        ) from None
-
-    def inside(kind: pa.DataType) -> pa.DataType:
-        """A plain type, asked of a list or a tensor, is meant for its items."""
-        if is_listlike(kind) and not pa.types.is_struct(item_type(kind)):
-            return rebuild(kind, inside)
-        if is_nested(kind):
-            raise UsageError(f"--cast: {field.name!r} is nested. Use {field.name}=json for text.")
-        return target
-
-    return target if is_nested(target) else inside(field.type)
-
-
-def _pinned(text: str, known: list[str]) -> pa.Schema:
-    try:
-        pinned = schema_from_json(json.loads(text))
-    except ValueError as error:
-        raise UsageError(f"--schema is not the output of `shardtool schema`: {error}") from None
-    for name in set(pinned.names) - set(known):
-        raise names.unknown(name, known, "--schema")
-    return pinned

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.errors import StorageError
+from shardtool._core.memory import inflated_batch
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
@@ -35,7 +36,7 @@ class Staged(Piece):
     byte_edges: np.ndarray
     schemas: list[pa.Schema]  # of each span; equal neighbours are one object
     finish: Finish | None = None  # gives rows their types, which were not known at staging
-    most_rows: int = 2**62  # to finish at a time
+    finished_row: int = 0  # bytes that a row may gain by that, with its nulls filled in
 
     def __post_init__(self) -> None:
         self.rows = int(self.row_edges[-1] - self.row_edges[0])
@@ -73,8 +74,9 @@ class Staged(Piece):
             if self.finish is None:
                 yield batch.select(wanted.names) if batch.num_columns > len(wanted) else batch
                 continue
-            for at in range(0, batch.num_rows, self.most_rows):
-                yield self.finish(batch.slice(at, self.most_rows), wanted)
+            step = max(1, inflated_batch(len(wanted)) // max(1, self.finished_row))
+            for at in range(0, batch.num_rows, step):
+                yield self.finish(batch.slice(at, step), wanted)
 
 
 @dataclass(slots=True)

@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from shardtool._core.arrow.blocks import Scale
+from shardtool._core.arrow.sizes import width_and_leaves
+from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARSING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
-from shardtool._rows.piece import Request, Scanned
 from shardtool._rows.staged import Finish, Span, Staged, serialize, stage
+from shardtool._sources.reader import Request, Scanned
 
 T = TypeVar("T")
-MOST_CELLS = 1_000_000  # in a batch: sparse keys make far more cells than their bytes suggest
-_COPIES = 6  # of a chunk's bytes, while it is parsed
 
 
 def scan_chunks(
@@ -29,14 +30,16 @@ def scan_chunks(
 
     `overhead_of` is the memory that parsing takes beside the copies of a chunk's bytes.
     """
-    left = request.limit
+    left, heaviest = request.limit, [0]
 
     def work(chunk: T) -> tuple[Span, Any, int]:
         batch, findings = parse(chunk, left)
+        if size_of(chunk) > HEAVY_ROW + context.batch_bytes // 2 and batch.num_rows:
+            heaviest.append(int(Scale(batch.schema)(batch).max()))
         return serialize(batch), findings, size_of(chunk)
 
     def cost(chunk: T) -> int:
-        return _COPIES * size_of(chunk) + overhead_of(chunk)
+        return PARSING_COPIES * size_of(chunk) + overhead_of(chunk)
 
     def spans() -> Iterator[Span]:
         nonlocal left
@@ -53,12 +56,18 @@ def scan_chunks(
     threads = context.threads if left is None else 1
     parsed = ordered_map(work, chunks, threads, cost, context.memory)
     with closing(parsed):  # before the caller closes the stream that the threads read
-        return stage(spans(), context, request.keep_rows)
+        piece = stage(spans(), context, request.keep_rows)
+    piece.heaviest_row = max(heaviest)
+    return piece
 
 
-def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish) -> None:
-    """Once all files have been seen: the schema, and what brings staged rows to it."""
+def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish, in_lists: int = 0) -> None:
+    """Once all files have been seen: the schema, and what brings staged rows to it.
+
+    `in_lists` is the most that the nulls inside one row's lists will take.
+    """
     (piece,) = scanned.pieces
     assert isinstance(piece, Staged)
-    piece.finish, piece.most_rows = finish, MOST_CELLS // max(1, len(schema))
+    piece.finish, piece.finished_row = finish, width_and_leaves(schema)[0] + in_lists
+    piece.heaviest_row += in_lists * (1 + LIST_ITEM // 4)  # a null takes four bytes at least
     scanned.schema, scanned.findings = schema, None

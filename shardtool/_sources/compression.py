@@ -6,8 +6,6 @@ import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO, cast
 
-import pyarrow as pa
-
 from shardtool._core.errors import Malformed
 
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip", ".zlib", ".z")
@@ -69,6 +67,8 @@ def inflated(raw: BinaryIO, compression: str | None) -> BinaryIO:
 
         stream = io.BufferedReader(_Streams(raw, lambda: IgzipDecompressor(DECOMP_ZLIB)))
     elif compression:
+        import pyarrow as pa
+
         stream = io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(raw, "r"), compression))
     return cast(BinaryIO, stream)
 

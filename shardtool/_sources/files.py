@@ -1,43 +1,29 @@
 """One input file, and how its format is told."""
 
-import posixpath
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from shardtool._core.errors import DataError, reading
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB
 from shardtool._dataset.manifest import Shard
 from shardtool._formats.header import Header
-from shardtool._formats.tfrecord.framing import starts_a_record
-from shardtool._formats.webdataset.tar import starts_an_archive
+from shardtool._options.values import check_choice
 from shardtool._sources import compression
+from shardtool._sources.registry import (
+    HEAD,
+    INPUT_FORMATS,
+    InputFormat,
+    format_by_content,
+    format_by_name,
+    format_of_text,
+)
 from shardtool._sources.spool import Spool
 
-LABELS = {
-    "csv": "CSV",
-    "parquet": "Parquet",
-    "hdf5": "HDF5",
-    "jsonl": "JSON lines",
-    "text": "text",
-    "tfrecord": "TFRecord",
-    "webdataset": "WebDataset",
-}
-_EXTENSIONS = {
-    "csv": "csv tsv tab psv",
-    "parquet": "parquet parq pq",
-    "hdf5": "h5 hdf5 hdf he5 h5ad nc nc4 mat",
-    "jsonl": "jsonl ndjson json",
-    "text": "txt text log",
-    "tfrecord": "tfrecord tfrecords tfrec",
-    "webdataset": "tar tgz",
-}
-_BY_EXTENSION = {f".{e}": name for name, listed in _EXTENSIONS.items() for e in listed.split()}
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEAD = 16384 + len(_HDF5)
 _OTHERS = {
     rb"MATLAB 5": "a MATLAB file older than 7.3. Save it with -v7.3",
     rb"CDF[\x01\x02\x05]": "NetCDF-3. Convert it with nccopy -k nc4",
@@ -65,6 +51,10 @@ class InputFile:
     is_copy: bool = False  # of a stream
     read_ahead: int = 4 * MB  # in a remote store
 
+    @property
+    def kind(self) -> InputFormat:
+        return INPUT_FORMATS[self.format]
+
     def open(self, read_ahead: int | None = None) -> BinaryIO:
         if self.spool:
             return self.spool.open()
@@ -78,6 +68,13 @@ class InputFile:
         with self.open(read_ahead) as raw:
             yield compression.inflated(raw, self.compression)
 
+    def fingerprint(self, may_read_all: bool) -> list[Any]:
+        """What tells this file from any other, or from itself after a change."""
+        if self.spool is None:
+            return [self.place.name, self.stat.size, self.stat.stamp, self.partition]
+        # A stream may have no end, and then it can be like no other.
+        return [*self.spool.drain()] if may_read_all else [uuid.uuid4().hex]
+
     def copied(self) -> "InputFile":
         """A stream as a file in scratch, which can seek and travel in a task."""
         if self.spool is None:
@@ -86,39 +83,24 @@ class InputFile:
         return replace(self, place=self.spool.to_file(), stat=stat, spool=None, is_copy=True)
 
 
-def format_by_name(name: str) -> str | None:
-    stem, extension = posixpath.splitext(name.lower())
-    if extension in compression.SUFFIXES:
-        extension = posixpath.splitext(stem)[1]
-    return _BY_EXTENSION.get(extension.partition("-")[0])  # as in .tfrecord-00000-of-00008
-
-
-def format_by_content(head: bytes) -> str | None:
-    if re.match(rb"PAR[1E][\x00-\x08\x0e-\x1f]", head):
-        return "parquet"
-    if any(head.startswith(_HDF5, at) for at in (0, 512, 1024, 2048, 4096, 8192, 16384)):
-        return "hdf5"
-    if starts_a_record(head):
-        return "tfrecord"
-    return "webdataset" if starts_an_archive(head) else None
-
-
 def identified(file: InputFile, forced: str | None) -> InputFile:
     """Tell the format by the first bytes, then by the name."""
+    check_choice(forced, INPUT_FORMATS, "--input-format")
     if file.format:
         return file
     with reading(file.name, "an input"):
-        with file.open(_HEAD) as raw:
-            head = raw.read(_HEAD)
+        with file.open(HEAD) as raw:
+            head = raw.read(HEAD)
             codec = None if format_by_content(head) else compression.detect(head, raw)
         if codec:
             file = replace(file, compression=codec)
             head = _inflated_head(file)
     found = forced or format_by_content(head) or _text_format(file, head)
-    if found in ("parquet", "hdf5"):
+    if INPUT_FORMATS[found].in_place:
         if file.compression:
             raise DataError(
-                f"{file.name} is {LABELS[found]} inside {file.compression}. Decompress it first."
+                f"{file.name} is {INPUT_FORMATS[found].label} inside {file.compression}. "
+                "Decompress it first."
             )
         file = file.copied()
     return replace(file, format=found)
@@ -129,7 +111,7 @@ def _inflated_head(file: InputFile) -> bytes:
     with file.stream(1 << 16) as stream:
         head += stream.read(512)
         with suppress(EOFError):  # the reader will find the cut, and know the format
-            head += stream.read(_HEAD)
+            head += stream.read(HEAD)
     return head
 
 
@@ -154,8 +136,9 @@ def _text_format(file: InputFile, head: bytes) -> str:
     if named:
         return named
     if is_binary:
+        known = ", ".join(each.label for each in INPUT_FORMATS.values())
         raise DataError(
-            f"{file.name} is in no format that shardtool knows ({', '.join(LABELS.values())}). "
+            f"{file.name} is in no format that shardtool knows ({known}). "
             "If it is one of them, name it with --input-format."
         )
-    return "jsonl" if re.match(rb'(\xef\xbb\xbf)?\s*\[?\s*\{\s*["}]', head) else "csv"
+    return format_of_text(head)

@@ -6,9 +6,9 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._rows.piece import Request, Scanned
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.files import InputFile
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text.decoding import Chunk, Text, line_chunks
 
 SCHEMA = pa.schema([("text", pa.string())])

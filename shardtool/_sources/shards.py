@@ -17,7 +17,7 @@ from shardtool._formats import FORMATS, format_named
 from shardtool._formats.header import Header
 from shardtool._formats.stream import StreamFormat, parse_index, unpack_block
 from shardtool._rows.piece import Piece
-from shardtool._sources.files import LABELS, InputFile
+from shardtool._sources.files import InputFile
 
 _GZIP_GROWTH = 3  # a guess, used only to check for scratch space
 
@@ -26,7 +26,7 @@ def embedded_header(file: InputFile) -> Header | None:
     if file.format not in FORMATS:
         return None
     with (
-        reading(file.name, LABELS[file.format]),
+        reading(file.name, file.kind.label),
         file.open(1 << 16) as raw,
         file.stream(1 << 16) as inflated,
     ):
@@ -42,6 +42,9 @@ class ShardPiece(Piece):
         self.rows = self.header.rows
         self.size = self.file.stat.size * (_GZIP_GROWTH if self.file.compression else 1)
         self.seek_cost = 0 if self._index else self.size
+        # A heavy row has a block to itself.
+        blocks = parse_index(self._index)
+        self.heaviest_row = int(blocks[blocks[:, 0] == 1, 1].max(initial=0))
 
     @property
     def _index(self) -> str:
@@ -67,7 +70,7 @@ class ShardPiece(Piece):
         return ordered_map(
             lambda records: decoder.decode(records, written),
             self.records(start, stop, context),
-            context.read_threads if len(self.seek_points()) > 1 and stop - start > 100 else 1,
+            context.decoding_threads if len(self.seek_points()) > 1 and stop - start > 100 else 1,
         )
 
     def records(self, start: int, stop: int, context: Context) -> Iterator[Any]:

@@ -12,10 +12,10 @@ from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records
 from shardtool._formats.tfrecord.parse import Feature, as_lists, parse
-from shardtool._options.spec import Reading
-from shardtool._rows.piece import Request, Scanned
+from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
+from shardtool._sources.reader import Request, Scanned
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
     with file.stream() as stream:
         piece = scan_chunks(
-            read_records(stream, context.shared(4), trusted=False),  # parsing takes much memory
+            read_records(stream, context, context.object_batch_bytes),
             lambda records: len(arrays.content(records)) + 16 * len(records),
             look,
             lambda found: _merge(known, found, file.name),

@@ -18,10 +18,10 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
-from shardtool._options.spec import Reading
-from shardtool._rows.piece import Request, Scanned
+from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text import shapes
 from shardtool._sources.tfrecord import is_text
 

@@ -27,16 +27,16 @@ class Scale:
     def __init__(
         self, schema: pa.Schema, padding: Callable[[pa.Field], int] = lambda f: 0, extra: int = 0
     ) -> None:
-        self._constant = extra + len(schema) // 8 + 1  # with validity bits
+        self.constant = extra + len(schema) // 8 + 1  # with validity bits
         self._varying: list[tuple[int, int]] = []
         for position, field in enumerate(schema):
             width = _width(field.type, padding(field))
             if width is None:
                 self._varying.append((position, padding(field)))
-            self._constant += width or 0
+            self.constant += width or 0
 
     def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
-        weights = np.full(batch.num_rows, self._constant, np.int64)
+        weights = np.full(batch.num_rows, self.constant, np.int64)
         for position, padding in self._varying:
             weights += _weigh(batch.column(position), padding)
         return weights

@@ -5,13 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from shardtool._core.errors import DataError
-from shardtool._core.memory import PROCESS_MEMORY, THREAD_MEMORY, Budget, least_budget
+from shardtool._core.errors import DataError, TooHeavy
+from shardtool._core.memory import MAX_ROW, PARSING_COPIES, THREAD, Budget, Share, heavy
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, format_size
-
-MAX_ROW_BYTES = 1000 * MB  # half of what protobuf and Arrow's 32-bit offsets can address
-ROW_COPIES = 6  # of one row, alive at once between the reader and the sink
 
 
 class Reporter(Protocol):
@@ -40,41 +37,40 @@ class Log(Reporter):
 
 
 @dataclass(frozen=True)
-class Context:
-    threads: int
-    memory: int
+class Context(Share):
     scratch: Scratch
     advance: Callable[[int, int], None] = Log().advance
-    overhead: int = PROCESS_MEMORY
-    whole_memory: int = 0  # before it was shared out among tasks
+    # Where this is set, rows that are too heavy are measured here and passed over. The job is then
+    # refused once, for the heaviest of all.
+    too_heavy: dict[str, int] | None = None
 
     @classmethod
     def of(cls, budget: Budget, scratch: Scratch, processes: int = 1) -> "Context":
         memory = budget.working(processes)
-        threads = max(1, min(-(-budget.workers // processes), memory // THREAD_MEMORY))
-        overhead = budget.overhead + budget.lists
-        return cls(threads, memory, scratch, overhead=overhead, whole_memory=budget.working())
+        threads = max(1, min(-(-budget.workers // processes), memory // THREAD))
+        return cls(threads, memory, budget, scratch)
 
     def shared(self, ways: int) -> "Context":
         """The context of one of several tasks that run side by side."""
         return replace(self, threads=-(-self.threads // ways), memory=self.memory // ways)
 
-    @property
-    def read_threads(self) -> int:
-        """For a reader that decodes in parallel, at many times the size of its batches."""
-        return max(1, min(self.threads, 4, self.memory // (160 * MB)))
+    def has_room_to_parse(self, size: int) -> bool:
+        return heavy(size) * PARSING_COPIES <= self.memory
 
-    @property
-    def batch_bytes(self) -> int:
-        return max(MB // 2, min(4 * MB, self.memory // 40))
+    def can_parse(self, size: int, where: str) -> bool:
+        """Whether a row that takes this much, or more, may be read."""
+        if self.too_heavy is None or size > MAX_ROW:
+            self.check_row(size, where, size * PARSING_COPIES)
+        elif not self.has_room_to_parse(size):
+            self.too_heavy[where] = size
+            return False
+        return True
 
-    def check_row(self, size: int, where: str, hint: str = "") -> None:
-        """Refuse a row that would break the budget, or that no budget can hold."""
-        if size > MAX_ROW_BYTES:
-            advice = f"The limit for a row is {format_size(MAX_ROW_BYTES)}."
-        elif size * ROW_COPIES > self.whole_memory:
-            least = least_budget(size * ROW_COPIES, self.overhead) // MB
-            advice = f"A row of that size needs --max-memory {least}MB or more."
-        else:
-            return
-        raise DataError(f"{where} takes {format_size(size)} or more. {hint}{advice}")
+    def check_row(self, size: int, where: str, working: int) -> None:
+        """Refuse a row that takes so much working memory, or that no budget can hold."""
+        problem = f"{where} takes {format_size(size)} or more."
+        if size > MAX_ROW:
+            raise DataError(f"{problem} The limit for a row is {format_size(MAX_ROW)}.")
+        if heavy(size) and working > self.whole_memory:
+            least = self.budget.least_for(working) // MB
+            raise TooHeavy(f"{problem} Use --max-memory {least}MB or more.", problem, size)

@@ -16,7 +16,7 @@ from shardtool._core.words import MB, brief
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.parquet import footer
-from shardtool._options.spec import Encoding
+from shardtool._options.output import Encoding
 
 HEADER_KEY = "shardtool"
 DEFAULT_GROUP_BYTES = 32 * MB
@@ -35,6 +35,7 @@ class Parquet(Format):
         "none": range(0),
     }
     options: ClassVar = {"row_group_rows", "row_group_bytes", "lossless"}
+    row_copies = 5
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         super().__init__(schema, encoding)
@@ -57,9 +58,9 @@ class Parquet(Format):
     def extension_for(encoding: Encoding) -> str:
         return ".parquet"
 
-    @staticmethod
-    def usual_block_for(encoding: Encoding) -> int:
-        return min(encoding.row_group_bytes or DEFAULT_GROUP_BYTES, _LARGEST_GROUP)
+    @property
+    def usual_block(self) -> int:
+        return min(self.encoding.row_group_bytes or DEFAULT_GROUP_BYTES, _LARGEST_GROUP)
 
     def memory(self, weight: int) -> int:
         return 2 * weight + 2 * CHUNK_BYTES

@@ -22,6 +22,10 @@ def integer(value: int) -> bytes:
     return _varint(value << 1 ^ value >> 63)
 
 
+def binary(value: bytes) -> bytes:
+    return _varint(len(value)) + value
+
+
 def list_head(count: int, kind: int) -> bytes:
     return bytes([count << 4 | kind]) if count < 15 else bytes([0xF0 | kind]) + _varint(count)
 

@@ -16,12 +16,13 @@ from shardtool._formats.tfrecord import framing
 from shardtool._formats.tfrecord.decode import ExampleDecoder
 from shardtool._formats.tfrecord.encode import ExampleEncoder
 from shardtool._formats.tfrecord.features import feature_kinds
-from shardtool._options.spec import Encoding
+from shardtool._options.output import Encoding
 
 
 class TFRecord(StreamFormat):
     codecs: ClassVar = {"gzip": GZIP_LEVELS, "none": range(0)}
     options: ClassVar = {"lossless"}
+    row_copies = 4
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         super().__init__(schema, encoding)
@@ -51,7 +52,7 @@ class TFRecord(StreamFormat):
 
     @staticmethod
     def split(stream: BinaryIO, context: Context, trusted: bool = False) -> Iterator[pa.Array]:
-        return framing.read_records(stream, context, trusted)
+        return framing.read_records(stream, context, -1 if trusted else context.batch_bytes)
 
     @staticmethod
     def decoder(header: Header) -> ExampleDecoder:

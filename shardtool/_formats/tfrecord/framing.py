@@ -9,9 +9,9 @@ import pyarrow as pa
 from fastcrc.crc32 import iscsi as crc32c
 
 from shardtool._core.arrow import arrays
-from shardtool._core.errors import DataError, Malformed
+from shardtool._core.errors import Malformed
 from shardtool._core.runtime.context import Context
-from shardtool._formats.stream import read_exactly
+from shardtool._formats.stream import may_read, read_exactly, skip
 from shardtool._formats.tfrecord.checksums import matrix_crcs, record_crcs
 
 # Room for one record's closing CRC and the next one's head. The CRC-32C of these bytes is zero, so
@@ -52,13 +52,17 @@ def starts_a_record(head: bytes) -> bool:
     return _masked(np.array([crc32c(head[:8])], np.uint32))[0] == _HEAD.unpack_from(head)[1]
 
 
-def read_records(stream: BinaryIO, context: Context, trusted: bool) -> Iterator[pa.Array]:
-    count, rest = 0, b""
-    while data := rest + stream.read(-1 if trusted else context.batch_bytes):
+def read_records(stream: BinaryIO, context: Context, size: int) -> Iterator[pa.Array]:
+    """Runs of about `size` bytes; for -1, all of a block that the caller has checked."""
+    count, rest, trusted = 0, b"", size < 0
+    while data := rest + stream.read(size):
         heads, end = _whole_records(data)
         if not heads:
             data = _complete(data, stream, context, count)
             heads, end = _whole_records(data)
+        if not heads:
+            count, rest = count + 1, b""
+            continue
         edges = np.array([*heads, end])
         records = arrays.cut_out(data, edges[:-1] + _HEAD.size, edges[1:] - 4)
         if not trusted:
@@ -87,8 +91,7 @@ def _complete(data: bytes, stream: BinaryIO, context: Context, count: int) -> by
     if not starts_a_record(data):
         raise Malformed(f"the length of {what} fails its checksum")
     length = _HEAD.unpack_from(data)[0]
-    try:
-        context.check_row(length, what)
-    except DataError as error:
-        raise Malformed(error) from None
+    if not may_read(context, length, what):
+        skip(stream, length + 16 - len(data), what)
+        return b""
     return data + read_exactly(stream, length + 16 - len(data), what)

@@ -17,12 +17,13 @@ from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter
 from shardtool._formats.webdataset import keys, tar
 from shardtool._formats.webdataset.members import plan_members
 from shardtool._formats.webdataset.samples import SampleDecoder, encode_members
-from shardtool._options.spec import Encoding
+from shardtool._options.output import Encoding
 
 
 class WebDataset(StreamFormat):
     codecs: ClassVar = {"none": range(0), "gzip": GZIP_LEVELS}
     options: ClassVar = {"key", "members"}
+    row_copies = 6
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         super().__init__(schema, encoding)

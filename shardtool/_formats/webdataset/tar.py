@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.joining import Part, join
-from shardtool._core.errors import DataError, Malformed
+from shardtool._core.errors import Malformed
+from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._formats.header import MAX_HEADER
-from shardtool._formats.stream import read_exactly
+from shardtool._formats.stream import may_read, read_exactly, skip
 
 BLOCK = 512
 NAME_BYTES = 100
@@ -137,9 +138,10 @@ def _headers(stream: BinaryIO, note: Callable[[Notice], None]) -> Iterator[bytes
 
 
 def _members(
-    stream: BinaryIO, headers: Iterator[bytes], context: Context
+    stream: BinaryIO, headers: Iterator[bytes], context: Context, is_trusted: bool
 ) -> Iterator[tuple[str, bytes]]:
     overrides: dict[bytes, bytes] = {}
+    held, last_key = 0, ""  # the bytes of the sample in hand
     for header in headers:
         size, kind = _size(header), header[156:157]
         if kind in (_EXTENDED, _GLOBAL, _LONG_NAME, b"K"):
@@ -155,21 +157,17 @@ def _members(
         name = overrides.get(b"path", path).decode(errors="backslashreplace")
         size, overrides = abs(int(overrides.get(b"size", size))), {}
         if kind in _FILES:
-            if size > context.batch_bytes:
-                _check_size(context, size, name)
-            yield name, _padded(stream, size, "a member")
+            key = name[: name.find(".", name.rfind("/") + 1)]
+            held, last_key = size + held * (key == last_key), key
+            if is_trusted or held <= HEAVY_ROW or may_read(context, held, f"the sample {key!r}"):
+                yield name, _padded(stream, size, "a member")
+            else:
+                skip(stream, size + -size % BLOCK, "a member")
         elif kind != _FOLDER:
             raise Malformed(
                 f"the member {name!r} is a link or a special file. "
                 "Pack it again with tar --dereference --hard-dereference"
             )
-
-
-def _check_size(context: Context, size: int, name: str) -> None:
-    try:
-        context.check_row(size, f"the member {name!r}")
-    except DataError as error:
-        raise Malformed(error) from None
 
 
 class Sample(NamedTuple):
@@ -187,7 +185,7 @@ def read_samples(
     samples: list[Sample] = []
     current, size = Sample("", {}), 0
     headers = iter(lambda: stream.read(BLOCK), b"") if trusted else _headers(stream, note)
-    for name, content in _members(stream, headers, context):
+    for name, content in _members(stream, headers, context, trusted):
         folder, slash, base = name.rpartition("/")
         stem, _, field = base.partition(".")
         if not (stem and field):
@@ -202,8 +200,6 @@ def read_samples(
             samples.append(current)
         elif field in current.members:
             raise Malformed(f"the member {name!r} is there twice")
-        elif size > 2 * context.batch_bytes and not trusted:
-            _check_size(context, size - context.batch_bytes, name)
         current.members[field] = content
         size += len(content) + BLOCK
     if samples:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, Self, TypeVar
 
 from shardtool._core.memory import Budget
-from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.runtime.process import returning_freed_memory
 
@@ -21,6 +21,7 @@ _GROUP = 128  # tasks that travel together
 
 class Engine(ABC):
     context: Context  # what each process may use
+    reporter: Reporter
     lanes: int  # how many processes run tasks at once
 
     def map(

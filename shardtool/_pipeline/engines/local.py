@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardtool._core.errors import ShardtoolError
-from shardtool._core.memory import Budget
+from shardtool._core.memory import WORKER_PROCESS, Budget
 from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage.scratch import Scratch
@@ -19,15 +19,14 @@ from shardtool._core.words import MB
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_task
 
 WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to start
-_PROCESS_WORKING = 300 * MB
 
 
 class LocalEngine(Engine):
     def __init__(self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> None:
-        self._scratch, self._reporter = scratch, reporter
+        self._scratch, self.reporter = scratch, reporter
         self._workers: list[_Worker] = []
         self.lanes = -(-budget.workers // THREADS_PER_PROCESS) if size >= WORTH_PROCESSES else 1
-        self.reserve(budget, _PROCESS_WORKING)
+        self.reserve(budget, WORKER_PROCESS)
 
     def reserve(self, budget: Budget, working: int) -> None:
         self._budget = budget
@@ -42,7 +41,7 @@ class LocalEngine(Engine):
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         if self.lanes == 1 or len(tasks) == 1:
             self.close()  # so that all the memory is free for this process
-            whole = replace(Context.of(self._budget, self._scratch), advance=self._reporter.advance)
+            whole = replace(Context.of(self._budget, self._scratch), advance=self.reporter.advance)
             yield from (run_task(function, task, whole) for task in tasks)
             return
         while len(self._workers) < min(self.lanes, len(tasks)):
@@ -55,7 +54,7 @@ class LocalEngine(Engine):
         def run(task: Any) -> Any:
             worker = idle.get()
             try:
-                return worker.call((function, task, self.context), self._reporter)
+                return worker.call((function, task, self.context), self.reporter)
             except BaseException as error:
                 failures.append(error)
                 self._kill()  # or the error would wait for all earlier tasks

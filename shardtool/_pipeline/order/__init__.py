@@ -17,7 +17,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale, blocks
-from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.memory import SORTING_COPIES, SORTING_KEY, heavy
+from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import Engine
@@ -28,11 +29,8 @@ from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Staged, serialize, stage
 
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
-_SORTING_BYTES = 48  # for each row, in keys and indices
 _SPANS_IN_A_LOAD = 128
 _LEAST_SPAN_COLUMN = 2000  # bytes of values, as each array of a span has a cost of its own
-_LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
-_CACHED_LOAD = 48 * MB  # sorts fastest, so larger loads are used only to keep the runs few
 
 
 @dataclass(frozen=True)
@@ -66,15 +64,13 @@ def partition(
     names: list[str | None],
     kept: list[str],
     engine: Engine,
-    reporter: Reporter,
 ) -> list[Stretch]:
     """A stretch of the columns `kept` for each of the splits `names`."""
-    context, weight = engine.context, rows.size + len(rows) * _SORTING_BYTES
+    context, weight = engine.context, rows.size + len(rows) * SORTING_KEY
     context.scratch.require(2 * (rows.size + 16 * len(rows)), "putting the rows in order")
-    affordable = (context.memory - rows.memory) // (2 * context.threads + 1)
-    load = max(_LOADS[0], min(affordable, max(_CACHED_LOAD, weight // 24), _LOADS[1]))
+    load = context.sort_load(rows.memory, weight)
 
-    reporter.step("Ordering", rows=len(rows))
+    engine.reporter.step("Ordering", rows=len(rows))
     count = 1 if engine.lanes == 1 else min(4 * engine.lanes, weight // load + 1)
     edges = [len(rows) * number // count for number in range(count + 1)]
     tasks = [(rows.between(start, stop), start) for start, stop in pairwise(edges)]
@@ -82,11 +78,11 @@ def partition(
     runs = [[segment] for segments in made for segment in segments]
 
     while len(groups := list(_mergeable(runs, load))) > 1:
-        reporter.step("Merging", rows=len(rows))
+        engine.reporter.step("Merging", rows=len(rows))
         merge = partial(_merge_to_segment, key=key, load=load)
         runs = [_merged(group, merge, key, load, engine) for group in groups]
 
-    reporter.step("Merging", rows=len(rows))
+    engine.reporter.step("Merging", rows=len(rows))
     by_split = defaultdict(list)
     for found in _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, engine):
         for ordered in found:
@@ -95,7 +91,7 @@ def partition(
 
 
 def _scale(schema: pa.Schema) -> Scale:
-    return Scale(schema, extra=_SORTING_BYTES)
+    return Scale(schema, extra=SORTING_KEY)
 
 
 def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) -> list[_Segment]:
@@ -104,7 +100,8 @@ def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) ->
     def loads() -> Iterator[tuple[Block, int]]:
         at = first_row
         for block in blocks(rows.read(context), _scale(rows.selection.plain), load):
-            context.check_row(block.weight * (block.rows == 1), f"Row {at + 1:,}")
+            if block.rows == 1:
+                context.check_row(block.weight, f"Row {at + 1:,}", SORTING_COPIES * block.weight)
             yield block, at
             at += block.rows
             del block
@@ -115,7 +112,10 @@ def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) ->
         batch = batch.take(key.sort(batch)[0])
         return _segment(batch, key, load, context)
 
-    return list(ordered_map(sort, loads(), context.threads))
+    def cost(item: tuple[Block, int]) -> int:
+        return SORTING_COPIES * item[0].weight if item[0].weight > load else 0
+
+    return list(ordered_map(sort, loads(), context.threads, cost, context.memory))
 
 
 def _spans(batch: pa.RecordBatch, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -159,7 +159,8 @@ def _mergeable(runs: list[list[_Segment]], load: int) -> Iterator[list[list[_Seg
 def _merged(
     runs: list[list[_Segment]], merge: partial, key: Key, load: int, engine: Engine
 ) -> list:
-    results = list(engine.map(merge, list(_ranges(runs, key, load)), side_by_side=True))
+    are_light = all(heavy(_slack(run)) < load for run in runs)
+    results = list(engine.map(merge, list(_ranges(runs, key, load)), side_by_side=are_light))
     for segment in (segment for run in runs for segment in run):
         assert segment.staged.place
         segment.staged.place.remove()
@@ -233,6 +234,8 @@ def _stretches(ordered: list[list[_Ordered]], names: list[str | None], like: Row
     def as_rows(pieces: list[Staged], schema: pa.Schema, start: int) -> Rows:
         origin = Origin("the reordered input", "scratch", frozenset(schema.names))
         firsts = accumulate((piece.rows for piece in pieces), initial=start)
+        for piece in pieces:
+            piece.heaviest_row = like.heaviest_row
         parts = [Part.whole(p, origin, first) for p, first in zip(pieces, firsts, strict=False)]
         return Rows(parts, Selection.whole(schema))
 

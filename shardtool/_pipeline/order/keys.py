@@ -10,7 +10,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import UsageError
 from shardtool._core.words import listed
-from shardtool._options.spec import Order
+from shardtool._options.ordering import Order
 from shardtool._pipeline.order import hashing
 from shardtool._pipeline.order.sorting import Sorter, words_of
 from shardtool._rows.selection import Selection, by_either_name

@@ -12,7 +12,7 @@ from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted
 from shardtool._dataset.receipt import Receipt
-from shardtool._options.spec import Sharding
+from shardtool._options.output import Sharding
 from shardtool._rows.rows import Rows
 
 _MAX_SHARDS = 10_000_000

@@ -11,7 +11,6 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Cutter
 from shardtool._core.arrow.schema import is_listlike, is_nested
 from shardtool._core.errors import BadValue, DataError
-from shardtool._core.memory import least_budget
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -47,10 +46,10 @@ def shard_blocks(edges: Iterable[int], cutter: Cutter, rows: int, weight: int) -
 def encoded_parts(
     stretch: Stretch, edges: Iterable[int], format: Format, context: Context
 ) -> Generator[Part, None, None]:
-    usual = format.usual_block_for(format.encoding)
-    room = context.memory - stretch.rows.memory
+    usual, known = format.usual_block, stretch.rows.heaviest_row + format.scale.constant
+    gathered = format.writing_memory(known)["a block that is gathered"]
     # Where rows set a row group's length, its size is known only as it is read.
-    most = max(context.whole_memory // 3, usual)
+    most = max(context.largest_block, usual)
     cutter = Cutter(stretch.rows.read(context), format.scale)
     parts = shard_blocks(edges, cutter, format.block_rows, min(format.block_bytes, 2 * most))
 
@@ -58,14 +57,15 @@ def encoded_parts(
         assert part.block is not None
         weight = part.block.weight
         if part.block.rows == 1 and weight > CHUNK_BYTES:
-            context.check_row(weight, f"Row {part.first_row + 1:,}")
-        elif weight > most:
+            check_row(weight, part.first_row, format, context)
+            return format.row_copies * weight
+        if weight > most:
             need = (
                 3 * weight * min(format.block_rows, part.stop - part.first_row) // part.block.rows
             )
             raise DataError(
                 f"A row group would take {format_size(weight)} or more. Use a smaller "
-                f"--row-group-size, or --max-memory {least_budget(need, context.overhead) // MB}MB."
+                f"--row-group-size, or --max-memory {context.budget.least_for(need) // MB}MB."
             )
         return format.memory(weight)
 
@@ -79,7 +79,14 @@ def encoded_parts(
         part.nulls = _columns_with_nulls(block)
         return part
 
-    return ordered_map(encode, parts, context.threads, cost, room - usual)
+    return ordered_map(
+        encode, parts, context.threads, cost, context.memory - stretch.rows.memory - gathered
+    )
+
+
+def check_row(weight: int, row: int, format: Format, context: Context) -> None:
+    """For a row whose weight was not known when the job was admitted."""
+    context.check_row(weight, f"Row {row + 1:,}", sum(format.writing_memory(weight).values()))
 
 
 def _columns_with_nulls(block: Block) -> list[str]:

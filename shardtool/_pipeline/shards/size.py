@@ -14,6 +14,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._formats import Recipe
 from shardtool._pipeline.shards.cut import Stretch
+from shardtool._pipeline.shards.encode import check_row
 
 TOLERANCE = 0.17  # the promise is 20%
 _SHARDS_IN_A_RUN = 16
@@ -31,11 +32,11 @@ def guess_rows(task: tuple[Stretch, Recipe, int], context: Context) -> int:
     """Rows for one shard, from the first of them."""
     stretch, recipe, target = task
     format = recipe.build()
-    usual = format.usual_block_for(format.encoding)
+    usual = format.usual_block
 
     def guess(weight: int) -> tuple[int, float]:
         block = Cutter(stretch.rows.read(context), format.scale).block(format.block_rows, weight)
-        context.check_row(block.weight if block.rows == 1 else 0, "Row 1")
+        check_row(block.weight * (block.rows == 1), stretch.start, format, context)
         writer = format.writer(lambda data: None, block.rows)
         empty = writer.size
         try:

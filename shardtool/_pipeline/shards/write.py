@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.receipt import Receipt, load_receipts
 from shardtool._formats import Recipe
@@ -111,13 +111,13 @@ def tasks_of(
 
 
 class Writer:
-    def __init__(self, recipe: Recipe, folder: Place, engine: Engine, reporter: Reporter) -> None:
-        self._recipe, self._folder, self._engine, self._reporter = recipe, folder, engine, reporter
+    def __init__(self, recipe: Recipe, folder: Place, engine: Engine) -> None:
+        self._recipe, self._folder, self._engine = recipe, folder, engine
         self._done = load_receipts(folder)
         self.resumed = {receipt.file for receipt in self._done.values()}
 
     def _write(self, runs: list[Run]) -> None:
-        self._reporter.step("Writing", rows=sum(len(run.stretch.rows) for run in runs))
+        self._engine.reporter.step("Writing", rows=sum(len(run.stretch.rows) for run in runs))
         for receipts in self._engine.map(write_run, runs):
             self._done |= {(receipt.start, receipt.end): receipt for receipt in receipts}
 

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.blocks import Cutter, Scale
 from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_number
-from shardtool._core.runtime.context import Context, Reporter
+from shardtool._core.memory import STATISTICS_COPIES
+from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import Engine
@@ -166,16 +167,16 @@ def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[_Summa
         context.advance(part.block.rows, part.block.weight)
 
     parts = shard_blocks(edges, cutter, 2**62, _BLOCK_BYTES)
-    threads = min(context.threads, context.memory // (8 * _BLOCK_BYTES))
+    threads = context.threads_for(STATISTICS_COPIES * max(_BLOCK_BYTES, stretch.rows.heaviest_row))
     for _ in ordered_map(add, parts, threads):
         pass
     return summaries
 
 
 def compute_stats(
-    stretches: list[Stretch], all_edges: list[list[int]], engine: Engine, reporter: Reporter
+    stretches: list[Stretch], all_edges: list[list[int]], engine: Engine
 ) -> dict[str, Any]:
-    reporter.step("Statistics", rows=stretches[-1].stop)
+    engine.reporter.step("Statistics", rows=stretches[-1].stop)
 
     def by_column(stretch: Stretch, edges: list[int]) -> Iterator[tuple[str, Any]]:
         schema = stretch.rows.selection.plain

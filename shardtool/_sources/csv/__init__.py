@@ -8,21 +8,22 @@ from dataclasses import astuple
 import pyarrow as pa
 
 from shardtool._core.errors import DataError
-from shardtool._core.memory import COLUMN_MEMORY
+from shardtool._core.memory import COLUMN, CSV_CELL
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
-from shardtool._options.spec import Columns, Reading
-from shardtool._rows.piece import Request, Scanned
+from shardtool._options.columns import Columns
+from shardtool._options.reading import Reading
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.csv.findings import Findings, examine, summary_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
 from shardtool._sources.files import InputFile
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text.bad_rows import BadRows
-from shardtool._sources.text.decoding import Chunk, Text
+from shardtool._sources.text.decoding import Chunk, Text, count_lines
 
 __all__ = ["scan", "settle"]
 
@@ -62,9 +63,12 @@ def _scan(
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, Findings]:
             return examine(records.parse(chunk, limit), findings, reading)
 
-        chunks, overhead = records.chunks(body, first_line, context), COLUMN_MEMORY * len(wanted)
+        def overhead(chunk: Chunk) -> int:
+            return COLUMN * len(wanted) + CSV_CELL * count_lines(chunk.data) * len(layout.names)
+
+        chunks = records.chunks(body, first_line, context)
         piece = scan_chunks(
-            chunks, lambda c: len(c.data), parse, findings.add, request, context, lambda c: overhead
+            chunks, lambda c: len(c.data), parse, findings.add, request, context, overhead
         )
     layout.notices += _without_spare_columns(findings, request.columns)
     layout.notices += _odd_rows(records, findings, reading)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_bytes
 from shardtool._core.notices import Notice
-from shardtool._options.spec import Reading
+from shardtool._options.reading import Reading
 from shardtool._sources.csv.evidence import Readings, cleaned
 from shardtool._sources.csv.styles import KINDS, STYLES
 

@@ -9,7 +9,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import brief
-from shardtool._options.spec import Reading
+from shardtool._options.reading import Reading
 from shardtool._sources.csv import evidence
 from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from shardtool._core.notices import Notice
+from shardtool._sources.csv.cutting import LINE_END
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.text.bad_rows import Lines
 from shardtool._sources.text.decoding import Chunk, count_lines
 
-_LINE_END = re.compile(rb"\r\n|\n|\r")
 _CHUNK_CELLS = 100_000
 
 
@@ -57,7 +57,7 @@ class Leftovers:
     def _last_value_end(self, data: bytes) -> int:
         """The end of the last line that has a value."""
         at = len(data.rstrip(self._dialect.delimiter + b"\r\n" + b" " * self._dialect.padded))
-        return line_end.end() if at and (line_end := _LINE_END.search(data, at)) else 0
+        return line_end.end() if at and (line_end := LINE_END.search(data, at)) else 0
 
     def _without_headers(self, data: bytes, line: int) -> bytes:
         """A blank line takes each one's place, so that lines keep their numbers."""

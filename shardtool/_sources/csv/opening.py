@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._options.spec import Reading
-from shardtool._sources.csv.separators import STAND_IN, replacing
-from shardtool._sources.csv.sniff import SEPARATOR, Layout, long_separator, quote_of, sniff
-from shardtool._sources.text.decoding import count_lines
+from shardtool._options.reading import Reading
+from shardtool._sources.csv.separators import STAND_IN, replaced
+from shardtool._sources.csv.sniff import (
+    SEPARATOR,
+    Layout,
+    find_dialect,
+    find_layout,
+    long_separator,
+    quote_of,
+)
+from shardtool._sources.text.decoding import count_lines, line_chunks
 
 SAMPLE_BYTES = 1 << 20
 _LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines
@@ -21,12 +27,18 @@ def open_table(
 ) -> tuple[Layout, str | None, int, Iterator[bytes]]:
     """The layout, any long separator, the first line of data, and the text from there on."""
     head, sample, is_whole = _sample(texts)
-    if separator := long_separator(sample, reading, is_whole):
-        check_line = partial(context.check_row, where=f"A line of {name}")
-        texts = replacing(chain([head], texts), separator, quote_of(reading), check_line)
-        head, sample, is_whole = _sample(texts)
+    separator = reading.delimiter if len(reading.delimiter or "") > 1 else None
+    if not separator:
+        dialect, rows = find_dialect(sample, reading, is_whole)
+        separator = None if reading.delimiter else long_separator(sample, reading, rows)
     how = replace(reading, delimiter=STAND_IN.decode()) if separator else reading
-    layout = sniff(sample, name, how, is_whole, backslash)
+    if separator:
+        lines = line_chunks(chain([head], texts), name, context, ends=b"\r\n")
+        texts = (replaced(chunk.data, separator, quote_of(reading)) for chunk in lines)
+        head, sample, is_whole = _sample(texts)
+        dialect, rows = find_dialect(sample, how, is_whole)
+    dialect = replace(dialect, backslash=True) if backslash else dialect
+    layout = find_layout(sample, name, how, is_whole, dialect, rows)
     if separator and not reading.delimiter:
         layout.notices.insert(0, Notice(SEPARATOR, (separator,)))
     first_line = count_lines(head[: layout.start]) + 1

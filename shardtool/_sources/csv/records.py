@@ -1,4 +1,4 @@
-"""Cutting CSV text at the ends of records, and parsing those into columns of text.
+"""Parsing runs of CSV records into columns of text.
 
 pyarrow is only ever given whole, well-formed records: left to itself it swallows the rest of a
 file after an unclosed quote, and loses the LF of a quoted CRLF at a block's edge.
@@ -8,7 +8,6 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
@@ -16,14 +15,12 @@ from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
+from shardtool._sources.csv.cutting import LINE_END, QUOTE_HINT, Cutting
 from shardtool._sources.csv.leftovers import Leftovers
 from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.text.bad_rows import BadRows, Lines
 from shardtool._sources.text.decoding import Chunk, count_lines
-
-_LINE_END = re.compile(rb"\r\n|\n|\r")
-_QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
 
 
 class LateBackslash(Exception):
@@ -38,12 +35,10 @@ class Records:
         self._needed = layout.needed
         # Most rows may lack the fields past the last name.
         self._usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
-        self.leftovers = Leftovers(layout, self._last_record_end)
+        self._cutting = Cutting(layout.dialect, len(layout.names), name, bad)
+        self.leftovers = Leftovers(layout, self._cutting.last_record_end)
         self._name, self._bad, self._wanted = name, bad, wanted
-        self._is_edge = np.zeros(256, bool)
-        self._is_edge[list(self._dialect.delimiter + self._dialect.quote + b"\r\n")] = True
         self._may_restart = may_restart and not layout.dialect.backslash
-        self._unended_line = 0
         self.short = Lines()
         self._inner: list[tuple[int, int]] = []  # delimiters and line ends that quotes hid
 
@@ -55,61 +50,7 @@ class Records:
         return lines if 0 < lines <= ends and not rest else 0
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
-        """Runs of whole records. A malformed line inside one is left for `parse` to find."""
-        return self.leftovers.removed_from(self._chunks(texts, line, context))
-
-    def _chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
-        rest, tried = b"", 0
-        for text in texts:
-            rest += text
-            if len(rest) >= 1.5 * tried:  # or a huge cell would be scanned over and over
-                end = self._last_record_end(rest)
-                if end:
-                    chunk, rest = Chunk(rest[:end], line), rest[end:]
-                    line += count_lines(chunk.data)
-                    yield chunk
-                tried = len(rest)
-            hint = "Is a quote unclosed there? " if self._dialect.quote in rest[: 1 << 20] else ""
-            context.check_row(tried, f"{self._name}, line {line:,},", hint)
-        if rest := rest.removesuffix(b"\x1a"):  # how DOS ends a file
-            if not rest.endswith((b"\n", b"\r")):
-                rest += b"\r" if b"\r" in rest and b"\n" not in rest else b"\n"
-                self._unended_line = line + count_lines(rest) - 1
-            yield Chunk(rest, line)
-
-    def _regular_quotes(self, data: bytes) -> np.ndarray | None:
-        """Where the quotes are, if each opens or closes a field, so that counting is enough."""
-        dialect = self._dialect
-        if not dialect.quote or dialect.quote not in data:
-            return np.empty(0, int)
-        if dialect.backslash or dialect.padded:
-            return None
-        codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == dialect.quote[0])
-        before, after = (
-            codes.take(quotes[::2] - 1, mode="clip"),
-            codes.take(quotes[1::2] + 1, mode="clip"),
-        )
-        return quotes if self._is_edge[before].all() and self._is_edge[after].all() else None
-
-    def _last_record_end(self, data: bytes) -> int:
-        end = len(data) - data.endswith(b"\r")  # an LF may follow
-        quotes = self._regular_quotes(data)
-        if quotes is None:
-            at = 0
-            while True:
-                at = self._dialect.records.match(data, at, end).end()  # type: ignore[union-attr]
-                line_end = _LINE_END.search(data, at, end)
-                if not line_end or self._dialect.unfinished.match(data, at, end):
-                    return at
-                at = line_end.end()
-        while True:
-            feed = data.rfind(b"\n", 0, end)
-            end = max(feed, data.rfind(b"\r", feed + 1, end))
-            opened = int(np.searchsorted(quotes, end))
-            if opened % 2 == 0:
-                return end + 1
-            end = int(quotes[opened - 1])
+        return self.leftovers.removed_from(self._cutting.chunks(texts, line, context))
 
     def parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
         batch, data, dialect = self._parse(chunk, limit), chunk.data, self._dialect
@@ -132,7 +73,7 @@ class Records:
                 for padded in (dialect.delimiter + b" ", b" " + dialect.delimiter):
                     data = data.replace(padded, dialect.delimiter)
             data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
-        quotes = self._regular_quotes(data)
+        quotes = self._cutting.regular_quotes(data)
         if quotes is not None:
             is_sound = len(quotes) % 2 == 0
         else:
@@ -151,7 +92,7 @@ class Records:
         dialect, width = self._dialect, len(self._names)
         while at < len(data) and count != limit:
             found = dialect.record.match(data, at)
-            end = (found or _LINE_END.search(data, at)).end()  # type: ignore[union-attr]
+            end = (found or LINE_END.search(data, at)).end()  # type: ignore[union-attr]
             raw, fields = data[at:end], dialect.raw_fields(found[1]) if found else []
             last_line = (
                 line + max(1, raw.count(b"\n") or raw.count(b"\r") * (b"\n" not in data)) - 1
@@ -163,12 +104,16 @@ class Records:
                 problem = "a quote is never closed" if is_open else "text follows a closing quote"
                 if self._may_restart and b"\\" + dialect.quote in raw:
                     raise LateBackslash
-                self._bad.found(line, f"{problem} in {_shown(raw)}", _QUOTE_HINT)
+                self._bad.found(line, f"{problem} in {_shown(raw)}", QUOTE_HINT)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
                 hint = "For one column of text, use --input-format text. " * (width == 1)
                 self._bad.found(line, problem, f"{hint}Check --delimiter and --skip-rows; ")
-            elif len(fields) < self._needed and last_line == self._unended_line and raw.strip():
+            elif (
+                len(fields) < self._needed
+                and last_line == self._cutting.unended_line
+                and raw.strip()
+            ):
                 problem = f"the file ends after {len(fields)} of {width} fields, as if cut short"
                 self._bad.found(line, problem)
             elif width == 1 or raw.strip(b" \r\n"):

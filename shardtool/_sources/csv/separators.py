@@ -4,11 +4,10 @@ Each is replaced by one control character before any other step sees the text.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
 
 from shardtool._core.errors import Malformed
+from shardtool._options.reading import WHITESPACE
 
-WHITESPACE = "whitespace"
 STAND_IN = b"\x1f"
 _QUOTED_PLACE = b"\x1e"
 
@@ -39,17 +38,3 @@ def _replaced(lines: bytes, separator: str) -> bytes:
     for end in (b"\n", b"\r"):
         lines = lines.replace(b" " + end, end).replace(end + b" ", end)
     return lines.strip(b" ").replace(b" ", STAND_IN)
-
-
-def replacing(
-    texts: Iterable[bytes], separator: str, quote: bytes, check_line: Callable[[int], None]
-) -> Iterator[bytes]:
-    rest = b""
-    for text in texts:
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        if end:
-            yield replaced(rest + text[:end], separator, quote)
-            rest = b""
-        rest += text[end:]
-        check_line(len(rest))
-    yield replaced(rest, separator, quote)

@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.sharing import shared
-from shardtool._options.spec import Reading
-from shardtool._rows.piece import Scanned
+from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types
 from shardtool._sources.csv.column_types import Typing, choose
 from shardtool._sources.csv.evidence import CODE, MEASURE, Readings
 from shardtool._sources.csv.findings import Summary, both, null_words_of
 from shardtool._sources.csv.styles import KINDS
+from shardtool._sources.reader import Scanned
 from shardtool._sources.text.numbers import ROUNDED, ROUNDED_NOTICE
 
 _CODES = (

@@ -7,12 +7,12 @@ from shardtool._core import names
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.words import brief
-from shardtool._options.spec import Reading
+from shardtool._options.reading import WHITESPACE, Reading
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.header import has_header, has_row_names, named_share
 from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, squared, usual_width
-from shardtool._sources.csv.separators import STAND_IN, WHITESPACE
+from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 from shardtool._sources.csv.titles import first_table_row, later_header
 
@@ -40,10 +40,8 @@ def quote_of(reading: Reading) -> bytes:
     return b"" if reading.quote == "none" else (reading.quote or '"').encode()
 
 
-def long_separator(sample: bytes, reading: Reading, is_whole: bool) -> str | None:
-    """The one that was given, or one that finds numbers which no single character does."""
-    if reading.delimiter:
-        return reading.delimiter if len(reading.delimiter) > 1 else None
+def long_separator(sample: bytes, reading: Reading, rows: list[Row]) -> str | None:
+    """One that finds numbers which the best single character, that gave these rows, does not."""
     start, stated = _first_line(sample, reading)
     line = re.compile(rb"(?:\s++|#[^\r\n]*+)*+([^\r\n]*)").match(sample, start)
     bare = re.sub(rb'"[^"]*"', b"", line[1]) if line and not stated else b""
@@ -51,7 +49,6 @@ def long_separator(sample: bytes, reading: Reading, is_whole: bool) -> str | Non
     is_spaced = (b"  " if b"\t" in bare else b" ") in bare and not re.search(rb"[,;|]", bare)
     if not (separator := "::" if b"::" in bare else WHITESPACE if is_spaced else None):
         return None
-    rows = _best_dialect(sample, start, is_whole, None, reading)[1]
     if not rows or not separators.can_replace(head := sample[start : rows[-1].stop]):
         return None
     if all(looks_like_date(row.raw.decode()) for row in rows[1:] or rows):
@@ -88,12 +85,17 @@ def _first_line(sample: bytes, reading: Reading) -> tuple[int, bytes | None]:
     return start, stated
 
 
-def sniff(sample: bytes, name: str, reading: Reading, is_whole: bool, backslash: bool) -> Layout:
+def find_dialect(sample: bytes, reading: Reading, is_whole: bool) -> tuple[Dialect, list[Row]]:
     """The sample must end with a line end, and be the same whatever the budget."""
     start, stated = _first_line(sample, reading)
     given = reading.delimiter.encode() if reading.delimiter else stated
-    dialect, rows = _best_dialect(sample, start, is_whole, given, reading)
-    dialect = replace(dialect, backslash=True) if backslash else dialect
+    return _best_dialect(sample, start, is_whole, given, reading)
+
+
+def find_layout(
+    sample: bytes, name: str, reading: Reading, is_whole: bool, dialect: Dialect, rows: list[Row]
+) -> Layout:
+    start = _first_line(sample, reading)[0]
     layout = Layout(dialect, start=start)
     if not rows:
         if sample[start:].strip() or not is_whole:

@@ -1,6 +1,5 @@
 """From what users type to a list of files: folders, globs, datasets and streams."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,16 +14,16 @@ from shardtool._core.names import unknown
 from shardtool._core.notices import Located, Notice
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
+from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
 from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
+from shardtool._dataset.shards import is_our_shard
 from shardtool._formats.header import Header
 from shardtool._sources.discovery.series import gaps_in
 from shardtool._sources.discovery.table_logs import Table, Tables
-from shardtool._sources.files import InputFile, format_by_name, identified
-from shardtool._sources.shards import embedded_header
+from shardtool._sources.files import InputFile, identified
+from shardtool._sources.registry import format_by_name
 from shardtool._sources.spool import Spool, standard_input
-
-Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
 _NOT_DATA = re.compile(
     r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
@@ -51,19 +50,6 @@ class Unfinished(DataError):
     """A folder with the traces of a dataset, and no manifest."""
 
     folder: Place
-
-
-def as_paths(paths: Paths) -> list[str]:
-    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-
-
-def from_anywhere(path: str | os.PathLike) -> str:
-    """The same path or pattern, for a process with another working folder."""
-    path = os.path.expanduser(path)
-    if path == "-" or re.match(r"[\w+.:-]+://", path):
-        return path
-    is_pattern = re.search(r"[*?\[]", path) and not os.path.exists(path)
-    return os.path.join(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), path)
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:
@@ -318,10 +304,3 @@ def _partition(place: Place, root: Place | None) -> Iterator[tuple[str, str | No
 def _holds_our_shard(folder: Place, children: dict[str, Stat]) -> bool:
     name = min(filter(SHARD_NAME.fullmatch, children), default=None)
     return name is not None and is_our_shard(folder / name, children[name])
-
-
-def is_our_shard(place: Place, found: Stat) -> bool:
-    try:
-        return embedded_header(identified(InputFile(str(place), place, found), None)) is not None
-    except ShardtoolError:
-        return False

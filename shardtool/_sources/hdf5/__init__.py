@@ -14,18 +14,19 @@ import pyarrow as pa
 
 from shardtool._core import names
 from shardtool._core.errors import DataError
-from shardtool._core.memory import COLUMN_MEMORY
+from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, MAX_ROW, PARSING_COPIES
 from shardtool._core.notices import Notice
-from shardtool._core.runtime.context import MAX_ROW_BYTES, ROW_COPIES, Context
+from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB, format_size
-from shardtool._rows.piece import Piece, Request, Scanned, side_by_side
+from shardtool._rows.piece import Piece, side_by_side
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.bands import Bands, Tiles
 from shardtool._sources.hdf5.columns import Column, Stored
 from shardtool._sources.hdf5.elsewhere import other_files, sources_of
 from shardtool._sources.hdf5.files import opened
 from shardtool._sources.hdf5.layout import SINGLE_VALUES, Layout, shared_length
+from shardtool._sources.reader import Request, Scanned
 
 __all__ = ["other_files", "scan"]
 
@@ -93,8 +94,8 @@ def _single_values(shapes: dict[str, tuple[int, ...]], request: Request) -> list
 
 def _checked_bands(h5: h5py.File, stored: Stored) -> Bands:
     bands = Bands(h5, stored)
-    if bands.row_bytes > MAX_ROW_BYTES:
-        size, limit = format_size(bands.row_bytes), format_size(MAX_ROW_BYTES)
+    if bands.row_bytes > MAX_ROW:
+        size, limit = format_size(bands.row_bytes), format_size(MAX_ROW)
         raise LookupError(f"one of its rows takes {size}, and the limit for a row is {limit}")
     return bands
 
@@ -121,14 +122,14 @@ def _piece(file: InputFile, columns: list[Column], rows: int, used: list[Bands])
     chunk = max((bands.chunk_bytes for bands in used), default=0)
     piece.size, piece.seek_cost = rows * row_bytes, sum(bands.band_bytes for bands in used)
     piece.band_rows = max((bands.chunk[0] for bands in used), default=1)
-    piece.staging_memory = max(3 * chunk, ROW_COPIES * row_bytes)
-    piece.memory = piece.seek_cost + 2 * chunk
+    piece.staging_memory = max(HDF5_CHUNK_COPIES * chunk, PARSING_COPIES * row_bytes)
+    piece.memory = piece.seek_cost + (HDF5_CHUNK_COPIES - 1) * chunk
     return piece
 
 
 @dataclass(slots=True)
 class Datasets(Piece):
-    column_memory: ClassVar[int] = 2 * COLUMN_MEMORY  # with an open dataset
+    column_memory: ClassVar[int] = 2 * COLUMN  # with an open dataset
 
     file: InputFile
     columns: tuple[Column, ...]

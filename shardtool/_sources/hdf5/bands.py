@@ -95,7 +95,7 @@ class Bands:
         for values in ordered_map(
             lambda edge: self.rows(max(start, edge), min(stop, edge + step)),
             range(start - start % self.chunk[0], stop, step),
-            min(context.threads, context.memory // (32 * size)) if is_heavy else 1,
+            context.band_threads(size) if is_heavy else 1,
         ):
             for at in range(0, len(values), batch_rows):
                 # A copy, so that no batch keeps a large band alive beside the next one.
@@ -137,7 +137,7 @@ class Bands:
                 del values
 
         return Tiles(
-            [(tile, stage(spans(tile), context)) for tile in self.tiles(context.memory // 4)]
+            [(tile, stage(spans(tile), context)) for tile in self.tiles(context.tile_bytes)]
         )
 
 

@@ -7,17 +7,18 @@ from contextlib import ExitStack, suppress
 import h5py
 import numpy as np
 
+from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.files import Walk, check_beside, follow, load_filters, locate, opened
 
 _DEEPEST = 64
 
 
-def other_files(file: InputFile, group: str) -> list[str]:
-    """All that reading this group may open."""
+def other_files(file: InputFile, how: Reading) -> list[str]:
+    """All that reading it may open."""
     linked: list[str] = []
     with opened(file) as h5:
-        top = follow(file, h5, group, linked)
+        top = follow(file, h5, how.hdf5_group or "/", linked)
         datasets = [top]
         if not isinstance(top, h5py.Dataset):
             walk = Walk(file, top)

@@ -12,7 +12,7 @@ import numpy as np
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.notices import Notice
 from shardtool._core.words import counted, listed
-from shardtool._options.spec import Reading
+from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.columns import Column, Packing, Stored
 from shardtool._sources.hdf5.files import Walk, attribute, follow

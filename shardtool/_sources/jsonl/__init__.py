@@ -15,21 +15,22 @@ import pyarrow.compute as pc
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.joining import join
 from shardtool._core.arrow.jsontext import parse_objects
+from shardtool._core.arrow.sizes import widest_item, width_and_leaves
+from shardtool._core.memory import HEAVY_ROW, JSON_MARKS, PARSING_COPIES, heavy, inflated_batch
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
-from shardtool._core.runtime.context import ROW_COPIES, Context
-from shardtool._options.spec import Reading
-from shardtool._rows.piece import Request, Scanned
-from shardtool._sources.chunked import MOST_CELLS, give_types, scan_chunks
+from shardtool._core.runtime.context import Context
+from shardtool._options.reading import Reading
+from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.jsonl.documents import Objects, is_document, object_chunks
 from shardtool._sources.lines import split_lines
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text import numbers, shapes
 from shardtool._sources.text.bad_rows import BadRows
 from shardtool._sources.text.decoding import Chunk, Text, line_chunks
 from shardtool._sources.text.shapes import Shape
 
-_PARSED_BYTES = {b"{": 300, b"[": 100, b",": 60}  # for each of these marks
 _LONG_FRACTION = re.compile(r"(?<![\d.])(?:\d{7,}\.\d+|\d+(?:\.\d+)?[eE]-\d{3,}|0\.0{200}\d+)")
 _ONE_ROW = Notice(
     "it holds one object, which is read as one row. If the rows are a list inside it, "
@@ -42,10 +43,15 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, Shape] = {}
     bad = BadRows(file.name, request.reading.skip_bad_rows)
+    heaviest, most_objects, most_parsed = [0], [0], [0]  # of each chunk
 
     def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
         lines = chunk.texts() if isinstance(chunk, Objects) else split_lines(chunk.data)
         expected = known
+        if arrays.lengths(lines).max() * max(JSON_MARKS.values()) > HEAVY_ROW:
+            heaviest.append(int(_line_weights(lines).max()))
+        if chunk.data.count(b"{") > len(lines):
+            most_objects.append(pc.max(pc.count_substring(lines, "{")).as_py())
         # Most chunks hold no surprise, and Arrow confirms that far faster than Python parses.
         rows = _parse_quickly(lines[:limit], expected)
         if (
@@ -65,32 +71,41 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         check_column_count(len(known), file.name)
 
     def overhead(chunk: Chunk | Objects) -> int:
-        if len(chunk.data) < context.batch_bytes // 2:
-            return 0
-        # There is a long line, and a few bytes of it can become a large Python object.
-        size = sum(chunk.data.count(mark) * each for mark, each in _PARSED_BYTES.items())
-        weight = len(chunk.data) + size // ROW_COPIES
-        context.check_row(weight, f"{file.name}, line {chunk.line:,}, once parsed,")
+        size = PARSING_COPIES * (_weight(chunk.data) - len(chunk.data))
+        most_parsed[0] = max(most_parsed[0], size)
         return size
 
     with file.stream() as stream:
-        # Python objects take many times the size of their text.
-        text = Text(stream, file.name, request.reading.encoding, context.batch_bytes // 4)
+        text = Text(stream, file.name, request.reading.encoding, context.object_batch_bytes)
         chunks = _chunks(text, file.name, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
+    piece.heaviest_row = max(heaviest)
+    # The same Python objects may be built again as its rows are typed.
+    piece.memory = 0 if heavy(piece.heaviest_row) else most_parsed[0] // 2
     notices = text.notices + bad.notices
     if piece.rows == 1 != request.limit and any(
         isinstance(s, list) and isinstance(s[0], dict) for s in known.values()
     ):
         notices.append(_ONE_ROW)
-    return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=known)
+    findings = known, max(most_objects)
+    return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=findings)
 
 
 def _chunks(text: Text, name: str, context: Context) -> Iterable[Chunk | Objects]:
     texts = iter(text)
     head = next(texts, b"")
     split = object_chunks if is_document(head) else line_chunks
-    return split(chain([head], texts), name, context)
+    return split(chain([head], texts), name, context, _weight)
+
+
+def _weight(text: bytes) -> int:
+    """A few bytes of JSON can become a large Python object, or a wide item of a list."""
+    return len(text) + sum(text.count(mark) * size for mark, size in JSON_MARKS.items())
+
+
+def _line_weights(lines: pa.Array) -> np.ndarray:
+    counts = {mark: arrays.numbers(pc.count_substring(lines, mark)) for mark in JSON_MARKS}
+    return arrays.lengths(lines) + sum(counts[m].astype(np.int64) * JSON_MARKS[m] for m in counts)
 
 
 def _parse_each(
@@ -143,12 +158,16 @@ def _suits_arrow(shape: Shape) -> bool:
 
 
 def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch | None:
-    if not len(lines) or not _suits_arrow(fields) or len(lines) * len(fields) > MOST_CELLS:
+    if not len(lines) or not _suits_arrow(fields):
         return None
     if not pc.all(pc.starts_with(lines, "{")).as_py():
         return None
     data = pa.py_buffer(arrays.content(join([lines, b"\n"])))
     schema = pa.schema(list(shapes.type_of(fields)))
+    width, leaves = width_and_leaves(schema)
+    in_lists = widest_item(schema) and widest_item(schema) * data.to_pybytes().count(b"{")
+    if len(lines) * width + in_lists > 2 * inflated_batch(leaves) and len(lines) > 1:
+        return None  # sparse keys make far more cells than their bytes suggest
     try:
         rows = parse_objects(data, schema, other_keys="error")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -179,13 +198,13 @@ def _loses_digits(lines: pa.Array, fields: dict[str, Shape]) -> bool:
 
 
 def settle(scans: list[Scanned], reading: Reading) -> None:
-    fields = reduce(shapes.merge_fields, (scan.findings for scan in scans))
+    fields = reduce(shapes.merge_fields, (scan.findings[0] for scan in scans))
     check_column_count(len(fields), "The input")
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
     scans[0].notices += shapes.notices(fields)
-    finish = _Typing(fields)
+    finish, item = _Typing(fields), widest_item(schema)
     for scan in scans:
-        give_types(scan, schema, finish)
+        give_types(scan, schema, finish, scan.findings[1] * item)
 
 
 @dataclass(frozen=True)

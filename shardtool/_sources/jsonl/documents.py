@@ -1,7 +1,8 @@
 """Objects out of JSON that is not one to a line: an array, or objects that span or share lines."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -44,16 +45,32 @@ def is_document(head: bytes) -> bool:
     return bool(_START.match(head[:HEAD]))
 
 
-def object_chunks(texts: Iterable[bytes], name: str, context: Context) -> Iterator[Objects]:
-    splitter, tried = _Splitter(name), 0
-    for text in texts:
+def object_chunks(
+    texts: Iterable[bytes], name: str, context: Context, weigh: Callable[[bytes], int]
+) -> Iterator[Objects]:
+    splitter, tried, dropped, where = _Splitter(name), 0, 0, ""
+    for text in chain(texts, [b""]):
         splitter.rest += text
-        if len(splitter.rest) >= 1.5 * tried:  # or a huge object would be scanned over and over
-            yield from splitter.take()
-            tried = len(splitter.rest)
-        hint = "If it holds a list of the rows, take that out first, as with: jq -c '.data[]'. "
-        context.check_row(tried, f"{name}: the object in line {splitter.line:,}", hint)
-    yield from splitter.take()
+        # Or a huge object would be scanned over and over.
+        if (
+            text
+            and len(splitter.rest) < 1.5 * tried
+            and context.has_room_to_parse(2 * weigh(splitter.rest))
+        ):
+            continue
+        where = where if dropped else f"{name}: the object in line {splitter.line:,}"
+        for objects in splitter.take():
+            first = objects.data[objects.starts[0] : objects.stops[0]]
+            fits = context.can_parse(dropped + weigh(first), where)
+            if len(objects.starts) > (not fits):
+                yield (
+                    objects if fits else Objects(*objects[:2], *(each[1:] for each in objects[2:]))
+                )
+            dropped, where = 0, f"{name}: the object in line {splitter.line:,}"
+        if not context.can_parse(dropped + weigh(splitter.rest), where):
+            dropped += weigh(splitter.rest)
+            splitter.drop_rest()
+        tried = len(splitter.rest)
     if splitter.rest or splitter.open_array:
         what = "the object that starts here" if splitter.rest else "the array"
         raise splitter.error(0, f"{what} is never closed, as if the file were cut short")
@@ -63,6 +80,7 @@ class _Splitter:
     def __init__(self, name: str) -> None:
         self._name = name
         self.rest, self.line = b"", 1  # from the start of an unfinished object
+        self._stand_in = b""  # opens as many objects as the rest does, and a string if it does
         self.open_array = b""  # the end of its outline
 
     def take(self) -> Iterator[Objects]:
@@ -81,6 +99,10 @@ class _Splitter:
         depths = np.cumsum(steps)
         if (depths < 0).any():
             raise self.error(int(places[(depths < 0).argmax()]), "a brace closes nothing")
+        if len(depths):
+            self._stand_in = (
+                b"{" * depths[-1] + b'"' * int(in_text[-1]) + b"\\" * plain.endswith(b"\\")
+            )
         starts, stops = places[(depths == 1) & (steps > 0)], places[depths == 0] + 1
         end = int(starts[-1]) if len(starts) > len(stops) else len(data)
         self._check_outline(np.append(0, stops), np.append(starts[: len(stops)] + 1, end))
@@ -89,6 +111,9 @@ class _Splitter:
             lines = self.line + feeds.searchsorted(starts)
             yield Objects(data[: stops[-1]], int(lines[0]), starts, stops, lines)
         self.rest, self.line = data[end:], self.line + int(feeds.searchsorted(end))
+
+    def drop_rest(self) -> None:
+        self.rest, self.line = self._stand_in, self.line + self.rest.count(b"\n")
 
     def _check_outline(self, starts: np.ndarray, stops: np.ndarray) -> None:
         between = arrays.content(arrays.cut_out(self.rest, starts, stops)).tobytes()

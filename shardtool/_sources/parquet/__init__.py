@@ -11,20 +11,21 @@ import pyarrow as pa
 from shardtool._core.arrow.conform import conform_batch
 from shardtool._core.arrow.schema import plain_schema, true_type, walk
 from shardtool._core.errors import DataError, Malformed
+from shardtool._core.memory import ORDINARY_READER, PARQUET_FOOTER_COPIES
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.runtime.sharing import shared
-from shardtool._core.words import MB
 from shardtool._formats.parquet import header_in
-from shardtool._rows.piece import Piece, Request, Scanned, trimmed
+from shardtool._rows.piece import Piece, trimmed
 from shardtool._rows.staged import Staged, Strips, serialize, stage
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars
 from shardtool._sources.parquet.reader import Reader
+from shardtool._sources.reader import Request, Scanned
 
-_ORDINARY_GROUP = 16 * MB  # as stored and as encoded together; is counted as held whole
+_MANY_ITEMS = 1_000_000
 _FAR_INT96 = Notice(
     "some INT96 times lie outside the years 1678 to 2262, so all are read in microseconds, "
     "which drops the nanoseconds that some have"
@@ -132,6 +133,7 @@ def _pieces(
 ) -> Iterator["RowGroups"]:
     """Runs of ordinary row groups, and each large one alone so that it can be staged alone."""
     run, total = None, 0
+    footer = PARQUET_FOOTER_COPIES * reader.metadata.serialized_size
     share = len(names) / max(1, len(reader.schema))
     for group, rows in enumerate(reader.groups.rows):
         if request.limit is not None and total >= request.limit:
@@ -139,18 +141,27 @@ def _pieces(
         total += rows
         encoded = reader.groups.size(group)
         size = int(max(encoded * share, rows * 4 * len(names)))
-        if 0 < 2 * encoded <= _ORDINARY_GROUP or not rows or not request.keep_rows:
+        # As stored and as encoded together, an ordinary group is counted as held whole.
+        is_ordinary = (
+            0 < 2 * encoded <= ORDINARY_READER and reader.groups.values(group) - rows < _MANY_ITEMS
+        )
+        if is_ordinary or not rows or not request.keep_rows:
             if run is None:
                 run = RowGroups(file, range(group, group), unit, names)
                 yield run
             run.rows, run.size = run.rows + rows, run.size + size
             run.groups = range(run.groups.start, group + 1)
-            run.memory = run.staging_memory = max(run.memory, 2 * encoded)
+            run.memory = run.staging_memory = run.staged_memory = max(
+                run.memory, footer + 2 * encoded
+            )
         else:
-            held = [reader.held_memory(group, name) for name in names]
+            costs = [reader.cost(group, name) for name in names]
+            held = [cost.held for cost in costs]
             piece, run = RowGroups(file, range(group, group + 1), unit, names), None
             piece.rows, piece.size, piece.seek_cost = rows, size, size
-            piece.memory, piece.staging_memory = sum(held), max(held, default=0)
+            piece.memory, piece.staging_memory = footer + sum(held), footer + max(held, default=0)
+            piece.heaviest_row = sum(cost.heaviest_row for cost in costs)
+            piece.heaviest_bound = sum(cost.heaviest_bound for cost in costs)
             yield piece
 
 
@@ -179,7 +190,7 @@ class RowGroups(Piece):
                 skip, count = max(0, start - first), min(stop, end) - max(start, first)
                 if count > 0:
                     rows = min(skip + count, _batch_rows(reader, group, wanted.names, context))
-                    batches = reader.batches(group, wanted.names, rows, context.memory)
+                    batches = reader.batches(group, wanted.names, rows, context.buffer_bytes)
                     yield from trimmed(batches, skip, count)
 
     def staged(self, context: Context) -> Piece:
@@ -188,11 +199,11 @@ class RowGroups(Piece):
         group = self.groups[0]
         with Reader(self.file, self.int96_unit) as reader:
             rows = _batch_rows(reader, group, self.names, context)
-            held = {name: reader.held_memory(group, name) for name in self.names}
+            held = {name: reader.cost(group, name).held for name in self.names}
 
         def stage_strip(names: list[str]) -> Staged:
             with Reader(self.file, self.int96_unit) as reader:
-                batches = reader.batches(group, names, rows, context.memory)
+                batches = reader.batches(group, names, rows, context.buffer_bytes)
                 plain = (conform_batch(batch, plain_schema(batch.schema)) for batch in batches)
                 strip = stage(map(serialize, plain), context)
             if strip.rows != self.rows:
@@ -203,13 +214,12 @@ class RowGroups(Piece):
         def cost(names: list[str]) -> int:
             return sum(map(held.__getitem__, names))
 
-        room = context.memory // 2
-        strips = _strips(held, min(room // (2 * context.threads), 64 * MB))
+        strips, room = _strips(held, context.strip_bytes), context.reader_bytes
         return Strips(list(ordered_map(stage_strip, strips, context.threads, cost, room)))
 
 
 def _batch_rows(reader: Reader, group: int, names: Sequence[str], context: Context) -> int:
-    return reader.weight(group, names).batch_rows(context.batch_bytes, 4 * context.batch_bytes)
+    return reader.weight(group, names).batch_rows(context.batch_bytes, context.worst_batch_bytes)
 
 
 def _strips(held: dict[str, int], room: int) -> Iterator[list[str]]:

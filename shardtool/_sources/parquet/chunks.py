@@ -85,6 +85,10 @@ class Groups:
         """As encoded."""
         return int(self._every(group).size.sum())
 
+    def values(self, group: int) -> int:
+        """In its fullest column. Lists of one repeated value are stored in next to nothing."""
+        return int(self._every(group).values.max(initial=0))
+
     def check_alone(self, footer_start: int, read: Callable[[int, int], bytes]) -> None:
         """In files joined by `cat`, the last one's footer would point at the first one's pages."""
         ends = (self._every(group).end.max(initial=0) for group in range(len(self.rows)))

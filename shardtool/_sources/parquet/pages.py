@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardtool._core.errors import Malformed
-from shardtool._core.runtime.context import ROW_COPIES
+from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARQUET_ENTRY, PARQUET_PAGE_COPIES
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
 from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk
 
 SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
+_CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
 _DICTIONARY_PAGE = 2
 _LARGEST_HEADER = 16 * MB
 _CAUTIOUS_ROWS = 128
@@ -31,6 +32,7 @@ class Page(NamedTuple):
     values: int
     size: int
     stored: int
+    start: int  # past its header
 
 
 def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Page]:
@@ -43,7 +45,7 @@ def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Pag
         uses = not is_dictionary and details.get(4 if 8 in header else 2) in DICTIONARY_ENCODINGS
         if min(header[2], header[3], details.get(1, 0)) < 0 or header[3] > end - at:
             raise Malformed("a page claims an impossible size")
-        yield Page(is_dictionary, uses, details.get(1, 0), header[2], header[3])
+        yield Page(is_dictionary, uses, details.get(1, 0), header[2], header[3], at + length)
         values += 0 if is_dictionary else details.get(1, 0)
         at += length + header[3]
 
@@ -65,17 +67,33 @@ def value_width(column: pq.ColumnSchema) -> int | None:
     return _WIDTHS.get(column.physical_type) or column.length
 
 
-def held_memory(read_range: Callable[[int, int], bytes], chunk: Chunk, is_even: bool) -> int:
-    """`is_even` says that values have one size, so that the first pages stand for all."""
-    if chunk.size <= SMALL_CHUNK:
-        return chunk.size + chunk.stored
+class Cost(NamedTuple):
+    held: int  # while it is read
+    heaviest_row: int = 0  # as far as is known
+    heaviest_bound: int = 0
+
+
+def cost_of(read_range: Callable[[int, int], bytes], chunk: Chunk, column: pq.ColumnSchema) -> Cost:
+    width, is_list = value_width(column), column.max_repetition_level > 0
+    item = is_list * (LIST_ITEM + (width or 4))
+    if chunk.size + item * chunk.values <= SMALL_CHUNK:
+        return Cost(chunk.size + chunk.stored)
+    is_even = width is not None and not is_list  # so that the first pages stand for all
     found = list(islice(pages(read_range, chunk), 3 if is_even else None))
     dictionary = sum(
-        page.size + 16 * page.values * (not is_even) for page in found if page.is_dictionary
+        page.size + PARQUET_ENTRY * page.values * (width is None)
+        for page in found
+        if page.is_dictionary
     )
-    largest = max((page.size + page.stored for page in found), default=0)
-    value = max((page.size // page.values for page in found if page.values), default=0)
-    return max(dictionary + largest * 3 // 2, ROW_COPIES * value)  # a buffer that grows is copied
+    largest = max((page.size for page in found), default=0)
+    # Of values that have one size, only a batch is decoded. A page of others may be one value.
+    stored = max((page.size + page.stored for page in found), default=0) * 3 // 2
+    if is_even:
+        return Cost(dictionary + stored)
+    mean = max((page.size // page.values for page in found if page.values), default=0)
+    bound = max((page.size + item * page.values for page in found), default=0)
+    held = dictionary + max(stored, PARQUET_PAGE_COPIES * largest * (largest > HEAVY_ROW))
+    return Cost(held, mean, bound * (bound > HEAVY_ROW))
 
 
 @dataclass
@@ -97,7 +115,6 @@ def weigh(
     chunk: Chunk,
     rows: int,
     read_range: Callable[[int, int], bytes],
-    longest_entry: Callable[[], int],
 ) -> None:
     """Add a column's share to the weight of a row."""
     values, size, width = chunk.values, chunk.size, value_width(column)
@@ -109,7 +126,7 @@ def weigh(
         worst = max((page.size / page.values for page in plain), default=0)
         repeats = sum(p.values * (p.uses_dictionary - p.is_dictionary) for p in found)
         if chunk.uses(*DICTIONARY_ENCODINGS) and (repeats or not found):
-            worst = max(worst, longest_entry())
+            worst = max(worst, _longest_entry(read_range, chunk))
     if column.max_repetition_level:
         decoded += 4 * values  # the levels
     # One row of a list, or of strings that share prefixes, can outweigh all the others.
@@ -118,6 +135,28 @@ def weigh(
         weight.most_rows = _CAUTIOUS_ROWS
     weight.usual += decoded / rows
     weight.worst += worst * values / rows
+
+
+def _longest_entry(read_range: Callable[[int, int], bytes], chunk: Chunk) -> int:
+    """Of a dictionary of texts, each of which follows its length."""
+    page = next(pages(read_range, chunk), None)
+    if page is None or not page.is_dictionary:
+        return 0
+    if (data := content(read_range, chunk, page)) is None:
+        return page.size
+    at = longest = 0
+    for _ in range(page.values):
+        size = int.from_bytes(data[at : at + 4], "little")
+        at, longest = at + 4 + size, max(longest, size)
+    return min(longest, page.size)
+
+
+def content(read_range: Callable[[int, int], bytes], chunk: Chunk, page: Page) -> Any:
+    """Inflated; or None for a codec that only pyarrow's own reader knows."""
+    stored = read_range(page.start, page.start + page.stored)
+    if (codec := _CODECS.get(chunk.codec)) is None:
+        return stored if chunk.codec == 0 else None
+    return memoryview(pa.decompress(stored, page.size, codec)).cast("B")
 
 
 def innermost(array: pa.Array) -> pa.Array:

@@ -2,24 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, walk
+from shardtool._core.arrow.sizes import fixed_width
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import distinct
 from shardtool._core.words import MB
-from shardtool._formats.parquet.footer import MAGIC
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars, pages
-from shardtool._sources.parquet.chunks import Groups
+from shardtool._sources.parquet.footer import read_footer, read_range
 
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
@@ -28,30 +27,11 @@ _JULIAN_EPOCH = 2_440_588 * _DAY
 _UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of its nanoseconds
 
 
-@lru_cache(maxsize=2)
-def _footer(file_place: Any, stat: Any) -> tuple[pq.FileMetaData, Groups]:
-    with file_place.open(stat.size, _SMALL_READ) as raw:
-        # pyarrow reads this much at first, and says what is wrong with a short or foreign file.
-        ending = _read(raw, max(0, stat.size - _SMALL_READ), stat.size)
-        start = stat.size - 8 - int.from_bytes(ending[-8:-4], "little")
-        if ending.endswith(MAGIC) and 0 <= start < stat.size - len(ending):
-            ending = _read(raw, start, stat.size)
-        metadata = pq.read_metadata(pa.BufferReader(ending))
-        groups = Groups(metadata, ending[start - stat.size :])
-        groups.check_alone(start, partial(_read, raw))
-    return metadata, groups
-
-
-def _read(source: Any, start: int, stop: int) -> bytes:
-    source.seek(start)
-    return source.read(stop - start)
-
-
 class Reader:
     def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
         self._file, self._int96_unit = file, int96_unit
         try:
-            self.metadata, self.groups = _footer(file.place, file.stat)
+            self.metadata, self._plain_metadata, self.groups = read_footer(file.place, file.stat)
         except (ValueError, OSError):
             self._check_unchanged()
             raise
@@ -83,16 +63,19 @@ class Reader:
     def parquet(self, buffer_size: int = _SMALL_READ, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(
             self._source,
-            metadata=self.metadata,
             pre_buffer=False,  # or a whole row group is loaded
             buffer_size=buffer_size,
             page_checksum_verification=True,
-            **{"coerce_int96_timestamp_unit": self._int96_unit, **options},
+            **{
+                "metadata": self._plain_metadata,
+                "coerce_int96_timestamp_unit": self._int96_unit,
+                **options,
+            },
         )
 
     @cached_property
     def schema(self) -> pa.Schema:
-        schema = self.parquet().schema_arrow
+        schema = self.parquet(metadata=self.metadata).schema_arrow
         # Only repeats are renamed: an empty name is a name, here.
         names = schema.names if len(set(schema.names)) == len(schema) else distinct(schema.names)
         return pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
@@ -117,28 +100,21 @@ class Reader:
         return list(pq.ParquetSchema(self.metadata))
 
     def read_range(self, start: int, stop: int) -> bytes:
-        return _read(self._source, start, stop)
+        return read_range(self._source, start, stop)
 
-    def held_memory(self, group: int, name: str) -> int:
-        return sum(
-            pages.held_memory(self.read_range, self.groups.chunk(group, leaf), self._is_even(leaf))
+    def cost(self, group: int, name: str) -> pages.Cost:
+        costs = [
+            pages.cost_of(self.read_range, self.groups.chunk(group, leaf), self.physical[leaf])
             for leaf in self.leaves[name]
+        ]
+        held, known, bound = map(sum, zip(*costs, strict=True))
+        kind = self.schema.field(name).type
+        is_fixed = hasattr(getattr(kind, "storage_type", kind), "list_size")
+        return pages.Cost(
+            held, known, 0 if is_fixed and pa.types.is_primitive(kind.value_type) else bound
         )
 
-    def _is_even(self, leaf: int) -> bool:
-        column = self.physical[leaf]
-        return pages.value_width(column) is not None and not column.max_repetition_level
-
-    def _longest_entry(self, group: int, leaf: int) -> int:
-        """Of a column chunk's dictionary, which comes along with its first row."""
-        file = self.parquet(read_dictionary=[leaf])
-        batch = next(file.reader.iter_batches(1, [group], [leaf], use_threads=False))
-        values = pages.innermost(batch.column(0))
-        if not pa.types.is_dictionary(values.type):  # such as a decimal, whose values are short
-            return 0
-        return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
-
-    def weight(self, group: int, names: Iterable[str]) -> pages.Weight:
+    def weight(self, group: int, names: Sequence[str]) -> pages.Weight:
         weight = pages.Weight()
         for leaf in (leaf for name in names for leaf in self.leaves[name]):
             pages.weigh(
@@ -147,16 +123,18 @@ class Reader:
                 self.groups.chunk(group, leaf),
                 self.groups.rows[group],
                 self.read_range,
-                partial(self._longest_entry, group, leaf),
             )
+        # A null tensor is stored as nothing, and takes as much memory as any other.
+        types = (plain_type(self.schema.field(name).type) for name in names)
+        weight.usual = max(weight.usual, sum(map(fixed_width, filter(is_nested, types))))
         return weight
 
     def batches(
-        self, group: int, names: Sequence[str], rows: int, memory: int
+        self, group: int, names: Sequence[str], rows: int, buffers: int
     ) -> Iterator[pa.RecordBatch]:
         names = sorted(names, key=lambda name: self.leaves[name].start)
         leaves = [leaf for name in names for leaf in self.leaves[name]]
-        shared = min(_REMOTE_READ, max(_SMALL_READ, memory // 8 // len(leaves)))
+        shared = min(_REMOTE_READ, max(_SMALL_READ, buffers // len(leaves)))
         is_int96 = [
             self.physical[self.leaves[name].start].physical_type == "INT96" for name in names
         ]

@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -134,15 +135,28 @@ class Chunk(NamedTuple):
     line: int  # the number of its first line
 
 
-def line_chunks(texts: Iterable[bytes], name: str, context: Context) -> Iterator[Chunk]:
-    """Runs of whole lines, each with its line feed."""
-    rest, line = b"", 1
-    for data in texts:
-        end = data.rfind(b"\n") + 1
-        if end:
-            yield Chunk(rest + data[:end], line)
-            rest, line = b"", line + count_lines(data)
-        rest += data[end:]
-        context.check_row(len(rest), f"{name}, line {line:,},")
-    if rest:
-        yield Chunk(rest + b"\n", line)
+def line_chunks(
+    texts: Iterable[bytes],
+    name: str,
+    context: Context,
+    weigh: Callable[[bytes], int] = len,
+    ends: bytes = b"\n",
+) -> Iterator[Chunk]:
+    """Runs of whole lines, each ended by one of `ends`. A line that is too heavy becomes blank."""
+    parts: list[bytes] = []
+    line, weight = 1, 0
+    for data in chain(texts, [None]):
+        if data is None:
+            data = b"\n" * bool(weight)
+        if end := max(data.rfind(mark) for mark in ends) + 1:
+            start = min(at for mark in ends if (at := data.find(mark)) >= 0)
+            fits = context.can_parse(weight + weigh(data[:start]), f"{name}, line {line:,},")
+            chunk = Chunk(b"".join([*parts, data[:end]]) if fits else data[start:end], line)
+            parts.clear()
+            yield chunk
+            del chunk
+            line, weight = line + count_lines(data), 0
+        parts.append(data[end:])
+        weight += weigh(parts[-1])
+        if not context.can_parse(weight, f"{name}, line {line:,},"):
+            parts.clear()

@@ -13,15 +13,13 @@ from itertools import count, islice
 from typing import Any
 
 from shardtool._core.errors import ShardtoolError, import_extra
-from shardtool._core.memory import Budget
+from shardtool._core.memory import RAY_TASK, Budget
 from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.process import ENVIRONMENT
 from shardtool._core.storage.scratch import Scratch
-from shardtool._core.words import MB
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
 from shardtool._pipeline.engines.ray.tally import INTERVAL, Progress, Tally, run_reporting
 
-RAY_WORKER_MEMORY = 60 * MB
 RUNTIME = {"env_vars": ENVIRONMENT}
 _WINDOW = 4  # for each lane: tasks in flight, and results that wait for an earlier one
 _RETRIES = 4
@@ -38,7 +36,7 @@ class RayEngine(Engine):
     def __init__(self, budget: Budget, scratch: Scratch, reporter: Reporter) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray: Any = import_extra("ray", "ray", "--engine ray")
-        self._scratch, self._reporter = scratch, reporter
+        self._scratch, self.reporter = scratch, reporter
         self._in_flight: dict[Any, _Flight] = {}
         self._numbers = count()
         self._tally: Any = None
@@ -50,7 +48,7 @@ class RayEngine(Engine):
         if not self.nodes:
             self.close()
             raise ShardtoolError("The Ray cluster has no node with a CPU to run tasks on.")
-        self.reserve(budget, 100 * MB)
+        self.reserve(budget, RAY_TASK)
         self._tally = self._ray.remote(num_cpus=0, max_restarts=-1)(Tally).remote()
 
     def _connect(self, cores: int) -> None:
@@ -120,7 +118,7 @@ class RayEngine(Engine):
                     self._show(flight, latest.get(flight.number, flight.shown))
 
     def _show(self, flight: _Flight, progress: Progress) -> None:
-        self._reporter.advance(progress[0] - flight.shown[0], progress[1] - flight.shown[1])
+        self.reporter.advance(progress[0] - flight.shown[0], progress[1] - flight.shown[1])
         flight.shown = progress
 
     def close(self) -> None:

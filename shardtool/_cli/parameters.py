@@ -1,0 +1,51 @@
+"""A command's parameters for typer: its own, and those made from declared options."""
+
+import inspect
+from typing import Annotated, Any
+
+import typer
+
+from shardtool._options.declare import Option
+from shardtool._sources.registry import INPUT_FORMATS
+
+_PANELS = ["Output", "Shards", "Columns", "Rows", "Running", "Options", "Reading"]
+
+
+def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(
+        *names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+def flag(panel: str, help: str, *names: str) -> Any:
+    return option(panel, help, None, *names)
+
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Files, folders, globs, URLs, or - for standard input."),
+]
+Json = Annotated[bool, flag("Options", "Print JSON on standard output.", "--json")]
+Debug = Annotated[bool, flag("Options", "Show a traceback on an error.", "--debug")]
+
+
+def parameter_for(declared: Option) -> inspect.Parameter:
+    """One that is not given is None, or False for a flag."""
+    *others, last = INPUT_FORMATS
+    text = declared.help.replace("{input_formats}", f"{', '.join(others)} or {last}")
+    name = declared.flag + f"/--no-{declared.flag[2:]}" * (declared.takes == bool | None)
+    settings = option(declared.panel, text, declared.metavar, name, *filter(None, [declared.short]))
+    kind, default = (bool, False) if declared.takes is bool else (declared.takes | None, None)
+    return parameter(declared.keyword, Annotated[kind, settings], default)
+
+
+def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def place_in_help(each: inspect.Parameter) -> tuple[int, bool]:
+    """By panel, with what must be given first."""
+    panel = each.annotation.__metadata__[0].rich_help_panel
+    return _PANELS.index(panel) if panel in _PANELS else -1, each.default is not each.empty

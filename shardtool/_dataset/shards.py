@@ -1,0 +1,26 @@
+"""Telling our own shards from other files, without a manifest."""
+
+from contextlib import suppress
+
+from isal import igzip
+
+from shardtool._core.errors import ShardtoolError, reading
+from shardtool._core.storage import Place, Stat
+from shardtool._formats import FORMATS, format_named
+from shardtool._options.output import Encoding
+
+_READ = 1 << 16
+
+
+def is_our_shard(place: Place, found: Stat) -> bool:
+    """Whether it carries our header."""
+    codec = "gzip" if place.name.endswith(".gz") else None
+    for kind in map(format_named, FORMATS):
+        if place.name.endswith(kind.extension_for(Encoding(compression=codec))):
+            with (
+                suppress(ShardtoolError),
+                reading(str(place), "a shard"),
+                place.open(found.size, _READ) as raw,
+            ):
+                return bool(kind.read_header(raw, igzip.open(raw) if codec else raw))
+    return False

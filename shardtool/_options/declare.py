@@ -1,0 +1,107 @@
+"""How an option is declared: as a field of a frozen dataclass, which groups related options.
+
+The field's name is the option's keyword and, with dashes, its flag. Its type says what the
+flag takes. The command line, the Python keywords and printed commands are all made from this.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
+
+from shardtool._options.values import as_names, as_pairs, check_choice, check_least
+
+T = TypeVar("T")
+Given = Mapping[str, Any]  # by keyword, as the user gave them; None counts as not given
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str = ""  # empty for a second field that is parsed from the same keyword
+    metavar: str | None = None
+    keyword: str = ""
+    flag: str = ""
+    short: str = ""
+    panel: str = ""  # of --help
+    takes: Any = None  # on the command line: bool, bool | None, int, str or list[str]
+    parse: Callable[[Any, "Option"], Any] | None = None
+    choices: Iterable[str] | None = None
+    least: int | None = None
+    is_path: bool = False
+    default: Any = None
+
+    def value_of(self, given: Any) -> Any:
+        if type(given).__module__ == "numpy" and not given.shape:
+            given = given.item()
+        value = self.parse(given, self) if self.parse else given
+        if self.choices is not None:
+            check_choice(value, self.choices, self.flag)
+        if self.least is not None:
+            check_least(value, self.least, self.flag)
+        return value
+
+
+def option(help: str = "", metavar: str | None = None, *, default: Any = None, **how: Any) -> Any:
+    """`how` sets any other field of Option."""
+    return field(default=default, metadata={Option: Option(help, metavar, default=default, **how)})
+
+
+def flag(help: str, **how: Any) -> Any:
+    return option(help, default=False, parse=lambda given, _: bool(given), **how)
+
+
+def names(help: str, metavar: str = "COLS", **how: Any) -> Any:
+    return option(help, metavar, default=(), parse=lambda given, _: as_names(given), **how)
+
+
+def pairs(help: str, metavar: str, **how: Any) -> Any:
+    def parse(given: Any, declared: Option) -> Any:
+        return as_pairs(given, declared.flag, metavar)
+
+    return option(help, metavar, default=(), parse=parse, **how)
+
+
+def _completed(each: Field, panel: str) -> Option:
+    declared: Option = each.metadata[Option]
+    keyword, kind = declared.keyword or each.name, each.type
+    if kind not in (bool, bool | None):
+        kind = next(iter(get_args(kind))) if type(None) in get_args(kind) else kind
+        kind = list[str] if get_origin(kind) is tuple else str if declared.parse else kind
+    return replace(
+        declared,
+        keyword=keyword,
+        flag=declared.flag or "--" + keyword.replace("_", "-"),
+        panel=declared.panel or panel,
+        takes=declared.takes or kind,
+    )
+
+
+@cache
+def fields_of(group: type) -> dict[str, Any]:
+    """By field: its Option, or the group that it holds."""
+    return {
+        each.name: each.type if is_dataclass(each.type) else _completed(each, group.PANEL)  # type: ignore[attr-defined]
+        for each in fields(group)
+    }
+
+
+def options_of(*groups: type) -> dict[str, Option]:
+    """By keyword, those of inner groups too."""
+    found: dict[str, Option] = {}
+    for declared in (each for group in groups for each in fields_of(group).values()):
+        if not isinstance(declared, Option):
+            found |= options_of(declared)
+        elif declared.help:
+            found[declared.keyword] = declared
+    return found
+
+
+def parsed(group: type[T], given: Given) -> T:
+    """Raises UsageError."""
+    values = {}
+    for name, declared in fields_of(group).items():  # type: ignore[arg-type]
+        if not isinstance(declared, Option):
+            values[name] = parsed(declared, given)
+        elif given.get(declared.keyword) is not None:
+            values[name] = declared.value_of(given[declared.keyword])
+    return group(**values)

@@ -1,0 +1,100 @@
+"""The options for reading, which every command and `shardtool.open` take."""
+
+import codecs
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from shardtool._core.errors import UsageError
+from shardtool._options.declare import Option, flag, option
+from shardtool._options.values import as_names
+
+WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs
+_DELIMITER = rf"[\x01-\t\x0e-!#-~]|[\t !#-/:-@\[\]-`{{-~]{{2,4}}|{WHITESPACE}"
+_DELIMITER_NAMES = {
+    "tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ",
+    r"\s+": WHITESPACE,
+}  # fmt: skip
+
+
+def _delimiter(given: str, declared: Option) -> str:
+    if not re.fullmatch(_DELIMITER, delimiter := _DELIMITER_NAMES.get(given, given)):
+        raise UsageError(
+            f"{declared.flag} takes one ASCII character, up to four marks such as '::', 'tab' or "
+            f"'{WHITESPACE}', not {given!r}."
+        )
+    return delimiter
+
+
+def _encoding(given: str, declared: Option) -> str:
+    try:
+        b" ".decode(codecs.lookup(given or "utf-8").name, "ignore")
+    except LookupError:
+        raise UsageError(
+            f"{declared.flag}: {given!r} is not known. Try utf-8, cp1252 or shift_jis."
+        ) from None
+    return given
+
+
+def _words(given: Any, declared: Option) -> tuple[str, ...]:
+    return tuple(word for text in as_names(given) for word in text.split(","))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read inputs, where detection is not enough."""
+
+    PANEL = "Reading"
+
+    input_format: str | None = option("{input_formats}.", "NAME")
+    delimiter: str | None = option(
+        "CSV: the separator, tab or whitespace.", "TEXT", parse=_delimiter
+    )
+    quote: str | None = option(
+        "CSV: the quote character, or none.", "CHAR", choices=('"', "'", "none")
+    )
+    encoding: str | None = option("Of text, such as shift_jis.", "NAME", parse=_encoding)
+    decimal: str | None = option("CSV: the decimal mark, . or ,", "CHAR", choices=(".", ","))
+    date_order: str | None = option(
+        "CSV: dmy or mdy, for 01/02/2024.", "ORDER", choices=("dmy", "mdy")
+    )
+    skip_rows: int | None = option("CSV: lines above the header.", "N", least=0)
+    header: bool | None = option("CSV: whether the first row has the names.")
+    null_values: tuple[str, ...] | None = option("CSV: what means null.", "A,B", parse=_words)
+    skip_bad_rows: bool = flag("Drop and count malformed lines.")
+    hdf5_group: str | None = option("The group or dataset with the rows.", "PATH")
+    hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.")
+
+
+def _storage_options(given: Mapping[str, Any] | list[str], declared: Option) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    options: dict[str, Any] = {}
+    for text in given:
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise UsageError("--storage-option takes KEY=VALUE, such as anon=true.")
+        options[name] = value
+        # A key or a password that is all digits must stay text.
+        if not any(word in name for word in ("key", "secret", "token", "password", "profile")):
+            with suppress(ValueError):
+                options[name] = json.loads(value.lower() if value in ("True", "False") else value)
+    return options
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to reach a store. This is no part of a job's identity, and may hold credentials."""
+
+    PANEL = "Reading"
+
+    storage_options: Mapping[str, Any] | None = option(
+        "Passed to fsspec.",
+        "KEY=VALUE",
+        flag="--storage-option",
+        takes=list[str],
+        parse=_storage_options,
+    )

@@ -1,0 +1,26 @@
+"""How a job runs. None of this changes the output's bytes, or is a part of the job's identity."""
+
+import os
+from dataclasses import dataclass
+
+from shardtool._options.declare import flag, option
+from shardtool._options.output import as_size
+
+
+@dataclass(frozen=True)
+class Running:
+    PANEL = "Running"
+
+    overwrite: bool = flag("Replace another dataset at OUT.", panel="Output")
+    allow_empty: bool = flag("Accept an input with no rows.", panel="Output")
+    max_memory: int | None = option(
+        "For all processes. Default: half the machine's.", "SIZE", parse=as_size
+    )
+    workers: int | None = option("Cores to use. Default: all.", "N", least=1)
+    scratch: str | None = option(
+        "For temporary data.", "DIR", parse=lambda given, _: os.fspath(given), is_path=True
+    )
+    engine: str = option(
+        "local (default) or ray.", "NAME", default="local", choices=("local", "ray")
+    )
+    dry_run: bool = flag("Show the plan; write nothing.")

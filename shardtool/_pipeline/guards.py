@@ -1,0 +1,48 @@
+"""Checks that a job's inputs stay as they were, and apart from its output."""
+
+import re
+from fnmatch import fnmatchcase
+
+from shardtool._core.errors import DataError, UsageError
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage import REQUESTS_AT_ONCE, Place
+from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.files import InputFile
+
+
+def check_unchanged(files: list[InputFile]) -> None:
+    files = [file for file in files if file.spool is None and not file.is_copy]
+    threads = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
+    for file, now in zip(files, ordered_map(lambda f: f.place.stat(), files, threads), strict=True):
+        if now is None or (now.size, now.stamp) != (file.stat.size, file.stat.stamp):
+            raise DataError(
+                f"{file.name} changed while it was being read, so nothing was published. "
+                "Run the command again once it is complete."
+            )
+
+
+def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
+    """An output among its inputs would be read by the next run, or replace what it is made of."""
+    target = output.resolved()
+    shard = (output / f"part-00000-of-00001{extension}").path.split("/")
+    files = [file for file in inputs.files + inputs.companions if file.spool is None]
+    for place in (*inputs.roots, *(file.place for file in files)):
+        found = place.resolved()
+        is_pattern = re.search(r"[*?\[]", place.path) and place.is_local == output.is_local
+        if (
+            target.holds(found)
+            or found.holds(target)
+            or (is_pattern and _could_reach(place.path.split("/"), shard))
+        ):
+            raise UsageError(
+                f"The output {output} overlaps the input {place}. Choose a separate folder for -o."
+            )
+
+
+def _could_reach(pattern: list[str], path: list[str]) -> bool:
+    """Whether the pattern matches the path, or a folder above it."""
+    if not pattern or not path:
+        return not pattern
+    if pattern[0] == "**":
+        return _could_reach(pattern[1:], path) or _could_reach(pattern, path[1:])
+    return fnmatchcase(path[0], pattern[0]) and _could_reach(pattern[1:], path[1:])

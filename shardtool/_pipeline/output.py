@@ -1,0 +1,77 @@
+"""The last stages: write the shards, and describe them in a manifest."""
+
+import sys
+from dataclasses import dataclass, replace
+
+from shardtool._core.notices import summarised
+from shardtool._core.storage import Place
+from shardtool._dataset.manifest import Manifest, Shard, shard_name
+from shardtool._dataset.receipt import Receipt
+from shardtool._pipeline.plan import Plan
+from shardtool._pipeline.shards.cut import Stretch, fixed_edges, sharding_notices
+from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
+from shardtool._pipeline.site import Work
+from shardtool._pipeline.stats import compute_stats
+
+
+@dataclass(frozen=True)
+class Written:
+    stretches: list[Stretch]
+    receipts: list[list[Receipt]]  # for each stretch
+    resumed: int = 0  # shards that an earlier run wrote
+
+    @property
+    def files(self) -> list[str]:
+        return [receipt.file for own in self.receipts for receipt in own]
+
+
+def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
+    sharding, engine = work.job.spec.sharding, work.engine
+    writer = Writer(plan.recipe, folder, engine)
+    if not stretches[-1].stop:  # one shard with no rows, so that stock readers find the schema
+        return Written(stretches, [[writer.empty(stretches[0])], *([] for _ in stretches[1:])])
+    if size := sharding.size:
+        receipts = writer.by_size(
+            stretches, guesses_for(stretches, plan.recipe, size, engine), size
+        )
+    else:
+        receipts = writer.by_rows(stretches, fixed_edges(stretches, sharding, engine.context))
+    work.tell(sharding_notices(sharding, receipts))
+    return Written(
+        stretches, receipts, sum(r.file in writer.resumed for own in receipts for r in own)
+    )
+
+
+def stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
+    (stretch,), reporter = stretches, work.engine.reporter
+    reporter.step("Writing", rows=len(stretch.rows))
+    context = replace(work.engine.context, advance=reporter.advance)
+    receipt = write_stream(stretch, plan.demand.format, sys.stdout.buffer.write, context)
+    sys.stdout.buffer.flush()
+    return Written(stretches, [[receipt]])
+
+
+def describe(written: Written, plan: Plan, work: Work, job: str = "") -> Manifest:
+    format, engine = plan.demand.format, work.engine
+    extension, nulls = format.extension_for(format.encoding), set()
+    shards, all_edges = [], []
+    for stretch, own in zip(written.stretches, written.receipts, strict=True):
+        all_edges.append([stretch.start, *(r.stop for r in own)])
+        for number, r in enumerate(own):
+            name = shard_name(stretch.split, number, len(own), extension)
+            shards.append(Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks))
+            nulls.update(r.nulls)
+    work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
+    has_stats = work.job.spec.stats
+    return Manifest(
+        format.encoding.format,
+        str(format.encoding.compression),
+        format.schema,
+        format.layout,
+        shards,
+        splits={s.split: len(s.rows) for s in written.stretches if s.split},
+        nulls=[name for name in format.schema.names if name in nulls],
+        skipped_rows=plan.source.skipped_rows,
+        stats=compute_stats(written.stretches, all_edges, engine) if has_stats else {},
+        job=job,
+    )

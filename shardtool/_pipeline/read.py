@@ -1,0 +1,74 @@
+"""The first stage: scan the inputs, so that their rows are counted and their types are final."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from shardtool._core.errors import DataError
+from shardtool._core.notices import Notice, summarised
+from shardtool._core.words import MB
+from shardtool._formats import Recipe
+from shardtool._options.output import Encoding
+from shardtool._pipeline.admission import too_little
+from shardtool._pipeline.order.keys import key_patterns
+from shardtool._pipeline.site import Work
+from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.reader import Request
+from shardtool._sources.scan import Source, is_read_in_place, scan
+
+_LONG_READ = 100 * MB
+
+
+def read(inputs: Inputs, work: Work) -> Source:
+    spec, engine = work.job.spec, work.engine
+    staged = [file for file in inputs.files if not is_read_in_place(file)]
+    size = sum(file.stat.size for file in staged) * (spec.limit is None)
+    _foresee_refusal(size, work)
+    engine.context.scratch.require(size, "reading these inputs")
+    is_known = size and all(file.spool is None and not file.compression for file in staged)
+    engine.reporter.step("Reading", size=size if is_known else None)
+    source = scan(
+        inputs,
+        Request(
+            spec.reading, spec.columns, key_patterns(spec.order), spec.limit, may_lack_rows=True
+        ),
+        replace(engine.context, advance=engine.reporter.advance),
+        partial(engine.map, side_by_side=True),
+    )
+    work.tell([*source.notices, *_not_carried_over(inputs, spec.encoding)])
+    if not (len(source.rows) or source.too_heavy or work.job.running.allow_empty):
+        raise DataError(
+            "The input has no rows, so nothing was written. --allow-empty accepts that."
+        )
+    return source
+
+
+def _foresee_refusal(size: int, work: Work) -> None:
+    """Only the scan can tell a figure that works, unless the list of files alone is too long."""
+    budget, encoding = work.budget, replace(work.job.spec.encoding, key=None, members=())
+    least = budget.least_for(
+        sum(Recipe(pa.schema([]), encoding).build().writing_memory(0).values())
+    )
+    if budget.memory < least and budget.lists:
+        advice = f"Use --max-memory {least // MB}MB or more."
+        raise too_little(budget, f"to write {encoding.format}", advice)
+    if budget.memory < least and size > _LONG_READ:
+        work.tell(
+            ["The memory is too little for any input. Reading on, to find what this one needs."]
+        )
+
+
+def _not_carried_over(inputs: Inputs, encoding: Encoding) -> Iterator[str]:
+    text = "the splits are read as one. To keep them apart, convert each by a glob, such as {names}"
+    with_splits = [(f, [*m.splits]) for f, m in inputs.datasets.items() if len(m.splits) > 1]
+    yield from summarised(
+        (str(f), Notice(text, (f"{f}/{names[0]}-*",))) for f, names in with_splits
+    )
+    is_repacked = encoding.format == "webdataset" and not (encoding.key or encoding.members)
+    if is_repacked and any(file.format == "webdataset" for file in inputs.files):
+        yield (
+            "Samples are numbered anew, and members named by their columns. --key and --member "
+            "keep other names, as in --key __key__ --member jpg=jpg,cls=cls."
+        )

@@ -1,0 +1,169 @@
+"""What a job needs before its first stage: its inputs, its output, scratch and an engine."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from shardtool._core.errors import DataError, StorageError
+from shardtool._core.memory import HDF5_LIBRARY, RAY_WORKER, REMOTE_CLIENT, Budget
+from shardtool._core.runtime.context import Reporter
+from shardtool._core.runtime.machine import budget_from
+from shardtool._core.storage import Place
+from shardtool._core.storage.scratch import Scratch
+from shardtool._dataset.commit import Output
+from shardtool._dataset.identity import job_identity
+from shardtool._dataset.manifest import WORK_FOLDER, Manifest
+from shardtool._formats import format_named
+from shardtool._pipeline.engines import Engine
+from shardtool._pipeline.engines.local import LocalEngine
+from shardtool._pipeline.engines.ray import RayEngine
+from shardtool._pipeline.engines.ray.checks import check_nodes
+from shardtool._pipeline.guards import check_apart, check_unchanged
+from shardtool._pipeline.job import STANDARD_OUTPUT, Job
+from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.scan import companions
+
+_CHECKED_INPUTS = 50
+
+
+@dataclass(frozen=True)
+class Site:
+    job: Job
+    inputs: Inputs
+    scratch: Scratch
+    reporter: Reporter
+    folder: Place | None  # None for standard output
+    output: Output | None = None  # locked and begun, if this job is to write a folder
+    finished: Manifest | None = None  # if an earlier run did this very job
+
+
+@dataclass(frozen=True)
+class Work:
+    """What every stage may use."""
+
+    job: Job
+    budget: Budget
+    engine: Engine
+
+    def tell(self, notices: list[str]) -> None:
+        for notice in dict.fromkeys(notices):
+            self.engine.reporter.notice(notice)
+
+
+@contextmanager
+def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
+    """Find the inputs, and lock the output."""
+    with ExitStack() as stack:
+        folder, scratch = _places_of(job)
+        stack.callback(scratch.close)
+        inputs = Inputs(job.inputs, job.storage_options, scratch)
+        inputs.companions = companions(inputs.files, job.spec.reading)
+        site = Site(job, inputs, scratch, reporter, folder)
+        if folder:
+            output = _output_for(job, inputs, folder)
+            if not job.running.dry_run:
+                stack.enter_context(output)
+                site = replace(site, output=output, finished=output.begin(job.command))
+                for notice in output.notices:
+                    reporter.notice(notice)
+            elif output.would_refuse():
+                reporter.notice(
+                    f"{folder} holds another dataset, so this job will need --overwrite."
+                )
+        yield site
+
+
+def _output_for(job: Job, inputs: Inputs, folder: Place) -> Output:
+    spec = job.spec
+    check_apart(inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding))
+    files = inputs.files + inputs.companions
+    identity = job_identity(spec, (file.fingerprint(spec.limit is None) for file in files))
+    return Output(folder, identity, job.running.overwrite)
+
+
+@contextmanager
+def started(site: Site) -> Iterator[Work]:
+    """Start the engine. At the end, check that the inputs have stayed as they were."""
+    inputs = site.inputs
+    with _shared_scratch(site.scratch):
+        inputs.identify(site.job.spec.reading.input_format)
+        budget = _budget_for(site)
+        with _engine_for(site, budget) as engine:
+            try:
+                yield Work(site.job, budget, engine)
+            except DataError:  # a file that is being rewritten looks damaged, which would mislead
+                check_unchanged(inputs.files + inputs.companions)
+                raise
+            check_unchanged(inputs.files + inputs.companions)
+
+
+def _uses_ray(job: Job) -> bool:
+    return job.running.engine == "ray" and not job.running.dry_run
+
+
+def _places_of(job: Job) -> tuple[Place | None, Scratch]:
+    """The output folder, unless that is standard output, and scratch."""
+    folder = None if job.output == STANDARD_OUTPUT else Place.parse(job.output, job.storage_options)
+    named = job.running.scratch
+    parent = Place.parse(named, job.storage_options) if named else None
+    if not _uses_ray(job) and (parent is None or parent.is_local):
+        scratch = Scratch(parent)
+        scratch.sweep()
+        return folder, scratch
+    # Other machines cannot see a lock on this, so its name is tied to the output, whose lock is.
+    if parent is None:
+        assert folder is not None
+        return folder, Scratch(folder=folder / WORK_FOLDER / "scratch")
+    owner = hashlib.sha256(repr((folder, job.running.dry_run)).encode()).hexdigest()[:16]
+    return folder, Scratch(folder=parent / f"shardtool-shared-{owner}")
+
+
+@contextmanager
+def _shared_scratch(scratch: Scratch) -> Iterator[None]:
+    """Clear a shared scratch folder of what a killed run left, and again at the end."""
+    if not scratch.is_shared:
+        yield
+        return
+    scratch.folder.remove_tree()
+    scratch.folder.make_folder()
+    try:
+        yield
+    finally:
+        with suppress(StorageError):
+            scratch.folder.remove_tree()
+
+
+def _budget_for(site: Site) -> Budget:
+    files, running = site.inputs.files, site.job.running
+    places = [site.scratch.parent, *filter(None, [site.folder]), *(file.place for file in files)]
+    libraries = RAY_WORKER * _uses_ray(site.job)
+    libraries += REMOTE_CLIENT * any(not place.is_local for place in places)
+    libraries += HDF5_LIBRARY * any(file.format == "hdf5" for file in files)
+    budget = budget_from(running.max_memory, running.workers)
+    return replace(budget, libraries=libraries, files=len(files))
+
+
+@contextmanager
+def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
+    job, inputs, output, scratch, reporter = (
+        site.job,
+        site.inputs,
+        site.output,
+        site.scratch,
+        site.reporter,
+    )
+    size = sum(file.stat.size for file in inputs.files) if output else 0
+    with (
+        RayEngine(budget, scratch, reporter)
+        if _uses_ray(job)
+        else LocalEngine(budget, scratch, reporter, size) as engine
+    ):
+        if job.spec.limit is None and (engine.lanes > 1 or _uses_ray(job)):
+            inputs.files = [file.copied() for file in inputs.files]  # a stream cannot travel
+        if isinstance(engine, RayEngine) and output:
+            files = [file for file in inputs.files if file.spool is None]
+            sample = files[:: len(files) // _CHECKED_INPUTS + 1]
+            shared = {"output": output.staging, "scratch folder": scratch.folder}
+            check_nodes(engine.nodes, [(file.place, file.stat.size) for file in sample], shared)
+        yield engine

@@ -1,0 +1,107 @@
+"""Cutting CSV text at the ends of records."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from shardtool._core.memory import CSV_CELL, inflated_batch
+from shardtool._core.runtime.context import Context
+from shardtool._sources.csv.dialect import Dialect
+from shardtool._sources.text.bad_rows import BadRows
+from shardtool._sources.text.decoding import Chunk, count_lines
+
+LINE_END = re.compile(rb"\r\n|\n|\r")
+QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
+
+
+class Cutting:
+    def __init__(self, dialect: Dialect, width: int, name: str, bad: BadRows) -> None:
+        self._dialect, self._width, self._name, self._bad = dialect, width, name, bad
+        self._is_edge = np.zeros(256, bool)
+        self._is_edge[list(dialect.delimiter + dialect.quote + b"\r\n")] = True
+        self.unended_line = 0  # the last one, if it has no line end
+
+    def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
+        """Runs of whole records. A malformed line inside one is left for the parser to find."""
+        rest, tried, texts = b"", 0, self._with_few_cells(texts)
+        for text in texts:
+            rest += text
+            # Or a huge cell would be scanned over and over.
+            if len(rest) >= 1.5 * tried or not context.has_room_to_parse(len(rest)):
+                if end := self.last_record_end(rest):
+                    chunk, rest = Chunk(rest[:end], line), rest[end:]
+                    line += count_lines(chunk.data)
+                    yield chunk
+                    del chunk
+                tried = len(rest)
+                if not context.can_parse(tried, f"{self._name}, line {line:,},"):
+                    rest, line = self._past_record(rest, texts, line, context)
+                    tried = 0
+        if rest := rest.removesuffix(b"\x1a"):  # how DOS ends a file
+            if not rest.endswith((b"\n", b"\r")):
+                rest += b"\r" if b"\r" in rest and b"\n" not in rest else b"\n"
+                self.unended_line = line + count_lines(rest) - 1
+            yield Chunk(rest, line)
+
+    def _with_few_cells(self, texts: Iterable[bytes]) -> Iterator[bytes]:
+        """Short rows are filled up, so a few bytes of them can make very many cells."""
+        for text in texts:
+            cells = count_lines(text) * self._width
+            most = max(len(text), inflated_batch(self._width) // CSV_CELL)
+            step = max(1, len(text) * most // max(most, cells))
+            yield from (text[at : at + step] for at in range(0, len(text), step))
+
+    def _past_record(
+        self, rest: bytes, texts: Iterator[bytes], line: int, context: Context
+    ) -> tuple[bytes, int]:
+        """Measure a record that is too heavy to hold. Gives the text and the line after it."""
+        dialect, size, first_line = self._dialect, 0, line
+        while not self.last_record_end(rest):
+            # A stand-in opens the same kind of cell. Marks at the very end may mean more yet.
+            body = rest.rstrip(dialect.quote + dialect.delimiter + b"\\ \r")
+            is_quoted = not dialect.record.match(body + b"\n")
+            size, line = size + len(body), line + body.count(b"\n")
+            context.can_parse(size, f"{self._name}, line {first_line:,},")
+            if (text := next(texts, None)) is None:
+                if is_quoted and not rest.endswith(dialect.quote):
+                    self._bad.found(first_line, "a quote is never closed", QUOTE_HINT)
+                return b"", line
+            rest = dialect.quote * is_quoted + b"x" + rest[len(body) :][-1000:] + text
+        end = (dialect.record.match(rest) or LINE_END.search(rest)).end()  # type: ignore[union-attr]
+        context.can_parse(size + end, f"{self._name}, line {first_line:,},")
+        return rest[end:], line + count_lines(rest[:end])
+
+    def regular_quotes(self, data: bytes) -> np.ndarray | None:
+        """Where the quotes are, if each opens or closes a field, so that counting is enough."""
+        dialect = self._dialect
+        if not dialect.quote or dialect.quote not in data:
+            return np.empty(0, int)
+        if dialect.backslash or dialect.padded:
+            return None
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == dialect.quote[0])
+        before, after = (
+            codes.take(quotes[::2] - 1, mode="clip"),
+            codes.take(quotes[1::2] + 1, mode="clip"),
+        )
+        return quotes if self._is_edge[before].all() and self._is_edge[after].all() else None
+
+    def last_record_end(self, data: bytes) -> int:
+        end = len(data) - data.endswith(b"\r")  # an LF may follow
+        quotes = self.regular_quotes(data)
+        if quotes is None:
+            at = 0
+            while True:
+                at = self._dialect.records.match(data, at, end).end()  # type: ignore[union-attr]
+                line_end = LINE_END.search(data, at, end)
+                if not line_end or self._dialect.unfinished.match(data, at, end):
+                    return at
+                at = line_end.end()
+        while True:
+            feed = data.rfind(b"\n", 0, end)
+            end = max(feed, data.rfind(b"\r", feed + 1, end))
+            opened = int(np.searchsorted(quotes, end))
+            if opened % 2 == 0:
+                return end + 1
+            end = int(quotes[opened - 1])

@@ -1,0 +1,65 @@
+"""Reading a Parquet file's footer."""
+
+import base64
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild, walk
+from shardtool._core.storage import Place, Stat
+from shardtool._formats.parquet import thrift
+from shardtool._formats.parquet.footer import MAGIC
+from shardtool._sources.parquet.chunks import Groups
+
+_FIRST_READ = 1 << 16
+
+
+class Footer(NamedTuple):
+    metadata: pq.FileMetaData
+    plain_metadata: pq.FileMetaData  # to read rows with
+    groups: Groups
+
+
+@lru_cache(maxsize=2)
+def read_footer(place: Place, stat: Stat) -> Footer:
+    with place.open(stat.size, _FIRST_READ) as raw:
+        ending = read_range(raw, max(0, stat.size - _FIRST_READ), stat.size)
+        start = stat.size - 8 - int.from_bytes(ending[-8:-4], "little")
+        if ending.endswith(MAGIC) and 0 <= start < stat.size - len(ending):
+            ending = read_range(raw, start, stat.size)
+        # pyarrow goes first, as it says what is wrong with a short or foreign file.
+        metadata = pq.read_metadata(pa.BufferReader(ending))
+        footer = ending[start - stat.size : -8]
+        groups = Groups(metadata, footer)
+        groups.check_alone(start, partial(read_range, raw))
+    return Footer(metadata, _without_dictionaries(metadata, footer), groups)
+
+
+def read_range(source: Any, start: int, stop: int) -> bytes:
+    source.seek(start)
+    return source.read(stop - start)
+
+
+def _without_dictionaries(metadata: pq.FileMetaData, footer: bytes) -> pq.FileMetaData:
+    """Where the stored schema asks for one, pyarrow copies a whole dictionary into every batch."""
+    old = (metadata.metadata or {}).get(b"ARROW:schema")
+    if old is None:
+        return metadata
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(old + b"==")))
+    if not any(map(_has_dictionary, schema.types)):
+        return metadata
+    plain = pa.schema(field.with_type(_decoded(field.type)) for field in schema)
+    footer = footer.replace(thrift.binary(old), thrift.binary(base64.b64encode(plain.serialize())))
+    return pq.read_metadata(pa.BufferReader(footer + len(footer).to_bytes(4, "little") + MAGIC))
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    return any(map(pa.types.is_dictionary, walk(kind)))
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    if is_nested(kind) and not is_tensor(kind) and _has_dictionary(kind):
+        return rebuild(kind, _decoded, keep_not_null=True)
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -1,0 +1,80 @@
+"""The input formats. A new one is a module beside this file, and a line in the table.
+
+Its module has `scan`. It also has `settle` if its types depend on all files, and `other_files` if
+its files can refer to others. Modules are imported when they are used, as `--help` reads this one.
+"""
+
+import importlib
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+from shardtool._sources.compression import SUFFIXES
+
+HEAD = 16384 + 8  # the first bytes that tell any format: HDF5's mark may stand at 16384
+
+
+def _starts(pattern: bytes) -> Callable[[bytes], object]:
+    return re.compile(pattern, re.DOTALL).match
+
+
+def _asking(module: str, function: str) -> Callable[[bytes], object]:
+    """For a start that only a checksum tells."""
+    return lambda head: getattr(importlib.import_module(f"shardtool.{module}"), function)(head)
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    label: str
+    module: str
+    extensions: str
+    starts: Callable[[bytes], object] | None = None  # a mark that no other format has
+    text_starts: Callable[[bytes], object] | None = None  # a sign, for a name that says nothing
+    in_place: bool = False  # it is read by seeking, so it cannot be compressed or a stream
+    refers: bool = False  # to other files
+
+    @property
+    def reader(self) -> ModuleType:
+        return importlib.import_module(f"{__package__}.{self.module}")
+
+
+_PARQUET = _starts(rb"PAR[1E][\x00-\x08\x0e-\x1f]")
+_HDF5 = _starts(rb"(|.{512}|.{1024}|.{2048}|.{4096}|.{8192}|.{16384})\x89HDF\r\n\x1a\n")
+_JSON = _starts(rb'(\xef\xbb\xbf)?\s*\[?\s*\{\s*["}]')
+_RECORD = _asking("_formats.tfrecord.framing", "starts_a_record")
+_TAR = _asking("_formats.webdataset.tar", "starts_an_archive")
+
+INPUT_FORMATS = {
+    "csv": InputFormat("CSV", "csv", "csv tsv tab psv"),
+    "parquet": InputFormat("Parquet", "parquet", "parquet parq pq", _PARQUET, in_place=True),
+    "hdf5": InputFormat(
+        "HDF5", "hdf5", "h5 hdf5 hdf he5 h5ad nc nc4 mat", _HDF5, in_place=True, refers=True
+    ),
+    "jsonl": InputFormat("JSON lines", "jsonl", "jsonl ndjson json", text_starts=_JSON),
+    "text": InputFormat("text", "lines", "txt text log"),
+    "tfrecord": InputFormat("TFRecord", "tfrecord", "tfrecord tfrecords tfrec", _RECORD),
+    "webdataset": InputFormat("WebDataset", "webdataset", "tar tgz", _TAR),
+}
+
+
+def format_by_name(name: str) -> str | None:
+    stem, extension = posixpath.splitext(name.lower())
+    if extension in SUFFIXES:
+        extension = posixpath.splitext(stem)[1]
+    bare = extension[1:].partition("-")[0]  # as in .tfrecord-00000-of-00008
+    return next(
+        (key for key, each in INPUT_FORMATS.items() if bare in each.extensions.split()), None
+    )
+
+
+def format_by_content(head: bytes) -> str | None:
+    return next(
+        (key for key, each in INPUT_FORMATS.items() if each.starts and each.starts(head)), None
+    )
+
+
+def format_of_text(head: bytes) -> str:
+    signs = ((key, each.text_starts) for key, each in INPUT_FORMATS.items())
+    return next((key for key, starts in signs if starts and starts(head)), "csv")

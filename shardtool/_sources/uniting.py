@@ -1,0 +1,134 @@
+"""From what each file holds to one sequence of rows, under one schema."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
+
+import pyarrow as pa
+
+from shardtool._core import names
+from shardtool._core.arrow.typetext import format_type
+from shardtool._core.arrow.unify import unify
+from shardtool._core.errors import DataError, UsageError
+from shardtool._core.notices import Located, Notice
+from shardtool._core.runtime.sharing import shared
+from shardtool._core.words import listed
+from shardtool._rows.rows import Origin, Part, Rows
+from shardtool._rows.selection import Selection, unusable
+from shardtool._sources.reader import Request, Scanned
+
+_LACKING = "columns that only other files have are read as null: {names}"
+
+
+def unite(scans: list[Scanned], if_none: pa.Schema, request: Request) -> tuple[Rows, list[Located]]:
+    """`if_none` is the schema where there is no file, as in an empty split."""
+    fields, clashing = _united_fields(scans) if scans else ({f.name: f for f in if_none}, {})
+    notices = []
+    for scanned, lacking in _lacking(scans, request.chosen(list(fields))):
+        fields |= {name: fields[name].with_nullable(True) for name in lacking}
+        notices.append((scanned.file.name, Notice(_LACKING, lacking)))
+    if len(scans) > 1 and not all(scanned.file.header for scanned in scans):
+        fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
+    partitions = _partition_types(scans)
+    for name, kind in partitions.items():
+        fields.setdefault(name, pa.field(name, kind))
+    names.check_column_count(len(fields), "The input")
+    kept = _kept(list(fields), request)
+    unreadable = {name: why for scanned in scans for name, why in scanned.unreadable.items()}
+    if problems := {name: unreadable[name] for name in kept if name in unreadable}:
+        raise unusable(problems)
+    # A key may be a column that is not written, such as the id that decides the split.
+    sources = (*kept, *sorted(names.match_any(request.keys, list(fields)) - set(kept)))
+    selection = Selection(
+        pa.schema(fields[name] for name in sources),
+        sources,
+        unwritten=frozenset(fields.keys() - kept),
+        clashes=tuple((name, clashing[name]) for name in kept if name in clashing),
+    )
+    return Rows(list(_parts(scans, partitions)), selection), notices
+
+
+def _kept(every: list[str], request: Request) -> list[str]:
+    keep, drop = request.columns.keep, request.columns.drop
+    kept = names.match(keep, every, "--columns") if keep else every
+    dropped = set(names.match(drop, every, "--drop"))
+    if every and dropped.issuperset(kept):
+        raise UsageError("--drop leaves no column.")
+    return [name for name in kept if name not in dropped]
+
+
+def _with_room_for_categories(field: pa.Field) -> pa.Field:
+    """pandas picks the narrowest index for each file, and files may have different categories."""
+    if not pa.types.is_dictionary(field.type) or field.type.index_type.bit_width >= 32:
+        return field
+    return field.with_type(pa.dictionary(pa.int32(), field.type.value_type))
+
+
+def _united_fields(scans: list[Scanned]) -> tuple[dict[str, pa.Field], dict[str, str]]:
+    fields: dict[str, pa.Field] = {}
+    first_seen: dict[str, str] = {}
+    clashing: dict[str, str] = {}
+    distinct = _distinct_schemas(scans)
+    for scanned in distinct:
+        name = scanned.file.name
+        if fields and fields.keys().isdisjoint(scanned.schema.names):
+            raise DataError(
+                f"{name} has no column in common with {distinct[0].file.name}: it has "
+                f"{listed(scanned.schema.names)}. Use a glob that leaves one of them out"
+                + (", or --no-header if they have none." if scanned.file.format == "csv" else ".")
+            )
+        for field in scanned.schema:
+            old = fields.setdefault(field.name, field)
+            first_seen.setdefault(field.name, name)
+            try:
+                kind = unify(old.type, field.type)
+            except ValueError:
+                clashing[field.name] = (
+                    f"Column {field.name!r} is {format_type(old.type)} in "
+                    f"{first_seen[field.name]} and {format_type(field.type)} in {name}. "
+                    f"Choose one type with --cast, or --drop it."
+                )
+            else:
+                fields[field.name] = old if old.equals(field) else pa.field(field.name, kind)
+    return fields, clashing
+
+
+def _lacking(scans: list[Scanned], chosen: set[str]) -> Iterator[tuple[Scanned, tuple[str, ...]]]:
+    for schema, run in groupby(scans, lambda scanned: scanned.schema):
+        if len(schema) and (lacking := tuple(sorted(chosen - set(schema.names)))):
+            yield from ((scanned, lacking) for scanned in run)
+
+
+def _distinct_schemas(scans: list[Scanned]) -> list[Scanned]:
+    """The first file with each schema."""
+    first: dict[pa.Schema, Scanned] = {}
+    for schema, run in groupby(scans, lambda scanned: scanned.schema):
+        first.setdefault(schema, next(run))
+    return [scanned for schema, scanned in first.items() if len(schema)]
+
+
+def _partition_types(scans: list[Scanned]) -> dict[str, pa.DataType]:
+    """Integers only where every folder spells one plainly, so that 007 and 7 stay apart."""
+    types: dict[str, pa.DataType] = {}
+    for scanned in scans:
+        for name, value in scanned.file.partition:
+            is_integer = value is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)
+            types[name] = types.get(name, pa.int64()) if is_integer else pa.string()
+    return types
+
+
+def _parts(scans: list[Scanned], partitions: dict[str, pa.DataType]) -> Iterator[Part]:
+    @cache
+    def constant(name: str, value: str | None) -> tuple[str, pa.Scalar]:
+        return name, pa.scalar(value, pa.string()).cast(partitions[name])
+
+    for scanned in scans:
+        file, columns, first_row = scanned.file, shared(frozenset(scanned.schema.names)), 0
+        # Some writers keep a folder's column in the file too.
+        constants = tuple(constant(*pair) for pair in file.partition if pair[0] not in columns)
+        origin = Origin(file.name, file.kind.label, columns, constants)
+        for piece in scanned.pieces:
+            if piece.rows:
+                yield Part.whole(piece, origin, first_row)
+            first_row += piece.rows

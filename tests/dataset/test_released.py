@@ -1,0 +1,44 @@
+"""Datasets that a release wrote. Every later one must open them: never write these again."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import assert_same, read, run, shards, tensor
+
+import shardtool
+
+DATASETS = sorted((Path(__file__).parents[1] / "released").glob("*/*"))
+TABLE = pa.table(
+    {
+        "id": pa.array([0, 1, 2**64 - 1], "uint64"),
+        "Score.raw": [0.1, float("nan"), None],
+        "text": ["é", "", None],
+        "image": [b"\x89PNG", None, b""],
+        "price": pa.array([Decimal("1.50"), None, Decimal("-0.01")], pa.decimal128(5, 2)),
+        "when": pa.array([datetime(2024, 1, 2, tzinfo=UTC), None, None], pa.timestamp("ms", "UTC")),
+        "day": [date(2024, 1, 2), None, date(1, 1, 1)],
+        "lists": [[[1, None], None], [], None],
+        "point": [{"x": None}, None, {"x": True}],
+        "tags": pa.array([[("a", b"\0")], [], None], pa.map_(pa.string(), pa.binary())),
+        "pixels": tensor(np.arange(12, dtype="float32").reshape(3, 2, 2)),
+    }
+)
+
+
+def test_there_is_one_of_each_format():
+    assert {folder.name for folder in DATASETS} == {"parquet", "tfrecord", "webdataset"}
+
+
+@pytest.mark.parametrize(
+    "folder", DATASETS, ids=lambda folder: f"{folder.parent.name}-{folder.name}"
+)
+def test_it_opens_whole(folder):
+    assert_same(read(folder), TABLE)
+    assert shardtool.open(folder)[2]["id"] == 2**64 - 1
+    Path("alone").write_bytes(shards(folder)[0].read_bytes())
+    assert_same(read("alone"), TABLE[:2])
+    run("verify", folder)

@@ -1,0 +1,313 @@
+import http.client
+import http.server
+import itertools
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from helpers import (
+    assert_same,
+    columns,
+    contents,
+    each_format,
+    file,
+    mixed,
+    parquet,
+    read,
+    refused,
+    run,
+    start,
+    wait_until,
+)
+from servers import Bucket, S3Server
+
+import shardtool
+from shardtool._core.storage import Place, remote, s3
+from shardtool._dataset import lock
+
+
+def blobs(megabytes):
+    random = np.random.default_rng(0)
+    return parquet(
+        "blobs.parquet",
+        {"blob": [random.bytes(100_000) for _ in range(10 * megabytes)]},
+        row_group_size=50,
+    )
+
+
+@contextmanager
+def serving(handler):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+    server.server_close()
+
+
+def proxy(bucket, log, fault=lambda handler: None):
+    """Passes requests on to the test server, unless `fault` gives a status, or 0 to hang up."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, data, headers = fault(self), b"", [("Content-Length", "0")]
+            if status is None:
+                server = http.client.HTTPConnection(bucket.server.url.removeprefix("http://"))
+                passed = {name: value for name, value in self.headers.items() if name != "Expect"}
+                server.request(self.command, self.path, body, passed)
+                reply = server.getresponse()
+                status, data = reply.status, reply.read()
+                headers = [
+                    h
+                    for h in reply.getheaders()
+                    if h[0].lower() not in ("transfer-encoding", "connection")
+                ]
+            log.append((status, len(data)))
+            self.close_connection = True
+            if status:
+                self.send_response_only(status)
+                for header in [*headers, ("Connection", "close")]:
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(data)
+
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
+
+    return serving(Handler)
+
+
+@each_format
+def test_both_ways_with_the_same_bytes_as_on_disk(bucket, format):
+    table = mixed(3000)
+    parquet("in.parquet", table, row_group_size=500)
+    bucket.put("in/a.parquet", Path("in.parquet").read_bytes())
+    run("convert", bucket / "in/*.parquet", "-o", bucket / "o [1]", "-f", format, "--num-shards", 3)
+    shardtool.convert("in.parquet", "out", format=format, num_shards=3)
+    remote_files, local_files = bucket.files("o [1]"), contents("out")
+    assert b"testsecret" not in remote_files.pop(".manifest.json")
+    del local_files[".manifest.json"]
+    assert remote_files == local_files
+    dataset = shardtool.open(bucket / "o [1]")
+    assert_same(dataset.to_arrow(), table)
+    assert dataset[-1]["id"] == 2999
+    assert next(iter(dataset.to_torch(4)))["id"].tolist() == [0, 1, 2, 3]
+    run("verify", bucket / "o [1]")
+
+
+def test_csv_and_hdf5_inputs_and_remote_scratch(bucket):
+    with h5py.File("a.h5", "w") as h5:
+        h5.create_dataset("a", data=[3, 4], compression="gzip")
+    bucket.put("in/1.csv", b"a\n1\n2\n")
+    bucket.put("in/2.h5", Path("a.h5").read_bytes())
+    shardtool.convert(bucket / "in", "out", sort_by="a:desc", scratch=bucket / "scratch")
+    assert columns("out") == {"a": [4, 3, 2, 1]} and not bucket.keys("scratch")
+    with h5py.File("a.h5", "a") as h5:
+        h5["link"] = h5py.ExternalLink("other.h5", "/a")
+    with refused("only from a local disk"):
+        read(bucket.put("linked.h5", Path("a.h5").read_bytes()))
+
+
+def test_a_killed_upload_is_aborted_by_the_rerun(bucket):
+    arguments = ["convert", blobs(60), "-o", bucket / "out", "-f", "tfrecord", "--num-shards", 2]
+
+    def uploads():
+        marked = [
+            key.removesuffix(".uploading") for key in bucket.keys("") if key.endswith(".uploading")
+        ]
+        return [upload for key in marked for upload in bucket.open_uploads(key)]
+
+    with start(*arguments, "--compression-level", 9) as process:
+        wait_until(uploads, process)
+        process.kill()
+    left = uploads()
+    assert left
+    run(*arguments, "--compression-level", 9)
+    assert not bucket.open_uploads(left[0]["Key"]) and len(bucket.keys()) == 3
+    assert read(bucket / "out") == read("blobs.parquet")
+
+
+def test_a_copy_in_parts_that_is_cut_off_leaves_no_upload(bucket, monkeypatch):
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 10**6)
+    faults = [503]
+
+    def fault(handler):
+        return faults.pop() if faults and "x-amz-copy-source-range" in handler.headers else None
+
+    with proxy(bucket, [], fault) as url:
+        shardtool.convert(blobs(2), bucket / "out", storage_options={"endpoint_url": url})
+    assert not faults and not bucket.open_uploads("out/part-00000-of-00001.parquet")
+    assert read(bucket / "out") == read("blobs.parquet")
+
+
+@pytest.mark.parametrize("size, expected", [(10**9, 0), (2 * 10**12, 0), (4 * 10**12, 4 * 10**12)])
+def test_a_large_shard_stays_within_the_limit_on_parts(size, expected):
+    parts = [s3.part_size(number, expected) for number in range(1, s3.MAX_PARTS + 1)]
+    assert sum(parts) >= size and min(parts) >= 5 * 2**20 and max(parts) <= 5 * 2**30
+    used = next(n for n, total in enumerate(itertools.accumulate(parts), 1) if total >= expected)
+    assert len(set(parts[:used])) == 1
+
+
+def test_passing_faults_are_retried(bucket):
+    source, log = bucket.put("in.parquet", Path(blobs(20)).read_bytes()), []
+    faults = itertools.cycle([None, None, 503, None, None, None, 0, None, None, 500, None])
+    with proxy(bucket, log, lambda handler: next(faults)) as url:
+        run("convert", source, "-o", bucket / "out", "--storage-option", f"endpoint_url={url}")
+    assert {0, 500, 503} <= {status for status, _ in log}
+    assert read(bucket / "out") == read("blobs.parquet") and len(bucket.keys("out")) == 2
+
+
+def test_inspect_reads_only_footers_and_samples(bucket):
+    bucket.put("in/a.parquet", Path(blobs(30)).read_bytes())
+    bucket.put("in/b.csv", b"a,b\n" + b"12345,some text here\n" * 1_500_000)
+    log = []
+    with proxy(bucket, log) as url:
+        report = json.loads(
+            run(
+                "inspect", bucket / "in", "--json", "--storage-option", f"endpoint_url={url}"
+            ).stdout
+        )
+    assert sum(size for _, size in log) < 6e6
+    exact, estimated = report["files"]
+    assert (exact["rows"], exact["rows_estimated"], estimated["rows_estimated"]) == (
+        300,
+        False,
+        True,
+    )
+    assert estimated["rows"] == pytest.approx(1_500_000, rel=0.05)
+
+
+def test_a_missing_bucket(bucket):
+    file("a.csv", "a\n1\n")
+    for source, output in (
+        ("a.csv", "s3://no-such-bucket/out"),
+        ("s3://no-such-bucket/a.csv", "out"),
+    ):
+        assert "bucket does not exist" in run("convert", source, "-o", output, status=1).stderr
+    assert "no-such-bucket" not in [
+        each["Name"] for each in bucket.client.list_buckets()["Buckets"]
+    ]
+
+
+def test_wrong_or_missing_keys(bucket):
+    file("a.csv", "a\n1\n")
+    arguments = [
+        "convert",
+        "a.csv",
+        "-o",
+        bucket / "out",
+        "--storage-option",
+        "key=who",
+        "--storage-option",
+        "secret=hush-hush",
+    ]
+    with proxy(bucket, [], lambda handler: None if bucket.server.checks_keys else 403) as url:
+        message = run(*arguments, "--storage-option", f"endpoint_url={url}", status=1).stderr
+    assert "access denied" in message and "hush-hush" not in message
+    keyless = {name: value for name, value in os.environ.items() if "ACCESS_KEY" not in name}
+    assert "no credentials" in run(*arguments[:4], status=1, env=keyless).stderr
+    file("credentials", "[mine]\naws_access_key_id=testkey\naws_secret_access_key=testsecret\n")
+    run(
+        *arguments[:4],
+        env=keyless | {"AWS_PROFILE": "mine", "AWS_SHARED_CREDENTIALS_FILE": "credentials"},
+    )
+
+
+@pytest.mark.s3
+def test_a_server_that_goes_away(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    try:
+        bucket = Bucket(server)
+        arguments = [
+            "convert",
+            parquet("in.parquet", mixed(5000)),
+            "-o",
+            bucket / "out",
+            "--num-shards",
+            500,
+        ]
+        with start(*arguments, env=os.environ | {"AWS_ENDPOINT_URL": server.url}) as process:
+            wait_until(lambda: len(bucket.keys()) > 5, process)
+            server.stop()
+            assert process.wait(90) == 1
+            message = process.stderr.read()
+    finally:
+        server.stop()
+    assert "cannot be reached" in message and "Traceback" not in message
+
+
+def test_a_server_that_resets_connections_leaves_one_message():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle(self):
+            self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.rfile.close()
+            self.request.close()
+
+    # Many attempts, because the reset has to land between connecting and sending.
+    program = """
+from shardtool._core.runtime.process import tune_process
+tune_process()
+from shardtool._core.errors import StorageError
+from shardtool._core.storage import Place, remote
+remote._PAUSES = (0,) * 300
+try:
+    Place.parse("s3://bucket/key").write(bytes(1000))
+except StorageError as error:
+    print(error)
+"""
+    with serving(Handler) as url:
+        environment = os.environ | {"AWS_ENDPOINT_URL": url}
+        done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert b"cannot be reached" in done.stdout and not done.stderr
+
+
+def test_the_lease_of_a_vanished_machine_runs_out(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE", 1)
+    bucket.put("out/.shardtool/lock", b'{"token": "x", "machine": "another", "process": 1}')
+    shardtool.convert(file("a.csv", "a\n1\n"), bucket / "out")
+    assert len(bucket.keys()) == 2
+
+
+def test_a_job_that_lost_its_lease_stops(bucket):
+    lease = lock.acquire(Place.parse(bucket / "out/.shardtool"))
+    bucket.put("out/.shardtool/lock", b'{"token": "the next job"}')
+    with refused("Another shardtool job"):
+        lease.check()
+    lease.release()
+    assert bucket.keys() == ["out/.shardtool/lock"]
+
+
+def test_a_missing_back_end_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with refused(r"shardtool\[s3\]"):
+        shardtool.open("s3://never-connected/a.csv")
+
+
+@each_format
+def test_another_fsspec_store(format):
+    shardtool.convert(
+        parquet("in.parquet", mixed(50)), f"memory://{format}/out", format=format, num_shards=2
+    )
+    assert_same(read(f"memory://{format}/out"), mixed(50))
+    assert len(Place.parse(f"memory://{format}/out").children()) == 3
+
+
+def test_a_web_server_and_no_credential_in_its_errors(monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", ())
+    parquet("www/a.parquet", mixed(50))
+    with serving(partial(http.server.SimpleHTTPRequestHandler, directory="www")) as url:
+        assert_same(read(f"{url}/a.parquet?signature=abc"), mixed(50))
+        address = url.replace("://", "://user:hush-hush@") + "/gone.csv?token=hush-hush"
+        message = run("convert", address, "-o", "out", status=1).stderr
+    assert "gone.csv" in message and "hush-hush" not in message
