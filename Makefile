@@ -4,9 +4,10 @@ PYTHON ?= python3
 VENV   := .venv
 BIN    := $(abspath $(VENV))/bin
 PIP    := $(BIN)/python -m pip install --quiet
+KERNEL := shardtool/_kernel/native.abi3.so
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-quick test-shapes test-minio test-ray test-install lint recipes bench clean
+.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-install lint recipes bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -24,6 +25,19 @@ test-quick: $(VENV)/.quick  ## Under a minute, with no TensorFlow, PyTorch or se
 
 test-shapes: $(VENV)/.quick  ## The memory bound, on a few hundred awkward inputs. SEEDS=0:20 picks some
 	$(BIN)/python scripts/awkward_shapes.py build/shapes --seeds $(or $(SEEDS),0:300)
+
+# Python's own allocator would hide a read past the end of a small object.
+test-kernel: $(VENV)/.quick  ## The kernel's tests under the sanitizers, and a build for aarch64
+	$(PIP) --group kernel
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r shardtool build/sanitized
+	CC=gcc $(BIN)/python scripts/build_kernel.py --output build/sanitized/$(KERNEL) \
+		-O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
+	PYTHONPATH=$(abspath build/sanitized) PYTHONMALLOC=malloc ARROW_DEFAULT_MEMORY_POOL=system \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(BIN)/pytest --quiet --numprocesses 2 --capture=sys tests/kernel
+	CC='$(BIN)/python -m ziglang cc -target aarch64-linux-gnu' \
+		$(BIN)/python scripts/build_kernel.py --output build/aarch64/native.abi3.so
 
 test-minio: $(VENV)/.test $(VENV)/minio/bin/minio  ## The S3 tests again, against MinIO
 	SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio \
@@ -51,9 +65,10 @@ bench: $(VENV)/.test $(VENV)-peers/.done  ## About 30 minutes and 6 GB. ONLY=reg
 	$(BIN)/python scripts/bench_report.py build/bench/results.json build/bench
 
 clean:
-	rm -rf $(VENV) $(VENV)-peers build
+	rm -rf $(VENV) $(VENV)-peers build $(KERNEL)
 
-$(VENV)/.core: pyproject.toml
+# Installing compiles the kernel.
+$(VENV)/.core: pyproject.toml $(wildcard shardtool/_kernel/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
 	$(PIP) --editable .

@@ -121,7 +121,7 @@ def skewed(folder: Path, chance: Chance) -> int:
             "parquet",
         )
         return rows
-    texts = ["é" * size for size in sizes]
+    texts = ["ré" * size for size in sizes]
     texts[at : at + count] = [_text(chance, 100 * MB // count) for _ in range(count)]
     _save(pa.table({"id": range(rows), "v": texts}), folder / "a", chance, "parquet csv jsonl")
     return rows
@@ -205,7 +205,8 @@ def check(seed: int, folder: Path) -> tuple[bool, str]:
         done = measure(
             [SHARDTOOL, "convert", source, "-o", output, *options, "--max-memory", f"{budget}MB"]
         )
-        story += f" {'refused at' if done.status else 'took'} {done.peak // MB} of {budget} MB in {done.seconds:.1f} s."
+        outcome = "refused at" if done.status else "took"
+        story += f" {outcome} {done.peak // MB} of {budget} MB in {done.seconds:.1f} s."
         figure = re.search(r"--max-memory (\d+)MB", done.messages)
         if done.peak > budget * MB or not (done.status and figure):
             break

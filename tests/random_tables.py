@@ -5,6 +5,9 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
+from shardtool._core.arrow.conform import conform_batch
+from shardtool._core.arrow.schema import plain_schema
+
 NAMES = ["a", "A", "a.b", "Mixed Case", "id", "cls", "json", "ü/ñ", "__x__", 'q"\\', "x" * 150]
 TEXTS = ["", "a", 'say "hi"\\', "line\nbreak\r\t\0\x1b", "żółć 🙂", "null", "NaN", "x" * 200]
 FLOATS = [0.0, -0.0, 1.0, 0.1, 6e4, 1e-7, float("inf"), float("-inf"), float("nan")]
@@ -104,3 +107,23 @@ def random_table(seed, rows=None):
     rows = rows or int(random.choice([1, 7, 120]))
     names = random.choice(NAMES, random.integers(1, 7), replace=False)
     return pa.table({str(name): random_array(random, random_type(random), rows) for name in names})
+
+
+def plain_batch(seed):
+    """A slice, so that its buffers start before its first row."""
+    table = random_table(seed, rows=40)
+    batch = conform_batch(table.to_batches()[0], plain_schema(table.schema))
+    return batch[seed % 11 : 40 - seed % 3]
+
+
+def damaged(data, seed, count):
+    """Copies with changed bytes, or with a part cut out. None has a spare byte after its end."""
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        copy = bytearray(data)
+        for at in random.integers(0, len(copy), random.integers(1, 4)):
+            copy[at] = random.choice([0, 0x7F, 0x80, 0xFF, copy[at] ^ 1 << random.integers(8)])
+        if random.random() < 0.3:
+            at = random.integers(len(copy))
+            del copy[at : at + random.choice([1, 9, len(copy)])]
+        yield np.frombuffer(copy, np.uint8).copy().data

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays, jsontext
-from shardtool._core.arrow.blocks import Scale, blocks
+from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.joining import join, join_present
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import DataError
@@ -85,14 +85,19 @@ def stream_text(
 
 def _text(rows: Rows, form: str, context: Context) -> Iterator[Any]:
     small = blocks(rows.read(context), Scale(rows.selection.plain, lambda field: 8), MB)
-    return ordered_map(lambda block: _lines(block.batch, form), small, min(4, context.threads))
+    objects = jsontext.JsonWriter(pa.struct(rows.selection.plain), b"\n")
+
+    def text(block: Block) -> Any:
+        if form == "jsonl":
+            return arrays.content(objects(block.batch.to_struct_array()))
+        return _lines(block.batch, form)
+
+    return ordered_map(text, small, min(4, context.threads))
 
 
 def _lines(batch: pa.RecordBatch, form: str) -> Any:
-    if form == "jsonl":
-        return arrays.content(jsontext.objects(batch.schema.names, batch.columns, b"\n"))
-    parts = [part for column in batch.columns for part in (_cells(column, form), b",")]
-    return arrays.content(join_present([*parts[:-1], b"\n"]))
+    lines = join_present([_cells(column, form) for column in batch.columns], b",")
+    return arrays.content(join([lines, b"\n"]))
 
 
 def _cells(column: pa.Array, form: str) -> pa.Array:

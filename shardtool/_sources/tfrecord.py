@@ -11,7 +11,7 @@ from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records
-from shardtool._formats.tfrecord.parse import Feature, as_lists, parse
+from shardtool._formats.tfrecord.parse import Feature, as_lists, parse, parse_all
 from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
@@ -74,7 +74,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             check_column_count(len(names), file.name)
             return bool(request.chosen([name]))
 
-        found = {name: _seen(feature) for name, feature in parse(records, is_wanted)}
+        found = {name: _seen(feature) for name, feature in parse_all(records, is_wanted).items()}
         if len(set(names)) < len(names):
             raise Malformed("a name is both a feature and a feature list")
         unseen = _Seen(pa.null(), True, True)
@@ -108,7 +108,7 @@ class _Typing:
     known: dict[str, _Seen]
 
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
-        features, columns = dict(parse(batch.column(0), set(wanted.names).__contains__)), []
+        features, columns = parse(batch.column(0), wanted.names), []
         for name in wanted.names:
             seen, feature = self.known[name], features.get(name)
             if feature is None:

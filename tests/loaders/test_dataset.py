@@ -61,7 +61,7 @@ def test_a_damaged_or_unfinished_dataset_raises(format):
     last.write_bytes(data[: len(data) // 2])
     with refused("damaged|changed"):
         list(dataset.to_torch(16))
-    with pytest.raises(Exception, match="damaged|changed"):
+    with pytest.raises(Exception, match=r"damaged|changed"):
         list(dataset.to_tensorflow(16))
     with refused("its manifest says"):
         shardtool.open("out")

@@ -94,12 +94,6 @@ def as_binary(array: pa.Array) -> pa.Array:
     return array.view(pa.binary()) if pa.types.is_string(array.type) else array.cast(pa.binary())
 
 
-def tiled(template: bytes, rows: int) -> np.ndarray:
-    matrix = np.empty((rows, len(template)), np.uint8)
-    matrix[:] = np.frombuffer(template, np.uint8)
-    return matrix
-
-
 def cut_out(data: Any, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
     """Ascending ranges of a buffer, copied into one binary array."""
     edges = np.zeros(2 * len(starts) + 1, np.int32)
@@ -111,6 +105,10 @@ def spread(values: pa.Array, rows: np.ndarray, count: int) -> pa.Array:
     """`count` values: these at these ascending rows, null at all others."""
     if len(rows) == count:
         return values
+    if values.type in (pa.binary(), pa.string()) and not values.null_count:  # no bytes move
+        sizes, valid = np.zeros(count, np.int32), np.zeros(count, bool)
+        sizes[rows], valid[rows] = lengths(values), True
+        return binary(edges_of(sizes), content(values), valid).view(values.type)
     picks = np.full(count, -1, np.int32)
     picks[rows] = np.arange(len(rows))
     return values.take(from_numbers(picks, pa.int32(), picks >= 0))

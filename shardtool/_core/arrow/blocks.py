@@ -4,6 +4,7 @@ Encoders give different bytes for differently batched rows. Blocks cut here from
 row are the same however the rows were read, and so is the shard.
 """
 
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow.schema import is_listlike, is_nested
+from shardtool._core.arrow.schema import is_listlike, is_nested, walk
 from shardtool._core.words import MB
+from shardtool._kernel import native
 
 CHUNK_BYTES = 4 * MB
+_LABEL = struct.Struct("<qq")
 
 
 class Scale:
@@ -27,19 +30,20 @@ class Scale:
     def __init__(
         self, schema: pa.Schema, padding: Callable[[pa.Field], int] = lambda f: 0, extra: int = 0
     ) -> None:
-        self.constant = extra + len(schema) // 8 + 1  # with validity bits
-        self._varying: list[tuple[int, int]] = []
-        for position, field in enumerate(schema):
-            width = _width(field.type, padding(field))
-            if width is None:
-                self._varying.append((position, padding(field)))
-            self.constant += width or 0
+        paddings = list(map(padding, schema))
+        widths = list(map(_width, schema.types, paddings))
+        validity_bits = len(schema) // 8 + 1
+        self.constant = extra + validity_bits + sum(filter(None, widths))
+        self._varying = [position for position, width in enumerate(widths) if width is None]
+        labels = [
+            _label(kind, paddings[position])
+            for position in self._varying
+            for kind in walk(schema.field(position).type)
+        ]
+        self._labels = (_LABEL.pack(self.constant, False), *labels)
 
     def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
-        weights = np.full(batch.num_rows, self.constant, np.int64)
-        for position, padding in self._varying:
-            weights += _weigh(batch.column(position), padding)
-        return weights
+        return np.frombuffer(native.weigh_rows(batch.select(self._varying), self._labels), np.int64)
 
 
 def _width(kind: pa.DataType, padding: int) -> int | None:
@@ -53,19 +57,11 @@ def _width(kind: pa.DataType, padding: int) -> int | None:
     return padding + (1 if pa.types.is_null(kind) else -(-kind.bit_width // 8))
 
 
-def _weigh(array: pa.Array, padding: int) -> np.ndarray | int:
-    if (width := _width(array.type, padding)) is not None:
-        return width
-    if pa.types.is_struct(array.type):
-        return sum((_weigh(child, padding) for child in array.flatten()), start=1)
-    if not is_listlike(array.type):
-        edges = arrays.offsets(array)  # a null's slot is empty in all that we read
-        return edges[1:] - edges[:-1] + (4 + padding)
-    sizes, items = arrays.list_parts(array)
-    weights = _weigh(items, padding)
-    if isinstance(weights, int):
-        return 4 + sizes.astype(np.int64) * weights + sizes // 8
-    return 4 + np.diff(arrays.edges_of(weights)[arrays.edges_of(sizes)]) + sizes // 8
+def _label(kind: pa.DataType, padding: int) -> bytes:
+    if (width := _width(kind, padding)) is not None:
+        return _LABEL.pack(width, True)
+    own = 1 if pa.types.is_struct(kind) else 4 if is_listlike(kind) else 4 + padding
+    return _LABEL.pack(own, False)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
-"""Plain Arrow values as JSON text, a column at a time, and back from what a parser makes of it."""
+"""Plain Arrow values as JSON text, and back from what a parser makes of it."""
 
 import binascii
 import json
+from collections.abc import Iterator
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow.joining import Choice, Part, join, join_present
-from shardtool._core.arrow.schema import is_bytes, is_listlike, item_type
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_bytes, is_listlike, item_type, with_leaves
+from shardtool._kernel import native
 
 types = pa.types
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -17,93 +20,64 @@ _YEARS_1_TO_9999 = (-62135596800, 253402300800)
 _NANOSECOND_RANGE = (-9 * 10**18, 9 * 10**18)
 
 
+class JsonWriter:
+    """For values of one type. A null stays null."""
+
+    def __init__(self, kind: pa.DataType, ending: bytes = b"") -> None:
+        self._spelled = with_leaves(kind, _is_spelled_by_arrow, pa.string())
+        self._labels, self._ending = tuple(_labels(kind, b"")), ending
+
+    def __call__(self, values: pa.Array, expected_size: int = 0) -> pa.Array:
+        spelled = conform(values, self._spelled, lambda leaf, _: to_text(leaf))
+        edges, text = native.json_encode(
+            spelled, self._labels, _powers_of_ten(), self._ending, expected_size
+        )
+        return arrays.binary(np.frombuffer(edges, np.int32), text, arrays.validity(values))
+
+
+def _is_spelled_by_arrow(kind: pa.DataType) -> bool:
+    return types.is_decimal(kind) or (types.is_temporal(kind) and not types.is_duration(kind))
+
+
+def _labels(kind: pa.DataType, key: bytes) -> Iterator[bytes]:
+    yield key
+    yield np.array(kind.shape[1:], np.int64).tobytes() if hasattr(kind, "shape") else b""
+    if is_listlike(kind):
+        yield from _labels(item_type(kind), b"")
+    elif types.is_struct(kind):
+        for position, field in enumerate(kind):
+            yield from _labels(
+                field.type, f"{',' * bool(position)}{json.dumps(field.name)}:".encode()
+            )
+
+
+@cache
+def _powers_of_ten() -> bytes:
+    """The table that digits.h describes."""
+
+    def leading_bits(power: int) -> int:
+        top, bottom = (10**power << 128, 1) if power >= 0 else (1 << 1200, 10**-power)
+        return -(-top // (bottom << (top // bottom).bit_length() - 128))
+
+    return b"".join(leading_bits(power).to_bytes(16, "little") for power in range(-292, 325))
+
+
+_writer_for = lru_cache(JsonWriter)
+
+
 def to_json(array: pa.Array) -> pa.Array:
     """Each value as JSON, in a binary array. A null stays null."""
-    return join(_parts(array))
-
-
-def objects(names: list[str], columns: list[pa.Array], end: bytes = b"") -> pa.Array:
-    """Each row as a JSON object. There must be a column."""
-    parts: list[Part] = []
-    for name, column in zip(names, columns, strict=True):
-        parts.append((b"," if parts else b"{") + json.dumps(name).encode() + b":")
-        own, valid = _parts(column), arrays.validity(column)
-        if valid is not None:  # the word null, and no quotes or brackets around it
-            picks = valid.view(np.uint8)
-            own = [Choice([b"", p], picks) if isinstance(p, bytes) else p for p in own]
-            first = own.pop(0).texts[1] if isinstance(own[0], Choice) else b""
-            own.insert(0, Choice([b"null", first], picks))
-        parts += own
-    return join_present([*parts, b"}" + end])
-
-
-def _parts(array: pa.Array) -> list[Part]:
-    kind = array.type
-    if types.is_struct(kind):
-        if not kind.num_fields:
-            return [pc.if_else(array.is_valid(), b"{}", pa.scalar(None, pa.binary()))]
-        text = objects([field.name for field in kind], array.flatten())
-        return [_nulled(text, array)]
-    if is_listlike(kind):
-        sizes, items = arrays.list_parts(array)
-        texts = to_json(items).fill_null(b"null")
-        for size in reversed(getattr(kind, "shape", [])[1:]):
-            if size:
-                texts = join(_bracketed(np.full(len(texts) // size, size), texts, None))
-                sizes = sizes // size
-        return _bracketed(sizes, texts, arrays.validity(array))
-    text = arrays.as_binary(to_text(array))
-    if types.is_string(kind):
-        return [b'"', _escaped(text), b'"']
-    return [b'"', text, b'"'] if wire_type(kind) == pa.string() else [text]
-
-
-def _nulled(text: pa.Array, like: pa.Array) -> pa.Array:
-    if not like.null_count:
-        return text
-    return pc.if_else(like.is_valid(), text, pa.scalar(None, pa.binary()))
-
-
-def _bracketed(sizes: np.ndarray, texts: pa.Array, valid: np.ndarray | None) -> list[Part]:
-    lists = arrays.make_list(pa.list_(pa.binary()), sizes, texts, valid)
-    return [b"[", pc.binary_join(lists, pa.scalar(b",")), b"]"]
-
-
-def _escaped(text: pa.Array) -> pa.Array:
-    data = arrays.content(text)
-    special = data[(data < 32) | (data == 34) | (data == 92)]
-    # The backslash goes first, or it would be doubled inside the other escapes.
-    for byte in sorted(np.unique(special).tolist(), reverse=True) if len(special) else ():
-        text = pc.replace_substring(text, chr(byte), json.dumps(chr(byte))[1:-1])
-    return text
+    return _writer_for(array.type)(array)
 
 
 def to_text(array: pa.Array) -> pa.Array:
     """Values that are not nested, as strings without JSON's quotes and escapes."""
     kind = array.type
-    if types.is_floating(kind):
-        return _float_text(array.cast(pa.float64()))
+    if types.is_floating(kind) or types.is_duration(kind):
+        return to_json(array).view(pa.string())
     if is_bytes(kind):
-        return _base64(arrays.as_binary(array))
-    if types.is_duration(kind):
-        return array.view(pa.int64()).cast(pa.string())
+        return pc.ascii_trim(to_json(array).view(pa.string()), '"')
     return _time_text(array) if types.is_temporal(kind) else array.cast(pa.string())
-
-
-def _float_text(array: pa.Array) -> pa.Array:
-    """The shortest digits that give the value back, spelled as Python's json spells them."""
-    text, values = array.cast(pa.string()), arrays.numbers(array)
-    with np.errstate(invalid="ignore"):
-        whole = values == np.rint(values)
-    if whole.any():  # without its point, 1.0 would come back as an integer, and -0.0 as 0
-        rows = np.flatnonzero(whole)
-        bare = ~arrays.numbers(pc.match_substring(text.take(rows), "e"))
-        whole[rows] = bare & np.isfinite(values[rows])
-        points = arrays.binary(arrays.edges_of(whole) * 2, b".0" * int(whole.sum()))
-        text = join([arrays.as_binary(text), points]).view(pa.string())
-    if not np.isfinite(values).all():
-        text = pc.replace_substring(pc.replace_substring(text, "inf", "Infinity"), "nan", "NaN")
-    return text
 
 
 def _calendar_range(kind: pa.DataType) -> tuple[int, int]:
@@ -131,18 +105,6 @@ def _time_text(array: pa.Array) -> pa.Array:
     if types.is_date64(kind):
         outside |= values % 86_400_000 != 0
     return pc.if_else(outside, pa.array(values).cast(pa.string()), text) if outside.any() else text
-
-
-def _base64(array: pa.Array) -> pa.Array:
-    """Padded to whole groups of three bytes, all values can be encoded in one call."""
-    padding = -arrays.lengths(array) % 3
-    zeros = arrays.binary(arrays.edges_of(padding), bytes(int(padding.sum())))
-    padded = join_present([array, zeros])
-    text = np.frombuffer(binascii.b2a_base64(arrays.content(padded).data), np.uint8).copy()
-    edges = arrays.offsets(padded).astype(np.int64) // 3 * 4
-    for count in (1, 2):
-        text[edges[1:][padding >= count] - count] = ord("=")
-    return arrays.binary(edges, text, arrays.validity(array)).view(pa.string())
 
 
 def parse_objects(lines: bytes | pa.Buffer, schema: pa.Schema, other_keys: str) -> pa.RecordBatch:
@@ -196,4 +158,5 @@ def _from_base64(array: pa.Array) -> pa.Array:
     edges = (arrays.offsets(array) - arrays.offsets(array)[0]) // 4 * 3
     data = binascii.a2b_base64(arrays.content(array).tobytes().replace(b"=", b"A"))
     padding = arrays.numbers(pc.count_substring(array, "="))
-    return _nulled(arrays.cut_out(data, edges[:-1], edges[1:] - padding), array)
+    values = arrays.cut_out(data, edges[:-1], edges[1:] - padding)
+    return arrays.binary(arrays.offsets(values), arrays.content(values), arrays.validity(array))

@@ -107,6 +107,17 @@ def rebuild(
     return pa.list_(field(kind.value_field, "item"), getattr(kind, "list_size", -1))
 
 
+def with_leaves(
+    kind: pa.DataType, is_chosen: Callable[[pa.DataType], bool], new: pa.DataType
+) -> pa.DataType:
+    """The same nesting, with the chosen innermost types replaced."""
+    if not any(map(is_chosen, walk(kind))):
+        return kind
+    return (
+        rebuild(kind, lambda inner: with_leaves(inner, is_chosen, new)) if is_nested(kind) else new
+    )
+
+
 def true_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     """The nearest type that a shard can record. Raises ValueError where there is none."""
     if depth > MAX_DEPTH:

@@ -98,21 +98,18 @@ class Parquet(Format):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _settings(self, table: pa.Table) -> dict[str, Any]:
-        """Dictionaries where values repeat, deltas for other integers: both beat the defaults."""
-        dictionaries, deltas, page_rows = [], {}, _PAGE_ROWS
+        """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
+        dictionaries, page_rows = [], _PAGE_ROWS
         columns = table.columns
         for position, field in self._flat:
             column = columns[position]
             if _repeats(column):
                 dictionaries.append(field.name)
-            elif pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type):
-                deltas[field.name] = "DELTA_BINARY_PACKED"
             if field.type in (pa.string(), pa.binary()):
                 size = sum(len(arrays.content(chunk)) for chunk in column.chunks)
                 page_rows = min(page_rows, MB * len(column) // (size + 1) + 1)
         return {
             "use_dictionary": dictionaries,
-            "column_encoding": deltas or None,
             "write_statistics": [f.name for _, f in self._flat if not is_bytes(f.type)],
             # Readers hold a page of each column, and by default one is 1,024 values at least.
             "max_rows_per_page": page_rows,

@@ -58,7 +58,7 @@ def group_entry(footer: bytes) -> GroupEntry:
         if number == _FILE_GROUPS:
             break
         reader.skip(kind)
-    reader.list_head()
+    reader.list_length()
     cut = reader.at
 
     def take_number(is_offset: bool = True) -> None:
@@ -78,7 +78,7 @@ def group_entry(footer: bytes) -> GroupEntry:
 
     for number, kind in reader.fields():
         if number == _GROUP_COLUMNS:
-            for _ in range(reader.list_head()[0]):
+            for _ in range(reader.list_length()):
                 column_chunk()
         elif number in (_GROUP_OFFSET, _GROUP_ORDINAL):
             take_number(number == _GROUP_OFFSET)

@@ -42,8 +42,8 @@ class TFRecord(StreamFormat):
         return ".tfrecord.gz" if encoding.compression == "gzip" else ".tfrecord"
 
     def encode(self, block: Block, first_row: int) -> Encoded:
-        examples, notices = self._encoder.encode(block.batch, framing.PLACEHOLDER)
-        encoded = self.packed(framing.frame(examples), block.rows)
+        records, notices = self._encoder.encode(block.batch, 2 * block.weight)
+        encoded = self.packed([records], block.rows)
         encoded.notices = notices
         return encoded
 

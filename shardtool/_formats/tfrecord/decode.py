@@ -25,8 +25,8 @@ class ExampleDecoder:
         self.lossless = lossless
 
     def decode(self, records: pa.Array, wanted: pa.Schema) -> pa.RecordBatch:
-        names = {name for f in wanted for name, _ in features_of(f.name, f.type, self.lossless)}
-        columns = _Columns(dict(parse(records, names.__contains__)), len(records), self.lossless)
+        names = (name for f in wanted for name, _ in features_of(f.name, f.type, self.lossless))
+        columns = _Columns(parse(records, names), len(records), self.lossless)
         return pa.record_batch([columns.column(f.name, f.type) for f in wanted], schema=wanted)
 
 

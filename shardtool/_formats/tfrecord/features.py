@@ -8,7 +8,6 @@ from shardtool._core.arrow.schema import is_bytes, is_listlike, item_type
 from shardtool._core.errors import DataError
 
 INTS, FLOATS, BYTES = "int64_list", "float_list", "bytes_list"
-TAGS = {BYTES: 0x0A, FLOATS: 0x12, INTS: 0x1A}
 
 
 def lengths_name(name: str, depth: int) -> str:

@@ -1,6 +1,6 @@
 """The features of many Examples or SequenceExamples, whoever wrote them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,18 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import Malformed
-from shardtool._formats.tfrecord import wire
-from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, TAGS
+from shardtool._core.names import MAX_COLUMNS
+from shardtool._kernel import native
 
-_FIRST, _SECOND = 0x0A, 0x12  # the tags of a message's first two fields
-_KINDS = {tag: kind for kind, tag in TAGS.items()}
-_ITEM_TAGS = {BYTES: (0x0A, 0x0A), FLOATS: (0x0A, 0x0D), INTS: (0x0A, 0x08)}  # packed or not
+_NUMBERS = {0x12: pa.float32(), 0x1A: pa.int64()}  # by the tag of their list
+_NOT_EXAMPLES = "its records are not tf.train.Example or SequenceExample"
+_FAULTS = {
+    b"not examples": _NOT_EXAMPLES,
+    b"twice": "a record has the feature {!r} twice",
+    b"changes type": "the feature {!r} changes its type between records",
+    b"part of a float": "the feature {!r} holds a part of a float",
+    b"part of an integer": "an integer runs past the end of the feature {!r}",
+}
 
 
 @dataclass(frozen=True)
@@ -23,85 +29,46 @@ class Feature:
     values: pa.Array  # int64, float32 or binary; for a feature list, a list of them for each step
 
 
-def parse(records: pa.Array, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Feature]]:
-    data = arrays.content(records)
-    edges = (arrays.offsets(records) - arrays.offsets(records)[0]).astype(np.int64)
-    maps = wire.fields(data, edges[:-1], edges[1:])
-    _expect(maps.tag, _FIRST, _SECOND)
-    for tag, read in ((_FIRST, _feature), (_SECOND, _feature_list)):
-        for name, values in _by_name(data, maps.where(maps.tag == tag)):
-            if wanted(name):
-                if (np.diff(values.message) == 0).any():
-                    raise Malformed(f"a record has the feature {name!r} twice")
-                yield name, read(name, data, values)
+def parse(records: pa.Array, names: Iterable[str]) -> dict[str, Feature]:
+    return dict(_features(records, tuple(map(str.encode, names)), 0, lambda name: True))
 
 
-def _expect(tags: np.ndarray, one: int, other: int) -> None:
-    if ((tags != one) & (tags != other)).any():
-        raise Malformed("its records are not tf.train.Example or SequenceExample")
+def parse_all(records: pa.Array, wanted: Callable[[str], bool]) -> dict[str, Feature]:
+    """`wanted` hears each name, up to one more than a table may have."""
+    return dict(_features(records, (), MAX_COLUMNS + 1, wanted))
 
 
-def _by_name(data: np.ndarray, maps: wire.Fields) -> Iterator[tuple[str, wire.Fields]]:
-    """The values of a protobuf map by key, in the order first seen. `message` is the record."""
-    entries = wire.fields(data, maps.start, maps.stop)
-    if not len(entries.tag):
-        return
-    _expect(entries.tag, _FIRST, _FIRST)
-    inner = wire.fields(data, entries.start, entries.stop)
-    _expect(inner.tag, _FIRST, _SECOND)
-    key_ranges, value_ranges = (_ranges(inner, tag, entries.stop) for tag in (_FIRST, _SECOND))
-    keys = arrays.cut_out(data, *key_ranges).dictionary_encode()
-    if not all(arrays.is_utf8(key) for key in keys.dictionary.to_pylist()):
-        raise Malformed("its records are not tf.train.Example: a feature's name is not text")
-    codes = arrays.numbers(keys.indices).astype(np.min_scalar_type(len(keys.dictionary)))
-    values = wire.Fields(maps.message[entries.message], entries.tag, *value_ranges)
-    values = values.where(np.argsort(codes, kind="stable"))
-    edges = arrays.edges_of(np.bincount(codes)).tolist()
-    for key, start, stop in zip(keys.dictionary.to_pylist(), edges, edges[1:], strict=False):
-        yield key.decode(), wire.Fields(*(column[start:stop] for column in values))
+def _features(
+    records: pa.Array, names: tuple[bytes, ...], others: int, wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, Feature]]:
+    try:
+        found = native.examples_decode(records, names, others)
+    except native.Fault:
+        raise Malformed(_NOT_EXAMPLES) from None
+    for key, fault, tag, holders, sizes, edges, data, sequence in found:
+        try:
+            name = key.decode()
+        except UnicodeError:
+            raise Malformed(f"{_NOT_EXAMPLES}: a feature's name is not text") from None
+        if not wanted(name):
+            continue
+        if fault:
+            raise Malformed(_FAULTS[fault].format(name))
+        feature = Feature(_int32(holders), _int32(sizes), _values(tag, edges, data))
+        if sequence:
+            rows, steps = map(_int32, sequence)
+            feature = Feature(rows, steps, as_lists(feature, int(steps.sum())))
+        yield name, feature
 
 
-def _ranges(found: wire.Fields, tag: int, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One field of each message. Protobuf reads a missing one as empty."""
-    chosen = np.flatnonzero(found.tag == tag)
-    starts, stops, messages = ends.copy(), ends.copy(), found.message[chosen]
-    starts[messages], stops[messages] = found.start[chosen], found.stop[chosen]
-    return starts, stops
+def _int32(view: memoryview) -> np.ndarray:
+    return np.frombuffer(view, np.int32)
 
 
-def _feature(name: str, data: np.ndarray, features: wire.Fields) -> Feature:
-    lists = wire.fields(data, features.start, features.stop)
-    rows = features.message[lists.message]  # a feature with no list at all is a null
-    if not len(rows):
-        return Feature(rows, rows, pa.nulls(0))
-    kind = _KINDS.get(int(lists.tag[0]))
-    if kind is None or (np.diff(lists.message) == 0).any():
-        raise Malformed("its records are not tf.train.Example or SequenceExample")
-    if (lists.tag != lists.tag[0]).any():
-        raise Malformed(f"the feature {name!r} changes its type between records")
-    items = wire.fields(data, lists.start, lists.stop)
-    _expect(items.tag, *_ITEM_TAGS[kind])
-    values = arrays.cut_out(data, items.start, items.stop)
-    edges = arrays.edges_of(np.bincount(items.message, minlength=len(rows)))
-    if kind != BYTES:
-        packed, edges = arrays.content(values), arrays.offsets(values)[edges]
-        if kind == INTS:
-            numbers, edges = wire.unpack_varints(packed, edges)
-        elif (arrays.offsets(values) % 4).any():
-            raise Malformed(f"the feature {name!r} holds a part of a float")
-        else:
-            numbers, edges = packed.view("<f4"), edges // 4
-        values = arrays.from_numbers(numbers, pa.from_numpy_dtype(numbers.dtype), None)
-    return Feature(rows, np.diff(edges), values)
-
-
-def _feature_list(name: str, data: np.ndarray, lists: wire.Fields) -> Feature:
-    steps = wire.fields(data, lists.start, lists.stop)
-    _expect(steps.tag, _FIRST, _FIRST)
-    count = len(steps.tag)
-    each = _feature(name, data, steps._replace(message=np.arange(count)))
-    sizes = np.bincount(steps.message, minlength=len(lists.tag))
-    return Feature(lists.message, sizes, as_lists(each, count))
+def _values(tag: int, edges: memoryview, data: memoryview) -> pa.Array:
+    if kind := _NUMBERS.get(tag):
+        return pa.Array.from_buffers(kind, len(data) // kind.byte_width, [None, pa.py_buffer(data)])
+    return arrays.binary(_int32(edges), data) if tag else pa.nulls(0)
 
 
 def per_row(feature: Feature, count: int) -> tuple[np.ndarray, np.ndarray]:

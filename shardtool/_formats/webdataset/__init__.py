@@ -5,9 +5,7 @@ from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale
-from shardtool._core.arrow.joining import join_present
 from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
@@ -16,7 +14,7 @@ from shardtool._formats.header import Header
 from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter
 from shardtool._formats.webdataset import keys, tar
 from shardtool._formats.webdataset.members import plan_members
-from shardtool._formats.webdataset.samples import SampleDecoder, encode_members
+from shardtool._formats.webdataset.samples import SampleDecoder, SampleEncoder
 from shardtool._options.output import Encoding
 
 
@@ -29,6 +27,7 @@ class WebDataset(StreamFormat):
         super().__init__(schema, encoding)
         self._key = keys.key_column(self.plain, encoding.key)
         self._members = plan_members(self.plain, encoding.members)
+        self._encoder = SampleEncoder(self.plain, self._members)
         self.layout = {"key": self._key, "members": self._members}
         self.scale = Scale(self.plain, self._padding)
         self.block_rows = self.block_bytes // (1280 * (len(self._members) + 1)) + 1
@@ -51,10 +50,11 @@ class WebDataset(StreamFormat):
             names = keys.numbered(first_row, block.rows)
         else:
             names = keys.from_column(self._key, batch.column(self._key))
-        parts = []
-        for suffixes, payload in encode_members(batch, self._members):
-            parts += tar.member_parts(keys.member_names(names, suffixes, self._key), payload)
-        encoded = self.packed([arrays.content(join_present(parts))], block.rows)
+        members = [
+            tar.Member(keys.member_names(names, suffixes, self._key), contents, prefix)
+            for suffixes, prefix, contents in self._encoder.encode(batch, 3 * block.weight)
+        ]
+        encoded = self.packed([tar.pack(members)], block.rows)
         encoded.detail = (encoded.detail, names[0].as_py(), names[-1].as_py())
         return encoded
 

@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -21,35 +22,45 @@ _SIGNATURES = {"jpg": {0: b"\xff\xd8\xff"}, "png": {0: b"\x89PNG"}, "wav": {0: b
 _EXTENSIONS = [*_SIGNATURES, "bin"]
 
 
-def encode_members(batch: pa.RecordBatch, members: Members) -> Iterator[tuple[Part, list[Part]]]:
-    """For each member: the end of its name, and the parts of its content (null for no member)."""
-    shared = [name for name in batch.schema.names if name not in members]
-    if shared:
-        yield SHARED.encode(), [jsontext.objects(shared, batch.select(shared).columns)]
-    elif all(column.null_count for column in batch.columns):
-        # A row of nulls still needs a member, or it would vanish.
-        bare = np.logical_and.reduce([arrays.numbers(c.is_null()) for c in batch.columns])
-        yield SHARED.encode(), [arrays.matrix_rows(arrays.tiled(b"{}", len(bare)), bare)]
-    for name, member in members.items():
-        payload = _payload(name, batch.column(name), member["holds"])
-        suffix = member["name"].removesuffix("*").encode()
-        if member["name"].endswith(SNIFFED):
-            suffix = pa.array([suffix + e.encode() for e in _EXTENSIONS]).take(_sniff(payload[0]))
-        yield suffix, payload
+class SampleEncoder:
+    def __init__(self, schema: pa.Schema, members: Members) -> None:
+        self._members = members
+        self._shared = [at for at, name in enumerate(schema.names) if name not in members]
+        self._objects = jsontext.JsonWriter(pa.struct(map(schema.field, self._shared)))
+
+    def encode(
+        self, batch: pa.RecordBatch, expected_size: int
+    ) -> Iterator[tuple[Part, bytes, pa.Array]]:
+        """For each member: the end of its names, a prefix, and contents (null for no member)."""
+        if self._shared:
+            rows = batch.select(self._shared).to_struct_array()
+            yield SHARED.encode(), b"", self._objects(rows, expected_size)
+        elif all(column.null_count for column in batch.columns):
+            # A row of nulls still needs a member, or it would vanish.
+            bare = np.logical_and.reduce([arrays.numbers(c.is_null()) for c in batch.columns])
+            yield SHARED.encode(), b"", pc.if_else(bare, b"{}", pa.scalar(None, pa.binary()))
+        for name, member in self._members.items():
+            column = batch.column(name)
+            contents = _contents(name, column, member["holds"])
+            suffix = member["name"].removesuffix("*").encode()
+            if member["name"].endswith(SNIFFED):
+                suffix = pa.array([suffix + e.encode() for e in _EXTENSIONS]).take(_sniff(contents))
+            yield suffix, _npy_header(column.type) if member["holds"] == "npy" else b"", contents
 
 
-def _payload(name: str, column: pa.Array, holds: str) -> list[Part]:
+def _contents(name: str, column: pa.Array, holds: str) -> pa.Array:
     if holds == "json":
-        return [jsontext.to_json(column)]
+        return jsontext.to_json(column)
     if holds != "npy":
-        return [arrays.as_binary(jsontext.to_text(column) if holds == "text" else column)]
+        return arrays.as_binary(jsontext.to_text(column) if holds == "text" else column)
     try:
-        return [_npy_header(column.type), _tensor_bytes(column)]
+        return _tensor_bytes(column)
     except ValueError as error:
         problem = f"{error}. Use --cast {name}=json or --member {name}=values.json."
         raise BadValue(first_failure(column, _tensor_bytes), name, problem) from None
 
 
+@lru_cache
 def _npy_header(kind: pa.DataType) -> bytes:
     header = io.BytesIO()
     dtype = arrays.numpy_type(kind.value_type).str

@@ -1,4 +1,4 @@
-"""Tar: headers for many members at a time, and a reader that notices a cut.
+"""Tar: members for many rows at a time, and a reader that notices a cut.
 
 Python's tarfile ends in silence where a file is cut at a header, and reads an extended header of
 any claimed size into memory.
@@ -9,25 +9,20 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays
-from shardtool._core.arrow.joining import Part, join
 from shardtool._core.errors import Malformed
 from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._formats.header import MAX_HEADER
 from shardtool._formats.stream import may_read, read_exactly, skip
+from shardtool._kernel import native
 
 BLOCK = 512
 NAME_BYTES = 100
 END = bytes(2 * BLOCK)
 
-_OWNER = b"0000644\0" + b"0000000\0" * 2
-_NUMBERS = b"0" * 11 + b"\0" + b"0" * 11 + b"\0" + b" " * 8  # size, time and checksum
-_ZEROS = pa.array([bytes(count) for count in range(BLOCK)], pa.binary())
 _FILES, _FOLDER, _EXTENDED, _GLOBAL, _LONG_NAME = b"0\x007", b"5", b"x", b"g", b"L"
 _USUAL_RECORD = 20 * BLOCK  # writers pad an archive to a multiple of this
 _ZEROS_INSIDE = (
@@ -38,35 +33,25 @@ _ZEROS_AT_END = (
 )
 
 
-def _rest(kind: bytes) -> bytes:
-    return (kind + bytes(100) + b"ustar\x0000").ljust(BLOCK - 156, b"\0")
+class Member(NamedTuple):
+    """One member of each row. A null among the contents makes none."""
+
+    names: pa.Array
+    contents: pa.Array
+    prefix: bytes = b""  # of every content
 
 
-def member_parts(names: pa.Array, content: list[Part], kind: bytes = b"0") -> list[Part]:
-    """The parts of each row's member. Its content ends in an array, whose nulls make no member."""
-    sizes = arrays.lengths(content[-1]).astype(np.int64) + sum(map(len, content[:-1]))
-    numbers = arrays.tiled(_NUMBERS, len(names))
-    _put_octal(numbers[:, :11], sizes)
-    sums = np.add.reduceat(arrays.content(names), arrays.offsets(names)[:-1], dtype=np.int64)
-    sums += numbers.sum(axis=1, dtype=np.int64) + sum(_OWNER + _rest(kind))
-    _put_octal(numbers[:, 24:30], sums)
-    numbers[:, 30] = 0
-    name_padding = _ZEROS.take(NAME_BYTES - arrays.lengths(names))
-    header = [names, name_padding, _OWNER, arrays.matrix_rows(numbers), _rest(kind)]
-    parts = [*header, *content, _ZEROS.take(-sizes % BLOCK)]
-    return [join(parts)] if content[-1].null_count else parts
+def pack(members: list[Member], kind: bytes = b"0") -> memoryview:
+    columns = [column for member in members for column in (member.names, member.contents)]
+    prefixes = tuple(member.prefix for member in members)
+    return native.tar_encode(pa.record_batch(columns, [""] * len(columns)), prefixes, kind[0])
 
 
-def _put_octal(digits: np.ndarray, values: np.ndarray) -> None:
-    digits[:] = ord("0") + (values[:, None] >> 3 * np.arange(digits.shape[1])[::-1] & 7)
-
-
-def global_header(comment: bytes) -> np.ndarray:
+def global_header(comment: bytes) -> memoryview:
     record = b" comment=" + comment + b"\n"
     size = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
     content = pa.array([b"%d%s" % (size, record)])
-    parts = member_parts(pa.array([b"pax_global_header"]), [content], _GLOBAL)
-    return arrays.content(join(parts))
+    return pack([Member(pa.array([b"pax_global_header"]), content)], _GLOBAL)
 
 
 def global_comment(stream: BinaryIO) -> bytes:

@@ -16,7 +16,9 @@ from shardtool._core.words import MB
 from shardtool._options.columns import Columns
 from shardtool._options.reading import Reading
 from shardtool._sources.chunked import scan_chunks
-from shardtool._sources.csv.findings import Findings, examine, summary_of
+from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
+from shardtool._sources.csv.evidence import TEXT
+from shardtool._sources.csv.findings import Findings, examine, null_words_of, summary_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
@@ -57,11 +59,18 @@ def _scan(
             return Scanned(file, pa.schema([]), [])
         chosen = request.chosen(layout.names) | {layout.names[0], *layout.names[layout.needed :]}
         wanted = [name for name in layout.names if name in chosen]
-        records = Records(layout, file.name, bad, wanted, may_restart)
+        split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
+        records = Records(layout, file.name, bad, split, may_restart)
         findings = Findings(layout, dict.fromkeys(layout.names))
 
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, Findings]:
-            return examine(records.parse(chunk, limit), findings, reading)
+            # Other threads may narrow these meanwhile. That changes the work, and not the result.
+            known = findings.readings.copy()
+            plan = bytes(
+                SKIP if name not in chosen else KEEP if found == TEXT else EXAMINE
+                for name, found in known.items()
+            )
+            return examine(records.parse(chunk, plan, limit), wanted, known, layout, reading)
 
         def overhead(chunk: Chunk) -> int:
             return COLUMN * len(wanted) + CSV_CELL * count_lines(chunk.data) * len(layout.names)

@@ -118,7 +118,7 @@ class Typing:
             return cells.cast(pa.string())  # as it was spelled
         if pa.types.is_integer(cells.type):
             return cells
-        cells = cleaned(cells, pa.array(self.null_words, pa.string()))
+        cells = cleaned(cells, self.null_words)
         if choice is None:
             return cells
         cells = STYLES[choice[0]].standard(cells)

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from shardtool._core.memory import CSV_CELL, inflated_batch
 from shardtool._core.runtime.context import Context
+from shardtool._kernel import native
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.text.bad_rows import BadRows
 from shardtool._sources.text.decoding import Chunk, count_lines
@@ -18,8 +17,6 @@ QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
 class Cutting:
     def __init__(self, dialect: Dialect, width: int, name: str, bad: BadRows) -> None:
         self._dialect, self._width, self._name, self._bad = dialect, width, name, bad
-        self._is_edge = np.zeros(256, bool)
-        self._is_edge[list(dialect.delimiter + dialect.quote + b"\r\n")] = True
         self.unended_line = 0  # the last one, if it has no line end
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
@@ -72,36 +69,14 @@ class Cutting:
         context.can_parse(size + end, f"{self._name}, line {first_line:,},")
         return rest[end:], line + count_lines(rest[:end])
 
-    def regular_quotes(self, data: bytes) -> np.ndarray | None:
-        """Where the quotes are, if each opens or closes a field, so that counting is enough."""
-        dialect = self._dialect
-        if not dialect.quote or dialect.quote not in data:
-            return np.empty(0, int)
-        if dialect.backslash or dialect.padded:
-            return None
-        codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == dialect.quote[0])
-        before, after = (
-            codes.take(quotes[::2] - 1, mode="clip"),
-            codes.take(quotes[1::2] + 1, mode="clip"),
-        )
-        return quotes if self._is_edge[before].all() and self._is_edge[after].all() else None
-
     def last_record_end(self, data: bytes) -> int:
+        dialect, at = self._dialect, 0
         end = len(data) - data.endswith(b"\r")  # an LF may follow
-        quotes = self.regular_quotes(data)
-        if quotes is None:
-            at = 0
-            while True:
-                at = self._dialect.records.match(data, at, end).end()  # type: ignore[union-attr]
-                line_end = LINE_END.search(data, at, end)
-                if not line_end or self._dialect.unfinished.match(data, at, end):
-                    return at
-                at = line_end.end()
+        if dialect.is_standard_in(data):
+            return native.csv_last_record_end(data, *dialect.codes, end)
         while True:
-            feed = data.rfind(b"\n", 0, end)
-            end = max(feed, data.rfind(b"\r", feed + 1, end))
-            opened = int(np.searchsorted(quotes, end))
-            if opened % 2 == 0:
-                return end + 1
-            end = int(quotes[opened - 1])
+            at = dialect.records.match(data, at, end).end()  # type: ignore[union-attr]
+            line_end = LINE_END.search(data, at, end)
+            if not line_end or dialect.unfinished.match(data, at, end):
+                return at
+            at = line_end.end()

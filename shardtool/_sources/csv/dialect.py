@@ -19,6 +19,15 @@ class Dialect:
         """Files of sentences with such separators often have no quoting at all."""
         return self.delimiter in (b"\t", STAND_IN)
 
+    def is_standard_in(self, data: bytes) -> bool:
+        """Whether RFC 4180's rules for quotes are enough for this text."""
+        return not (self.quote and (self.backslash or self.padded) and self.quote in data)
+
+    @property
+    def codes(self) -> tuple[int, int]:
+        """The delimiter and the quote, as the kernel takes them."""
+        return self.delimiter[0], self.quote[0] if self.quote else -1
+
     @cached_property
     def _inside_quotes(self) -> bytes:
         q = self.quote

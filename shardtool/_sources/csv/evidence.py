@@ -1,5 +1,7 @@
 """Which readings a run of cells allows."""
 
+import string
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
-from shardtool._sources.csv.styles import NUMBER_STYLES, STYLES, Kinds, float_kinds
+from shardtool._core.runtime.sharing import shared
+from shardtool._sources.csv.cells import Seen
+from shardtool._sources.csv.styles import (
+    FLOAT,
+    NUMBER_STYLES,
+    STYLES,
+    Kinds,
+    fits_any_style,
+    float_kinds,
+)
 from shardtool._sources.text import numbers
 
 Readings = frozenset[tuple[str, str]]
@@ -15,11 +26,12 @@ TEXT: Readings = frozenset()
 CODE = "code"  # a cell such as 12E3, which is a number only beside a MEASURE
 MEASURE = "measure"  # a cell with a decimal mark, or with a sign in its exponent
 _GLANCE = 6  # cells that rule most styles out before any pattern runs over a whole column
+_SHARE = 20  # cells that tell what most of a column is
+_POINT_STYLES = ("point", "grouped point")
 
 
 class Evidence(NamedTuple):
     readings: Readings | None  # None where every cell is null
-    stored: pa.Array  # the cells, or integers that give their exact text back
     marks: frozenset[str] = frozenset()  # unlike readings, those of all runs add up
 
 
@@ -27,47 +39,72 @@ def _readings(styles: tuple[str, ...], kinds: Kinds) -> Readings:
     return frozenset((style, kind) for style in styles for kind in kinds)
 
 
-def cleaned(cells: pa.Array, null_words: pa.Array) -> pa.Array:
+@lru_cache
+def _as_array(words: tuple[str, ...]) -> pa.Array:
+    return pa.array(words, pa.string())
+
+
+def cleaned(cells: pa.Array, null_words: tuple[str, ...]) -> pa.Array:
     """As a column that is not text sees them: trimmed, and with words such as NA as null."""
     data = arrays.content(cells)
     if len(data) and data.min() <= ord(" "):
         cells = pc.ascii_trim_whitespace(cells)
-    return without(cells, null_words)
-
-
-def without(cells: pa.Array, words: pa.Array) -> pa.Array:
-    is_word = pc.is_in(cells, words)
+    is_word = pc.is_in(cells, _as_array(null_words))
     if not is_word.true_count:
         return cells
     return pc.if_else(is_word, pa.scalar(None, pa.string()), cells)
 
 
-def examine(cells: pa.Array, allowed: Readings | None, null_words: pa.Array) -> Evidence:
-    if cells.null_count == len(cells):
-        return Evidence(None, cells)
-    if (integers := _plain_integers(cells)) is not None:
-        values = arrays.numbers(integers)
+def is_prose(cells: pa.Array, null_words: tuple[str, ...]) -> bool:
+    """Whether the first values fit no style, so that the column is text and that is no surprise."""
+    texts = (cell.strip(string.whitespace) for cell in cells[: 2 * _SHARE].to_pylist() if cell)
+    values = [text for text in texts if text not in null_words][:_SHARE]
+    has_enough = len(values) == _SHARE or (values and len(cells) <= 2 * _SHARE)
+    return bool(has_enough) and not any(map(fits_any_style, values))
+
+
+def examine(
+    cells: pa.Array, seen: int, allowed: Readings | None, null_words: tuple[str, ...]
+) -> Evidence:
+    if not seen & (Seen.OTHER | Seen.LONG):
+        return _of_plain_numbers(seen)
+    if pa.types.is_integer(cells.type):
+        values = arrays.numbers(cells)
         kinds = numbers.kinds_for(int(values.min()), int(values.max()))
-        return Evidence(_readings(NUMBER_STYLES, kinds), integers)
+        return Evidence(_readings(NUMBER_STYLES, kinds))
     clean = cleaned(cells, null_words).drop_null()
-    if not len(clean):
-        return Evidence(None, cells)
-    glance = clean[:_GLANCE].to_pylist()
-    names = STYLES if allowed is None else {style for style, _ in allowed}
-    styles = [name for name in STYLES if name in names and all(map(STYLES[name].fits, glance))]
-    found = TEXT
-    if "point" in styles and (floats := _plain_floats(clean)) is not None:
-        found = _readings(("point", "grouped point"), floats)
-        styles = [name for name in styles if name == "grouped comma"]
-    for name in styles:
-        style = STYLES[name]
-        if pc.all(style.matches(clean)).as_py():
-            found |= _readings((name,), style.kinds(style.standard(clean)))
+    if seen & Seen.FRACTIONS:
+        found = _readings(_POINT_STYLES, float_kinds(clean, clean.cast(pa.float64())))
+    else:
+        found = _fitting(clean, allowed)
     rounded = {reading for reading in found if reading[1] == numbers.ROUNDED}
     marks = {numbers.ROUNDED} if rounded else set()
     if any(kind == "float64" for _, kind in found):
         marks |= _spelling(clean)
-    return Evidence(found - rounded, cells, frozenset(marks))
+    return Evidence(found - rounded, frozenset(marks))
+
+
+@cache
+def _of_plain_numbers(seen: int) -> Evidence:
+    whole = numbers.kinds_for(-1 if seen & Seen.NEGATIVE else 0, 0)
+    if not seen & Seen.FRACTIONS:
+        return Evidence(shared(_readings(NUMBER_STYLES, whole)) if seen else None)
+    found = _readings(_POINT_STYLES, FLOAT)
+    if seen & Seen.THOUSANDS:
+        found |= _readings(("grouped comma",), whole)
+    return Evidence(shared(found), frozenset([MEASURE]))
+
+
+def _fitting(clean: pa.Array, allowed: Readings | None) -> Readings:
+    glance = clean[:_GLANCE].to_pylist()
+    names = STYLES if allowed is None else {style for style, _ in allowed}
+    styles = [name for name in STYLES if name in names and all(map(STYLES[name].fits, glance))]
+    found = TEXT
+    for name in styles:
+        style = STYLES[name]
+        if pc.all(style.matches(clean)).as_py():
+            found |= _readings((name,), style.kinds(style.standard(clean)))
+    return found
 
 
 def _spelling(cells: pa.Array) -> set[str]:
@@ -81,48 +118,15 @@ def _spelling(cells: pa.Array) -> set[str]:
     return {CODE} if has_exponents and has(r"^(\d+E|\d\d+e)\d+$") else set()
 
 
-def _has_leading_zero(cells: pa.Array, data: np.ndarray) -> bool:
-    """A 0 before another digit, or after a minus where there is nothing else."""
-    starts, sizes = arrays.offsets(cells)[:-1] - arrays.offsets(cells)[0], arrays.lengths(cells)
-    is_negative = data.take(starts, mode="clip") == ord("-")
-    starts = starts + is_negative
-    suspects = np.flatnonzero((data.take(starts, mode="clip") == ord("0")) & (sizes > 1))
-    following = data.take(starts[suspects] + 1, mode="clip")
-    is_minus_zero = is_negative[suspects] & (sizes[suspects] == 2)
-    return bool((is_minus_zero | (following - np.uint8(ord("0")) < 10)).any())
-
-
-def _plain_integers(cells: pa.Array) -> pa.Array | None:
-    data = arrays.content(cells)
-    if not len(data) or data.max() > ord("9") or data.min() < ord("-") or (data == ord(".")).any():
-        return None
-    try:
-        return None if _has_leading_zero(cells, data) else cells.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
-
-
-def _plain_floats(cells: pa.Array) -> Kinds | None:
-    """What the "point" pattern would say, for the common spellings, several times as fast."""
-    data = arrays.content(cells)
-    firsts = data[arrays.offsets(cells)[:-1] - arrays.offsets(cells)[0]]
-    if (firsts == ord("+")).any() or not (data == ord(".")).any() or (data == ord("(")).any():
-        return None
-    try:
-        return None if _has_leading_zero(cells, data) else float_kinds(cells, cells.cast("float64"))
-    except pa.ArrowInvalid:
-        return None
-
-
 def spoiler(
-    cells: pa.Array, before: Readings | None, null_words: pa.Array
+    cells: pa.Array, before: Readings | None, null_words: tuple[str, ...]
 ) -> tuple[int, str] | None:
     """The row and value that make text of a column that is mostly numbers or dates."""
     clean = cleaned(cells, null_words)
     if before:
         names = [name for name in STYLES if name in {style for style, _ in before}][:1]
     else:
-        glance = clean.drop_null()[:20].to_pylist()
+        glance = clean.drop_null()[:_SHARE].to_pylist()
         shares = {name: sum(map(bool, map(style.fits, glance))) for name, style in STYLES.items()}
         best = max(shares, key=shares.__getitem__)
         names = [best] if shares[best] * 2 > len(glance) else []

@@ -11,6 +11,7 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import brief
 from shardtool._options.reading import Reading
 from shardtool._sources.csv import evidence
+from shardtool._sources.csv.cells import Cells, Seen
 from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import NULL_WORDS
@@ -32,7 +33,8 @@ class Findings:
 
     def add(self, later: "Findings") -> None:
         for name, found in later.readings.items():
-            self.readings[name] = shared(both(self.readings.get(name), found))
+            if found is not (known := self.readings.get(name)):
+                self.readings[name] = shared(both(known, found))
         for name, (row, value) in later.spoilers.items():
             self.spoilers.setdefault(name, (self.rows + row, value))
         self.marks |= later.marks
@@ -60,30 +62,39 @@ def null_words_of(reading: Reading) -> tuple[str, ...]:
 
 
 def examine(
-    batch: pa.RecordBatch, known: Findings, reading: Reading
+    cells: Cells,
+    names: list[str],
+    known: dict[str, Readings | None],
+    layout: Layout,
+    reading: Reading,
 ) -> tuple[pa.RecordBatch, Findings]:
-    found = Findings(known.layout, rows=batch.num_rows)
-    null_words = pa.array(null_words_of(reading), pa.string())
-    names, columns = batch.schema.names, batch.columns
-    if len(names) == len(known.layout.names) and all(column.null_count for column in columns):
-        is_empty = np.logical_and.reduce([arrays.numbers(column.is_null()) for column in columns])
-        found.empty_rows = int(is_empty.sum())
-    spare = known.layout.names[known.layout.needed :]
-    found.filled = {name for name in spare if len(arrays.content(batch.column(name)))}
-    for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
-        if reading.null_values:  # unlike the usual words, these are null in text too
-            columns[position] = cells = evidence.without(cells, pa.array(reading.null_values))
-        # Other threads may narrow this meanwhile. That changes the work, and not the result.
-        before = known.readings[name]
-        if before != TEXT:
-            readings, columns[position], marks = evidence.examine(cells, before, null_words)
-            found.readings[name] = readings
-            found.marks.update((name, mark) for mark in marks)
-            if both(before, readings) == TEXT and (
-                first := evidence.spoiler(cells, before, null_words)
-            ):
-                found.spoilers[name] = first
+    found, columns = Findings(layout, rows=cells.rows), cells.columns
+    null_words, spare = null_words_of(reading), set(layout.names[layout.needed :])
+    if len(names) == len(layout.names) and all(column.null_count for column in columns):
+        found.empty_rows = _empty_rows(columns)
+    for name, column, seen in zip(names, columns, cells.seen, strict=True):
+        if name in spare and (pa.types.is_integer(column.type) or len(arrays.content(column))):
+            found.filled.add(name)
+        if (before := known[name]) == TEXT:
+            continue
+        if before is None and seen & Seen.OTHER and evidence.is_prose(column, null_words):
+            found.readings[name] = TEXT
+            continue
+        readings, marks = evidence.examine(column, seen, before, null_words)
+        found.readings[name] = readings
+        found.marks.update((name, mark) for mark in marks)
+        is_spoiled = readings is not None and both(before, readings) == TEXT
+        if is_spoiled and (first := evidence.spoiler(column.cast("string"), before, null_words)):
+            found.spoilers[name] = first
     return pa.record_batch(columns, names), found
+
+
+def _empty_rows(columns: list[pa.Array]) -> int:
+    is_empty = True
+    for column in columns:
+        if not (is_empty := is_empty & ~arrays.numbers(column.is_valid())).any():
+            break
+    return int(np.count_nonzero(is_empty))
 
 
 def summary_of(findings: Findings) -> Summary:

@@ -1,20 +1,15 @@
-"""Parsing runs of CSV records into columns of text.
+"""Parsing runs of CSV records. Those that are not well-formed are mended first, or refused."""
 
-pyarrow is only ever given whole, well-formed records: left to itself it swallows the rest of a
-file after an unclosed quote, and loses the LF of a quoted CRLF at a block's edge.
-"""
-
-import codecs
 import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
-import pyarrow.csv as arrow_csv
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
+from shardtool._sources.csv.cells import Cells, Splitter
 from shardtool._sources.csv.cutting import LINE_END, QUOTE_HINT, Cutting
 from shardtool._sources.csv.leftovers import Leftovers
 from shardtool._sources.csv.separators import STAND_IN
@@ -29,7 +24,7 @@ class LateBackslash(Exception):
 
 class Records:
     def __init__(
-        self, layout: Layout, name: str, bad: BadRows, wanted: list[str], may_restart: bool
+        self, layout: Layout, name: str, bad: BadRows, split: Splitter, may_restart: bool
     ) -> None:
         self._dialect, self._names = layout.dialect, layout.names
         self._needed = layout.needed
@@ -37,7 +32,7 @@ class Records:
         self._usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
         self._cutting = Cutting(layout.dialect, len(layout.names), name, bad)
         self.leftovers = Leftovers(layout, self._cutting.last_record_end)
-        self._name, self._bad, self._wanted = name, bad, wanted
+        self._name, self._bad, self._split = name, bad, split
         self._may_restart = may_restart and not layout.dialect.backslash
         self.short = Lines()
         self._inner: list[tuple[int, int]] = []  # delimiters and line ends that quotes hid
@@ -52,39 +47,34 @@ class Records:
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         return self.leftovers.removed_from(self._cutting.chunks(texts, line, context))
 
-    def parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
-        batch, data, dialect = self._parse(chunk, limit), chunk.data, self._dialect
+    def parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> Cells:
+        cells, data, dialect = self._parse(chunk, plan, limit), chunk.data, self._dialect
         if not (dialect.is_often_unquoted and dialect.quote and dialect.quote in data):
-            return batch
+            return cells
         if limit is None:
-            delimiters = data.count(dialect.delimiter) - len(batch) * (len(self._names) - 1)
-            self._inner.append((delimiters, count_lines(data) - len(batch)))
-        if dialect.delimiter == STAND_IN and any(map(_has_line_end, batch.columns)):
+            delimiters = data.count(dialect.delimiter) - cells.rows * (len(self._names) - 1)
+            self._inner.append((delimiters, count_lines(data) - cells.rows))
+        if dialect.delimiter == STAND_IN and any(map(_has_line_end, cells.columns)):
             raise DataError(
                 f"{self._name}: a quoted cell spans lines, which only a separator of one character "
                 "allows. Try --delimiter ' ', or --quote none."
             )
-        return batch
+        return cells
 
-    def _parse(self, chunk: Chunk, limit: int | None) -> pa.RecordBatch:
+    def _parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> Cells:
         data, dialect = chunk.data, self._dialect
         if dialect.padded and not (dialect.quote and dialect.quote in data):
             while dialect.delimiter + b" " in data or b" " + dialect.delimiter in data:
                 for padded in (dialect.delimiter + b" ", b" " + dialect.delimiter):
                     data = data.replace(padded, dialect.delimiter)
             data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
-        quotes = self._cutting.regular_quotes(data)
-        if quotes is not None:
-            is_sound = len(quotes) % 2 == 0
-        else:
-            is_standard = not (dialect.backslash or dialect.padded)
-            is_sound = is_standard and bool(dialect.records.fullmatch(data))
-        if is_sound:
-            try:
-                return self._columns(data, self._names[: self._usual])[:limit]
-            except pa.ArrowInvalid:  # a row has another number of fields
-                pass
-        return self._columns(b"".join(self._mended(chunk, limit)), self._names)
+        cells = (
+            self._split(data, self._usual, plan, limit) if dialect.is_standard_in(data) else None
+        )
+        if cells is None:
+            cells = self._split(b"".join(self._mended(chunk, limit)), len(self._names), plan, None)
+        assert cells is not None, "mended records are well-formed"
+        return cells
 
     def _mended(self, chunk: Chunk, limit: int | None) -> Iterator[bytes]:
         """The slow way, a record at a time, which knows each one's line."""
@@ -124,38 +114,10 @@ class Records:
                 count += 1
             at, line = end, last_line + 1
 
-    def _columns(self, data: bytes, names: list[str]) -> pa.RecordBatch:
-        schema = pa.schema((name, pa.string()) for name in self._wanted)
-        if data.startswith(codecs.BOM_UTF8):  # pyarrow would drop it, at this chunk's start alone
-            data = codecs.BOM_UTF8 + data
-        batches = (
-            data
-            and arrow_csv.read_csv(
-                pa.BufferReader(data),
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=names
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self._dialect.delimiter.decode(),
-                    quote_char=self._dialect.quote.decode() or False,
-                    newlines_in_values=True,
-                    ignore_empty_lines=len(names) > 1,  # with one column, a blank line is a null
-                ),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=schema,
-                    include_columns=self._wanted,
-                    include_missing_columns=True,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=False,
-                ),
-            ).to_batches()
-        )
-        return arrays.one_batch(batches) if batches else pa.RecordBatch.from_pylist([], schema)
-
 
 def _has_line_end(cells: pa.Array) -> bool:
+    if pa.types.is_integer(cells.type):
+        return False
     text = arrays.content(cells).tobytes()
     return b"\n" in text or b"\r" in text
 

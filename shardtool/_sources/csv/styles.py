@@ -164,12 +164,18 @@ STYLES = {
 NUMBER_STYLES = ("point", "comma", "grouped point", "grouped comma")
 
 
+def fits_any_style(cell: str) -> bool:
+    if cell[:1].isalpha() and cell[-1:].isalpha() and not any(map(str.isdigit, cell)):
+        return cell.lower() in ("true", "false", "nan", "inf", "infinity")
+    return any(style.fits(cell) for style in STYLES.values())
+
+
 def looks_typed(cell: str) -> bool:
     """Whether a cell is more like data than like a column's name."""
     cell = cell.strip()
     if cell[:1].isalpha() and cell[-1:].isalpha():
         return cell.lower() in ("true", "false")
-    return cell.isdigit() or any(style.fits(cell) for style in STYLES.values())
+    return cell.isdigit() or fits_any_style(cell)
 
 
 def looks_like_date(cell: str) -> bool:

@@ -10,7 +10,7 @@ from h5py._objects import phil
 from isal import isal_zlib
 
 from shardtool._core.errors import Malformed
-from shardtool._sources.hdf5 import lzf
+from shardtool._kernel import native
 from shardtool._sources.hdf5.files import filters
 
 _WORTH_IT = 32_000  # bytes in a chunk; for smaller ones the Python around them costs more
@@ -22,6 +22,13 @@ def _inflate(data: Any, size: int, item: int) -> bytes:
     return out if inflater.eof else b""
 
 
+def _expand_lzf(data: Any, size: int, item: int) -> Any:
+    try:
+        return native.lzf_decompress(data, size)
+    except native.Fault:
+        return b""
+
+
 def _unshuffle(data: Any, size: int, item: int) -> np.ndarray:
     planes, out = np.frombuffer(data, np.uint8).reshape(item, -1), np.empty(len(data), np.uint8)
     for position, plane in enumerate(planes):
@@ -31,8 +38,11 @@ def _unshuffle(data: Any, size: int, item: int) -> np.ndarray:
 
 def chunk_reader(dataset: h5py.Dataset) -> Callable[[tuple[slice, ...]], np.ndarray] | None:
     """A thread-safe reader of a part of one chunk, or None where HDF5 must do it."""
-    known = {h5py.h5z.FILTER_DEFLATE: _inflate, h5py.h5z.FILTER_SHUFFLE: _unshuffle}
-    known |= {h5py.h5z.FILTER_LZF: lzf.decompress} if lzf.is_available() else {}
+    known = {
+        h5py.h5z.FILTER_DEFLATE: _inflate,
+        h5py.h5z.FILTER_LZF: _expand_lzf,
+        h5py.h5z.FILTER_SHUFFLE: _unshuffle,
+    }
     dtype, shape, used = dataset.dtype, dataset.chunks, list(filters(dataset))
     if not used or not known.keys() >= set(used) or dtype.kind not in "biuf":
         return None

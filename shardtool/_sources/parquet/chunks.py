@@ -57,7 +57,7 @@ class Groups:
         where, rows, chunks = f"row group {len(self.rows) + 1:,}", -1, []
         for number, kind in reader.fields():
             if number == 1:
-                chunks = [_chunk(reader.struct()) for _ in range(reader.list_head()[0])]
+                chunks = [_chunk(reader.struct()) for _ in range(reader.list_length())]
             elif number == 3:
                 rows = reader.integer()
             else:

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild, walk
 from shardtool._core.storage import Place, Stat
-from shardtool._formats.parquet import thrift
 from shardtool._formats.parquet.footer import MAGIC
+from shardtool._formats.varints import with_length
 from shardtool._sources.parquet.chunks import Groups
 
 _FIRST_READ = 1 << 16
@@ -51,7 +51,7 @@ def _without_dictionaries(metadata: pq.FileMetaData, footer: bytes) -> pq.FileMe
     if not any(map(_has_dictionary, schema.types)):
         return metadata
     plain = pa.schema(field.with_type(_decoded(field.type)) for field in schema)
-    footer = footer.replace(thrift.binary(old), thrift.binary(base64.b64encode(plain.serialize())))
+    footer = footer.replace(with_length(old), with_length(base64.b64encode(plain.serialize())))
     return pq.read_metadata(pa.BufferReader(footer + len(footer).to_bytes(4, "little") + MAGIC))
 
 

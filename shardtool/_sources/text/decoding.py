@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
+from shardtool._kernel import native
 
 _FIRST_READ = 1 << 16
 _WINDOW = 1 << 16  # after the first byte that is not ASCII, from which the encoding is told
@@ -125,9 +124,7 @@ def _missing_bytes(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    codes, step = np.frombuffer(data, np.uint8), 1 << 19  # small enough to stay in the cache
-    feeds = sum(np.count_nonzero(codes[at : at + step] == 10) for at in range(0, len(codes), step))
-    return int(feeds) or data.count(b"\r")
+    return native.count_bytes(data, ord("\n")) or native.count_bytes(data, ord("\r"))
 
 
 class Chunk(NamedTuple):

@@ -1,0 +1,335 @@
+/* Rows as framed tf.train.Examples, by the rules of docs/format.md. */
+
+#include <math.h>
+
+#include "columns.h"
+
+/* A column's labels: the map keys of its own feature, and of those for its nulls and lengths. */
+enum { OWN, NULLS, LENGTHS, LABELS };
+enum { FIELD = 0x0A, BYTES_LIST = 0x0A, FLOAT_LIST = 0x12, INT64_LIST = 0x1A };
+enum { FRAME_HEAD = 12, HEADS = 64 /* the most that a feature takes beside its key and values */ };
+
+/* Some of a row's items. Those inside a null struct are hidden, and count as null. */
+typedef struct {
+    int64_t start, stop;
+    bool is_hidden;
+} Run;
+
+/* All of a row's items in one column, as positions in the stack of runs. */
+typedef struct {
+    size_t first, last;
+} Items;
+
+typedef struct {
+    Job *job;
+    Buffer *out, *runs, *payload;
+    uint8_t *has_null_items; /* for each column */
+    bool is_lossless;
+} Encoder;
+
+INLINE size_t varint_size(uint64_t value) {
+    return (9 * (63 - __builtin_clzll(value | 1)) + 73) / 64;
+}
+
+/* Spreads the bits with no branch on the size, which is hard to predict. It needs slack. */
+INLINE uint8_t *put_varint(uint8_t *at, uint64_t value) {
+    size_t size = varint_size(value);
+    uint64_t word = (value & 0x0FFFFFFF) | (value & 0x00FFFFFFF0000000) << 4;
+    word = (word & 0x00003FFF00003FFF) | (word & 0x0FFFC0000FFFC000) << 2;
+    word = (word & 0x007F007F007F007F) | (word & 0x3F803F803F803F80) << 1;
+    store64(at, word | 0x8080808080808080);
+    at[8] = value >> 56 | 0x80;
+    at[9] = value >> 63;
+    at[size - 1] &= 0x7F;
+    return at + size;
+}
+
+INLINE uint8_t *put_field(uint8_t *at, uint8_t tag, size_t size) {
+    *at = tag;
+    return put_varint(at + 1, size);
+}
+
+INLINE size_t field_size(size_t size) { return 1 + varint_size(size) + size; }
+
+/* All before a list's content of this size, for which it makes room. */
+static uint8_t *start_list(Buffer *out, Span key, uint8_t list, size_t size) {
+    size_t feature = field_size(size);
+    uint8_t *at = room(out, key.size + HEADS + size);
+    at = put_field(at, FIELD, key.size + varint_size(feature) + feature);
+    return put_field(put_varint(copy_label(at, key), feature), list, size);
+}
+
+/* All before one string, or before packed numbers. */
+INLINE uint8_t *start_feature(Buffer *out, Span key, uint8_t list, size_t size) {
+    if (unlikely(key.size + size + 5 >= 0x80))
+        return put_field(start_list(out, key, list, field_size(size)), FIELD, size);
+    /* Every length fits in one byte, so the last five bytes are one word. */
+    uint8_t *at = room(out, 0x80 + 2);
+    at[0] = FIELD;
+    at[1] = key.size + size + 5;
+    at = copy_label(at + 2, key);
+    store64(at, 4 + (list << 8) + (2 << 16) + (FIELD << 24) + size * 0x0100010001u);
+    return at + 5;
+}
+
+static uint8_t *start_numbers(Buffer *out, Span key, uint8_t list, size_t size) {
+    if (size || list == BYTES_LIST) return start_feature(out, key, list, size);
+    return start_list(out, key, list, 0);
+}
+
+INLINE bool is_raw(const Encoder *encoder, const Column *floats) {
+    return floats->width == 8 && encoder->is_lossless;
+}
+
+INLINE uint8_t *put_narrowed(Job *job, uint8_t *at, const Column *floats, int64_t item) {
+    double wide = float_at(floats, item);
+    float narrow = (float)wide;
+    if (unlikely(isinf(narrow) && !isinf(wide))) {
+        job->column = floats->number;
+        fail(job, "overflow");
+    }
+    memcpy(at, &narrow, 4);
+    return at + 4;
+}
+
+INLINE Run run_at(const Encoder *encoder, size_t at) { return ((Run *)encoder->runs->data)[at]; }
+INLINE size_t run_count(const Encoder *encoder) { return encoder->runs->size / sizeof(Run); }
+
+/* To the items at the top of the stack. */
+static void add_run(Encoder *encoder, Items *items, Run run) {
+    Run *runs = (Run *)encoder->runs->data;
+    size_t last = items->last - 1;
+    if (items->last > items->first && runs[last].stop == run.start &&
+        runs[last].is_hidden == run.is_hidden) {
+        runs[last].stop = run.stop;
+    } else if (run.start < run.stop) {
+        append(encoder->runs, &run, sizeof run);
+        items->last++;
+    }
+}
+
+static Items no_items(const Encoder *encoder) {
+    return (Items){run_count(encoder), run_count(encoder)};
+}
+
+static void write_payload(Encoder *encoder, Span key) {
+    Buffer *out = encoder->out, *payload = encoder->payload;
+    uint8_t *at = start_numbers(out, key, INT64_LIST, payload->size);
+    advance(out, copy(at, (Span){payload->data, payload->size}, payload->data + SLACK));
+    payload->size = 0;
+}
+
+static void add_to_payload(Encoder *encoder, uint64_t value) {
+    advance(encoder->payload, put_varint(room(encoder->payload, 10), value));
+}
+
+/* Writes where the nulls are. In the items that it returns, each null is hidden. */
+static Items hide_nulls(Encoder *encoder, const Column *column, Items items) {
+    Items split = no_items(encoder);
+    int64_t position = 0;
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        if (!run.is_hidden && !may_be_null(column)) {
+            add_run(encoder, &split, run);
+            position += run.stop - run.start;
+            continue;
+        }
+        for (int64_t item = run.start; item < run.stop; item++, position++) {
+            bool is_hidden = run.is_hidden || is_null(column, item);
+            if (is_hidden) add_to_payload(encoder, position);
+            add_run(encoder, &split, (Run){item, item + 1, is_hidden});
+        }
+    }
+    if (encoder->payload->size) {
+        encoder->has_null_items[column->number] = true;
+        write_payload(encoder, column->labels[NULLS]);
+    }
+    return split;
+}
+
+static void write_floats(Encoder *encoder, const Column *column, Items items) {
+    bool raw = is_raw(encoder, column);
+    size_t width = raw ? 8 : 4, count = 0;
+    for (size_t at = items.first; at < items.last; at++)
+        count += run_at(encoder, at).stop - run_at(encoder, at).start;
+    uint8_t list = raw ? BYTES_LIST : FLOAT_LIST;
+    uint8_t *to = start_numbers(encoder->out, column->labels[OWN], list, count * width);
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        size_t size = (run.stop - run.start) * width;
+        if (run.is_hidden) memset(to, 0, size);
+        else if (raw || column->width == 4) memcpy(to, bytes_at(column, run.start).data, size);
+        else for (int64_t item = run.start; item < run.stop; item++)
+            put_narrowed(encoder->job, to + 4 * (item - run.start), column, item);
+        to += size;
+    }
+    advance(encoder->out, to);
+}
+
+/* Each bit as a byte, eight at a time. */
+static uint8_t *put_booleans(uint8_t *to, const Column *column, Run run) {
+    int64_t at = column->offset + run.start, stop = column->offset + run.stop;
+    for (; at < stop && at % 8; at++) *to++ = bit_at(column->data, at);
+    for (; at + 8 <= stop; at += 8, to += 8) {
+        uint64_t spread = column->data[at / 8] * 0x0101010101010101u & 0x8040201008040201u;
+        store64(to, (spread + 0x7F7F7F7F7F7F7F7Fu) >> 7 & 0x0101010101010101u);
+    }
+    for (; at < stop; at++) *to++ = bit_at(column->data, at);
+    return to;
+}
+
+static void write_integers(Encoder *encoder, const Column *given, Items items) {
+    const Column column = *given; /* a copy, which the compiler knows that no store changes */
+    size_t size = 0;
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        if (run.is_hidden || column.kind == BOOLEAN) size += run.stop - run.start;
+        else for (int64_t item = run.start; item < run.stop; item++)
+            size += varint_size(integer_at(&column, item));
+    }
+    uint8_t *to = start_numbers(encoder->out, column.labels[OWN], INT64_LIST, size);
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        size_t count = run.stop - run.start;
+        if (run.is_hidden) to = (uint8_t *)memset(to, 0, count) + count;
+        else if (column.kind == BOOLEAN) to = put_booleans(to, &column, run);
+        else for (int64_t item = run.start; item < run.stop; item++)
+            to = put_varint(to, integer_at(&column, item));
+    }
+    advance(encoder->out, to);
+}
+
+static void write_strings(Encoder *encoder, const Column *column, Items items) {
+    size_t size = 0;
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        for (int64_t item = run.start; item < run.stop; item++)
+            size += field_size(run.is_hidden ? 0 : bytes_at(column, item).size);
+    }
+    uint8_t *to = start_list(encoder->out, column->labels[OWN], BYTES_LIST, size);
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        for (int64_t item = run.start; item < run.stop; item++) {
+            Span value = run.is_hidden ? (Span){column->data, 0} : bytes_at(column, item);
+            to = copy(put_field(to, FIELD, value.size), value, column->data_end);
+        }
+    }
+    advance(encoder->out, to);
+}
+
+/* Writes the lengths of lists inside lists, and returns their items. */
+static Items write_lengths(Encoder *encoder, const Column *lists, Items items) {
+    Items inner = no_items(encoder);
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        for (int64_t item = run.start; item < run.stop; item++) {
+            Run own = {edge_at(lists, item), edge_at(lists, item + 1), false};
+            add_to_payload(encoder, run.is_hidden ? 0 : own.stop - own.start);
+            if (!run.is_hidden) add_run(encoder, &inner, own);
+        }
+    }
+    write_payload(encoder, lists->labels[LENGTHS]);
+    return inner;
+}
+
+static void write_items(Encoder *encoder, const Column *column, Items items) {
+    size_t stack = encoder->runs->size;
+    items = hide_nulls(encoder, column, items);
+    switch (column->kind) {
+    case STRUCT:
+        for (int64_t at = 0; at < column->child_count; at++)
+            write_items(encoder, &column->children[at], items);
+        break;
+    case LIST:
+    case FIXED_LIST:
+        write_items(encoder, column->children, write_lengths(encoder, column, items));
+        break;
+    case FLOAT: write_floats(encoder, column, items); break;
+    case TEXT:
+    case BYTES:
+    case FIXED_BYTES: write_strings(encoder, column, items); break;
+    default: write_integers(encoder, column, items);
+    }
+    encoder->runs->size = stack;
+}
+
+static void write_list(Encoder *encoder, const Column *column, int64_t row) {
+    encoder->runs->size = 0;
+    Items items = no_items(encoder);
+    add_run(encoder, &items, (Run){edge_at(column, row), edge_at(column, row + 1), false});
+    write_items(encoder, column->children, items);
+}
+
+/* Returns whether any field has a value. */
+static bool write_fields(Encoder *encoder, const Column *parent, int64_t row) {
+    Buffer *out = encoder->out;
+    bool has_value = false;
+    for (int64_t field = 0, count = parent->child_count; field < count; field++) {
+        const Column *column = &parent->children[field];
+        if (is_null(column, row)) continue;
+        Span key = column->labels[OWN];
+        Kind kind = column->kind;
+        has_value = true;
+        if (kind == SIGNED || kind == UNSIGNED || kind == BOOLEAN) {
+            uint64_t value = integer_at(column, row);
+            advance(out, put_varint(start_feature(out, key, INT64_LIST, varint_size(value)), value));
+        } else if (kind == FLOAT && !is_raw(encoder, column)) {
+            uint8_t *at = start_feature(out, key, FLOAT_LIST, 4);
+            if (column->width == 4) memcpy(at, column->data + 4 * (column->offset + row), 4);
+            else put_narrowed(encoder->job, at, column, row);
+            advance(out, at + 4);
+        } else if (kind == STRUCT) {
+            /* Or a struct of nulls would read as a null struct. */
+            if (!write_fields(encoder, column, row)) advance(out, start_list(out, key, INT64_LIST, 0));
+        } else if (is_list(column)) {
+            write_list(encoder, column, row);
+        } else {
+            Span value = bytes_at(column, row);
+            advance(out, copy(start_feature(out, key, BYTES_LIST, value.size), value, column->data_end));
+        }
+    }
+    return has_value;
+}
+
+/* The features' length comes before them. `gap` is its size in the last row, and mostly fits. */
+static size_t write_record(Encoder *encoder, const Column *batch, int64_t row, size_t gap) {
+    Buffer *out = encoder->out;
+    size_t start = out->size, first_feature = start + FRAME_HEAD + gap;
+    advance(out, room(out, FRAME_HEAD + gap) + FRAME_HEAD + gap);
+    write_fields(encoder, batch, row);
+    size_t size = out->size - first_feature;
+    uint8_t head[16];
+    size_t head_size = put_field(head, FIELD, size) - head;
+    room(out, sizeof head);
+    uint8_t *frame = out->data + start, *example = frame + FRAME_HEAD;
+    if (head_size != gap) memmove(example + head_size, example + gap, size);
+    for (size_t at = 0; at < head_size; at++) example[at] = head[at];
+    size += head_size;
+    store64(frame, size);
+    store32(frame + 8, masked_crc((Span){frame, 8}));
+    store32(example + size, masked_crc((Span){example, size}));
+    advance(out, example + size + 4);
+    return head_size;
+}
+
+void examples_encode(Job *job, const Argument *arguments) {
+    Column *batch = arguments[0].column;
+    size_t columns = attach(job, batch, arguments[1].labels, LABELS);
+    if (batch->kind != STRUCT) fail(job, "type");
+    Encoder encoder = {
+        .job = job,
+        .out = new_buffer(job, arguments[3].number),
+        .runs = new_buffer(job, 0),
+        .payload = new_buffer(job, 0),
+        .has_null_items = new_zeros(job, columns, 1),
+        .is_lossless = arguments[2].number,
+    };
+    for (size_t gap = 2; job->row < batch->length; job->row++)
+        gap = write_record(&encoder, batch, job->row, gap);
+    give_buffer(job, encoder.out);
+    size_t marked = 0;
+    for (size_t at = 0; at < columns; at++)
+        if (encoder.has_null_items[at]) give_number(job, at), marked++;
+    give_tuple(job, marked);
+    give_tuple(job, 2);
+}

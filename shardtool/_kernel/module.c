@@ -1,0 +1,235 @@
+/* The Python module: arguments in, a loop without the GIL, and results out. */
+
+#include <stdlib.h>
+
+#include "columns.h"
+#include "stable_abi.h"
+
+Loop count_bytes, csv_last_record_end, csv_split, examples_decode, examples_encode, json_encode,
+    lzf_decompress, parquet_longest_entry, parquet_row_marks, records_split, tar_encode,
+    thrift_read, use_processor, weigh_rows;
+
+/* A letter for each argument: an Arrow array, bytes, labels (a tuple of bytes) or a number. */
+static struct Entry {
+    const char *name;
+    Loop *loop;
+    const char *takes;
+    bool is_brief; /* so that waiting to get the GIL back would take longer than the loop */
+    PyMethodDef method;
+} entries[] = {
+#define ENTRY(function, letters, ...) {.name = #function, .loop = function, letters, __VA_ARGS__}
+    ENTRY(count_bytes, "bn"),
+    ENTRY(csv_last_record_end, "bnnn"),
+    ENTRY(csv_split, "bnnnbnll"),
+    ENTRY(examples_decode, "aln"),
+    ENTRY(examples_encode, "alnn"),
+    ENTRY(json_encode, "albbn"),
+    ENTRY(lzf_decompress, "bn"),
+    ENTRY(parquet_longest_entry, "bn"),
+    ENTRY(parquet_row_marks, "bnnnn"),
+    ENTRY(records_split, "bn"),
+    ENTRY(tar_encode, "aln"),
+    ENTRY(thrift_read, "bnnn", .is_brief = true),
+    ENTRY(use_processor, "n", .is_brief = true),
+    ENTRY(weigh_rows, "al"),
+};
+
+enum { MOST_ARGUMENTS = 8 };
+
+typedef struct {
+    const struct Entry *entry;
+    Job job;
+    Argument arguments[MOST_ARGUMENTS];
+    Py_buffer views[MOST_ARGUMENTS];
+    PyObject *capsules; /* which keep the Arrow array alive */
+    struct ArrowSchema *schema;
+    struct ArrowArray *array;
+} Call;
+
+typedef struct {
+    PyObject base;
+    uint8_t *data;
+    size_t size;
+} Memory;
+
+static PyObject *memory_type, *fault_type;
+static const char PYTHON_ERROR[] = "an exception is set";
+
+static int view_memory(Memory *memory, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, &memory->base, memory->data, memory->size, false, flags);
+}
+
+static void free_memory(Memory *memory) {
+    free(memory->data);
+    PyObject_Free(memory);
+    Py_DecRef(memory_type);
+}
+
+static void require(Call *call, bool has_worked) {
+    if (!has_worked) fail(&call->job, PYTHON_ERROR);
+}
+
+static void *capsule(Call *call, int position, const char *name) {
+    PyObject *item = PyTuple_GetItem(call->capsules, position);
+    void *pointer = item ? PyCapsule_GetPointer(item, name) : NULL;
+    require(call, pointer);
+    return pointer;
+}
+
+static void take_array(Call *call, PyObject *given) {
+    /* The C interface gives no buffer's size, so Arrow checks those. */
+    PyObject *checked = PyObject_CallMethod(given, "validate", NULL);
+    require(call, checked);
+    Py_DecRef(checked);
+    call->capsules = PyObject_CallMethod(given, "__arrow_c_array__", NULL);
+    require(call, call->capsules);
+    call->schema = capsule(call, 0, "arrow_schema");
+    call->array = capsule(call, 1, "arrow_array");
+}
+
+static Labels take_labels(Call *call, PyObject *tuple) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    require(call, count >= 0);
+    Span *items = new_zeros(&call->job, count, sizeof *items);
+    Buffer *texts = new_buffer(&call->job, 16 * count);
+    for (Py_ssize_t at = 0; at < count; at++) {
+        char *data;
+        Py_ssize_t size;
+        require(call, !PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, at), &data, &size));
+        append(texts, data, items[at].size = size);
+    }
+    for (Py_ssize_t at = 0, start = 0; at < count; start += items[at++].size)
+        items[at].data = texts->data + start;
+    return (Labels){items, count};
+}
+
+static void take_arguments(Call *call, PyObject *given) {
+    if (setjmp(call->job.escape)) return;
+    for (int at = 0; call->entry->takes[at]; at++) {
+        PyObject *item = PyTuple_GetItem(given, at);
+        Argument *argument = &call->arguments[at];
+        Py_buffer *view = &call->views[at];
+        switch (call->entry->takes[at]) {
+        case 'a': take_array(call, item); break;
+        case 'l': argument->labels = take_labels(call, item); break;
+        case 'b':
+            require(call, !PyObject_GetBuffer(item, view, PyBUF_SIMPLE));
+            argument->bytes = (Span){view->len ? view->buf : "", view->len};
+            break;
+        default:
+            argument->number = PyLong_AsLongLong(item);
+            require(call, !PyErr_Occurred());
+        }
+    }
+}
+
+static void run(Call *call) {
+    if (setjmp(call->job.escape)) return;
+    if (call->array) call->arguments[0].column = import(&call->job, call->schema, call->array);
+    call->entry->loop(&call->job, call->arguments);
+}
+
+static PyObject *as_view(Buffer *buffer) {
+    Memory *memory = (Memory *)PyType_GenericAlloc(memory_type, 0);
+    if (!memory) return NULL;
+    memory->data = buffer->data;
+    memory->size = buffer->size;
+    buffer->data = NULL;
+    PyObject *view = PyMemoryView_FromObject(&memory->base);
+    Py_DecRef(&memory->base);
+    return view;
+}
+
+static PyObject *as_dict(PyObject *tuple) {
+    PyObject *dict = PyDict_New();
+    for (Py_ssize_t at = 0; dict && at < PyTuple_Size(tuple); at += 2) {
+        if (PyDict_SetItem(dict, PyTuple_GetItem(tuple, at), PyTuple_GetItem(tuple, at + 1))) {
+            Py_DecRef(dict);
+            dict = NULL;
+        }
+    }
+    Py_DecRef(tuple);
+    return dict;
+}
+
+/* Pops one result, with all that it holds. */
+static PyObject *pop_result(const Result **top) {
+    Result result = *--*top;
+    switch (result.kind) {
+    case GIVES_NONE: return Py_BuildValue("");
+    case GIVES_NUMBER: return PyLong_FromLongLong(result.number);
+    case GIVES_BUFFER: return as_view((Buffer *)result.pointer);
+    case GIVES_BYTES: return PyBytes_FromStringAndSize(result.pointer, result.number);
+    default: break;
+    }
+    PyObject *tuple = PyTuple_New(result.number);
+    for (Py_ssize_t at = result.number; tuple && at--;) {
+        PyObject *item = pop_result(top);
+        if (!item || PyTuple_SetItem(tuple, at, item)) {
+            Py_DecRef(tuple);
+            return NULL;
+        }
+    }
+    return tuple && result.kind == GIVES_DICT ? as_dict(tuple) : tuple;
+}
+
+static PyObject *outcome(const Job *job) {
+    if (!job->fault) {
+        const Result *top = (const Result *)(job->results->data + job->results->size);
+        return pop_result(&top);
+    }
+    if (job->fault == NO_MEMORY) return PyErr_NoMemory();
+    if (job->fault == PYTHON_ERROR) return NULL;
+    PyObject *details = Py_BuildValue("sLL", job->fault, job->row, job->column);
+    if (details) PyErr_SetObject(fault_type, details);
+    Py_DecRef(details);
+    return NULL;
+}
+
+static PyObject *call_entry(PyObject *number, PyObject *given) {
+    Call call = {.entry = &entries[PyLong_AsLongLong(number)]};
+    Py_ssize_t count = strlen(call.entry->takes);
+    if (PyTuple_Size(given) != count)
+        return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", call.entry->name, count);
+    take_arguments(&call, given);
+    if (!call.job.fault) {
+        void *thread = call.entry->is_brief ? NULL : PyEval_SaveThread();
+        run(&call);
+        if (thread) PyEval_RestoreThread(thread);
+    }
+    PyObject *result = outcome(&call.job);
+    end_job(&call.job);
+    Py_DecRef(call.capsules);
+    for (int at = 0; at < count; at++) PyBuffer_Release(&call.views[at]);
+    return result;
+}
+
+static bool add_entry(PyObject *module, size_t position) {
+    struct Entry *entry = &entries[position];
+    entry->method = (PyMethodDef){entry->name, call_entry, METH_VARARGS, NULL};
+    PyObject *number = PyLong_FromLongLong(position);
+    PyObject *function = number ? PyCFunction_NewEx(&entry->method, number, NULL) : NULL;
+    bool has_worked = !PyModule_AddObjectRef(module, entry->name, function);
+    Py_DecRef(number);
+    Py_DecRef(function);
+    return has_worked;
+}
+
+PyObject *PyInit_native(void) {
+    static PyModuleDef definition = {.base.references = 1, .name = "native", .size = -1};
+    static PyType_Slot slots[] = {
+        {Py_bf_getbuffer, view_memory}, {Py_tp_dealloc, free_memory}, {0, NULL}};
+    static PyType_Spec memory = {
+        "shardtool._kernel.native.Memory", sizeof(Memory), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        slots};
+    choose_instructions(true);
+    if (!(memory_type = PyType_FromSpec(&memory))) return NULL;
+    fault_type = PyErr_NewException("shardtool._kernel.native.Fault", PyExc_ValueError, NULL);
+    PyObject *module = fault_type ? PyModule_Create2(&definition, PYTHON_ABI_VERSION) : NULL;
+    bool has_worked = module && !PyModule_AddObjectRef(module, "Fault", fault_type);
+    for (size_t at = 0; has_worked && at < sizeof entries / sizeof *entries; at++)
+        has_worked = add_entry(module, at);
+    if (has_worked) return module;
+    Py_DecRef(module);
+    return NULL;
+}

@@ -1,0 +1,104 @@
+"""Arrays may be sliced, and must have plain types. Labels for a batch or an array go to it and to
+all that it holds, in the order of `schema.walk`. Each view owns the memory that it shows.
+"""
+
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+_Bytes: TypeAlias = Any  # anything contiguous with the buffer protocol
+_Labels: TypeAlias = tuple[bytes, ...]
+
+class Fault(ValueError):
+    """Its arguments are a short name for it, a row, and a column's place among the labels."""
+
+    args: tuple[str, int, int]
+
+def use_processor(is_allowed: bool, /) -> None:
+    """For tests: whether to use the vector and CRC instructions that only some processors have."""
+
+def count_bytes(data: _Bytes, byte: int, /) -> int: ...
+def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
+    """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
+
+def examples_encode(
+    batch: pa.RecordBatch, labels: _Labels, lossless: bool, expected_size: int, /
+) -> tuple[memoryview, tuple[int, ...]]:
+    """Framed records, and the places of the columns that had a null inside a list.
+
+    A column has three labels: the start of the map entry for its values, nulls and lengths.
+    """
+
+def records_split(data: _Bytes, is_trusted: bool, /) -> tuple[memoryview, memoryview, int]:
+    """The whole records at the start of `data`: their int32 edges, their bytes, and their end."""
+
+_Feature: TypeAlias = tuple[
+    bytes,  # its name
+    bytes,  # a fault, or nothing
+    int,  # the tag of its kind of list, or 0
+    memoryview,  # int32: the records that have it; for a sequence, the steps
+    memoryview,  # int32: how many values each of those has
+    memoryview,  # int32: the edges of the values, if they are strings
+    memoryview,  # the values
+    tuple[memoryview, memoryview] | None,  # int32: a sequence's records, and the steps of each
+]
+
+def examples_decode(records: pa.Array, names: _Labels, others: int, /) -> tuple[_Feature, ...]:
+    """The features with these names, and the first so many others."""
+
+def json_encode(
+    values: pa.Array | pa.RecordBatch,
+    labels: _Labels,
+    powers_of_ten: bytes,
+    ending: bytes,
+    expected_size: int,
+    /,
+) -> tuple[memoryview, memoryview]:
+    """The int32 edges and the bytes of each value's text, which is empty for a null.
+
+    A column has two labels: what precedes it in an object, and a tensor's inner dimensions.
+    """
+
+def tar_encode(batch: pa.RecordBatch, prefixes: _Labels, kind: int, /) -> memoryview:
+    """Each member has a column of names, one of contents (null for none), and a prefix to those."""
+
+def lzf_decompress(data: _Bytes, most: int, /) -> memoryview: ...
+def csv_last_record_end(data: bytes, delimiter: int, quote: int, end: int, /) -> int:
+    """Within the first `end` bytes. A quote of -1 is none."""
+
+_Cells: TypeAlias = tuple[
+    int,  # what was found, in the bits of csv.h
+    int,  # nulls
+    memoryview | None,  # the validity bitmap
+    memoryview | None,  # int32 edges, unless the cells became int64
+    memoryview,
+]
+
+def csv_split(
+    data: bytes,
+    delimiter: int,
+    quote: int,
+    fields: int,
+    plan: bytes,
+    limit: int,
+    nulls: _Labels,
+    nulls_among_numbers: _Labels,
+    /,
+) -> tuple[int, tuple[_Cells, ...]]:
+    """The number of rows, and the columns. Raises Fault unless all records have so many fields.
+
+    `plan` has a byte for each column: 0 skips it, 1 keeps it, and 2 also looks for numbers.
+    Columns past `fields` are null. A limit of -1 is none.
+    """
+
+def thrift_read(data: bytes, at: int, kind: int, keep: bool, /) -> tuple[Any, int]:
+    """A value, and its end. A struct is a dict, and a boolean, a byte or a double is None."""
+
+def parquet_longest_entry(dictionary: _Bytes, entries: int, /) -> int: ...
+def parquet_row_marks(
+    levels: _Bytes, width: int, values: int, step: int, due: int, /
+) -> tuple[memoryview, int, int]:
+    """From a page's repetition levels, the rows begun after `due` values and then every `step`.
+
+    Gives those counts as int64, the rows begun in all, and what is due in the next page.
+    """

@@ -1,0 +1,70 @@
+import io
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import mixed
+from random_tables import damaged
+
+from shardtool._core.errors import Malformed
+from shardtool._formats.parquet import thrift
+from shardtool._kernel import native
+
+
+def compressed(seed):
+    random = np.random.default_rng(seed)
+    patterns = (random.bytes(random.choice([1, 2, 5, 16, 40, 300])) for _ in range(30))
+    data = b"".join(pattern * random.choice([1, 2, 9, 400]) for pattern in patterns)
+    with h5py.File(io.BytesIO(), "w") as file:
+        values = np.frombuffer(data, "u1")
+        dataset = file.create_dataset("x", data=values, chunks=values.shape, compression="lzf")
+        return data, dataset.id.read_direct_chunk((0,))[1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lzf_of_h5py(seed):
+    data, stored = compressed(seed)
+    assert native.lzf_decompress(stored, len(data)) == data
+    with pytest.raises(native.Fault):
+        native.lzf_decompress(stored, len(data) - 1)
+    for bad in damaged(stored, seed, 200):
+        with suppress(native.Fault):
+            assert len(native.lzf_decompress(bad, len(data))) <= len(data)
+
+
+def test_thrift_of_pyarrow():
+    file = io.BytesIO()
+    pq.write_table(mixed(3000), file, row_group_size=150)
+    metadata = pq.read_metadata(file)
+    footer = file.getvalue()[-8 - metadata.serialized_size : -8]
+    found = thrift.Reader(footer).struct()
+    assert (found[3], found[6].decode()) == (3000, metadata.created_by)
+    assert [group[2] for group in found[4]] == [
+        metadata.row_group(at).total_byte_size for at in range(20)
+    ]
+    for bad in damaged(footer, 0, 2000):
+        reader = thrift.Reader(bad)
+        with suppress(IndexError, Malformed):
+            reader.struct()
+            assert reader.at <= len(bad)
+
+
+def test_thrift_that_nests_without_end():
+    with pytest.raises(Malformed):
+        thrift.Reader(b"\x1c" * 10**6).struct()
+
+
+def test_arguments_are_checked():
+    batch = pa.record_batch({"a": ["x"]})
+    for arguments in ((batch,), (batch, [b""]), (batch, ("text",))):
+        with pytest.raises((TypeError, SystemError)):
+            native.weigh_rows(*arguments)
+    with pytest.raises(native.Fault, match="labels"):
+        native.weigh_rows(batch, (bytes(16),))
+    with pytest.raises(native.Fault, match="type"):
+        native.weigh_rows(pa.record_batch({"a": batch["a"].dictionary_encode()}), ())
+    with pytest.raises(MemoryError):
+        native.lzf_decompress(b"", -1)
