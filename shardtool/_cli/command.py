@@ -6,15 +6,39 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import typer
+from typer.core import TyperCommand
 
 from shardtool._cli import signals
 from shardtool._cli.parameters import Debug, parameter, parameter_for, place_in_help
 from shardtool._cli.terminal import is_output_closed, say
 from shardtool._core.errors import ShardtoolError, UsageError
 from shardtool._options.declare import options_of
+
+
+class Command(TyperCommand):
+    """typer imports pydantic to check any value, which takes nearly as long as pyarrow's import."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        for each in self.params:
+            each.process_value = functools.partial(_checked, each)  # type: ignore[method-assign]
+        return super().parse_args(context, arguments)
+
+
+def _checked(parameter: Any, context: Any, value: Any) -> Any:
+    """Values that need no check are taken as they are. typer converts or refuses all others."""
+    kind = context.command.callback.__annotations__.get(parameter.name)
+    if kind is not None and not (parameter.required and not value):
+        kinds = set(get_args(kind.__origin__)) or {kind.__origin__}
+        if value is None or isinstance(value, bool):
+            return value
+        if kinds <= {str, list[str], type(None)}:
+            return list(value) if isinstance(value, tuple) else value
+        if int in kinds and str(value).isascii() and str(value).isdecimal():
+            return int(value)
+    return type(parameter).process_value(parameter, context, value)
 
 
 def as_command(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from shardtool._cli import cat, convert, inspect, schema, verify
-from shardtool._cli.command import as_command
+from shardtool._cli.command import Command, as_command
 from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
@@ -25,7 +25,7 @@ app = typer.Typer(
 for module in (convert, inspect, verify, cat, schema):
     name = module.__name__.rpartition(".")[2]
     groups = FOR_CONVERTING if module is convert else FOR_READING
-    app.command(name, no_args_is_help=True)(as_command(getattr(module, name), groups))
+    app.command(name, cls=Command, no_args_is_help=True)(as_command(getattr(module, name), groups))
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,7 +9,8 @@ enum { ONE_INTEGER = 0x08, ONE_FLOAT = 0x0D }; /* numbers that are not packed */
 /* A holder is what has one list of values: a record, or a step of a sequence. */
 typedef struct Feature {
     Span name;
-    bool is_sequence;
+    bool is_sequence, is_single;
+    uint64_t start; /* of its name */
     uint8_t list;      /* the tag of its kind of list, once one is seen */
     const char *fault; /* only the caller knows whether it matters */
     int64_t last_record, steps, values;
@@ -46,12 +47,25 @@ INLINE uint8_t take_field(Span *rest, Span *content) {
     return tag;
 }
 
-INLINE Feature **slot_of(const Decoder *decoder, Span name, bool is_sequence) {
-    uint64_t hash = is_sequence;
-    for (size_t at = 0; at < name.size; at++) hash = hash * 131 + name.data[at];
-    for (size_t slot = hash * 0x9E3779B97F4A7C15u >> 32;; slot++) {
-        Feature **found = &decoder->table[slot & (decoder->slots - 1)];
-        if (!*found || ((*found)->is_sequence == is_sequence && same((*found)->name, name)))
+/* The first eight bytes, padded with zeros. Most names are told apart by these alone. */
+INLINE uint64_t start_of(Span name, const uint8_t *limit) {
+    uint64_t word = 0;
+    if (name.size >= 8) return load64(name.data);
+    if (likely(limit - name.data >= 8)) return load64(name.data) & ~(~word << 8 * name.size);
+    memcpy(&word, name.data, name.size);
+    return word;
+}
+
+INLINE Feature **slot_of(const Decoder *decoder, Span name, uint64_t start, bool is_sequence) {
+    const uint64_t spreading = 0x9E3779B97F4A7C15;
+    uint64_t hash = (start + is_sequence) * spreading;
+    for (size_t end = name.size; end > 8; end -= 8)
+        hash = (hash >> 29 ^ hash ^ load64(name.data + end - 8)) * spreading;
+    for (size_t slot = hash >> 40;; slot++) {
+        Feature **found = &decoder->table[slot & (decoder->slots - 1)], *known = *found;
+        if (!known) return found;
+        if (known->start == start && known->name.size == name.size &&
+            known->is_sequence == is_sequence && (name.size <= 8 || same(known->name, name)))
             return found;
     }
 }
@@ -61,11 +75,12 @@ static Feature *add_feature(Decoder *decoder, Span name, bool is_sequence) {
     if (++decoder->count * 4 > decoder->slots) {
         decoder->table = new_zeros(job, decoder->slots *= 4, sizeof *decoder->table);
         for (Feature *old = decoder->first; old; old = old->next)
-            *slot_of(decoder, old->name, old->is_sequence) = old;
+            *slot_of(decoder, old->name, old->start, old->is_sequence) = old;
     }
     Feature *feature = new_zeros(job, 1, sizeof *feature);
     *feature = (Feature){.name = name, .is_sequence = is_sequence, .last_record = -1};
-    *slot_of(decoder, name, is_sequence) = *decoder->tail = feature;
+    feature->start = start_of(name, name.data);
+    *slot_of(decoder, name, feature->start, is_sequence) = *decoder->tail = feature;
     decoder->tail = &feature->next;
     return feature;
 }
@@ -112,8 +127,10 @@ INLINE const char *read_feature(const Decoder *decoder, Feature *feature, Span m
     uint8_t tag = take_field(&message, &list);
     if (message.size || (tag != BYTES_LIST && tag != FLOAT_LIST && tag != INT64_LIST))
         return "not examples";
-    if (feature->list && feature->list != tag) return "changes type";
-    feature->list = tag;
+    if (unlikely(feature->list != tag)) {
+        if (feature->list) return "changes type";
+        feature->list = tag;
+    }
     int64_t before = feature->values;
     const char *fault = read_values(decoder, feature, list);
     append_edge(feature->holders, holder);
@@ -134,18 +151,34 @@ static const char *read_sequence(const Decoder *decoder, Feature *feature, Span 
     return NULL;
 }
 
+/* Returns the entry's key. A missing field reads as empty. */
+INLINE Span take_entry(Job *job, Span *map, Span *value) {
+    const uint8_t *at = map->data;
+    if (likely(map->size >= 4)) { /* mostly it is a key and then a value, in under 128 bytes */
+        size_t size = at[1], key = at[3];
+        if (likely((load32(at) & 0x80FF80FF) == (FIRST | FIRST << 16) && key + 4 <= size &&
+                   size + 2 <= map->size && at[4 + key] == SECOND && at[5 + key] == size - key - 4)) {
+            *value = (Span){at + 6 + key, size - key - 4};
+            *map = after(*map, size + 2);
+            return (Span){at + 4, key};
+        }
+    }
+    Span entry, field, name = *value = (Span){at, 0};
+    if (take_field(map, &entry) != FIRST) fail(job, "not examples");
+    while (entry.size) {
+        uint8_t tag = take_field(&entry, &field);
+        if (tag == FIRST) name = field;
+        else if (tag == SECOND) *value = field;
+        else fail(job, "not examples");
+    }
+    return name;
+}
+
 static void read_map(Decoder *decoder, Span map, bool is_sequence) {
     Job *job = decoder->job;
     while (map.size) {
-        Span entry, field, name = {map.data, 0}, value = name; /* a missing field reads as empty */
-        if (take_field(&map, &entry) != FIRST) fail(job, "not examples");
-        while (entry.size) {
-            uint8_t tag = take_field(&entry, &field);
-            if (tag == FIRST) name = field;
-            else if (tag == SECOND) value = field;
-            else fail(job, "not examples");
-        }
-        Feature *feature = *slot_of(decoder, name, is_sequence);
+        Span value, name = take_entry(job, &map, &value);
+        Feature *feature = *slot_of(decoder, name, start_of(name, decoder->limit), is_sequence);
         if (!feature && decoder->count < decoder->most)
             feature = add_feature(decoder, name, is_sequence);
         if (!feature || feature->fault) continue;
@@ -157,7 +190,39 @@ static void read_map(Decoder *decoder, Span map, bool is_sequence) {
     }
 }
 
-static void give_feature(Job *job, const Feature *feature) {
+/* Gives each record a slot for its one value, and turns the holders into a validity bitmap. */
+static void spread(Job *job, Feature *feature, size_t records) {
+    const uint32_t *holders = (uint32_t *)feature->holders->data;
+    const uint32_t *sizes = (uint32_t *)feature->sizes->data;
+    size_t count = feature->holders->size / 4, width = feature->list == INT64_LIST ? 8 : 4;
+    bool is_text = feature->list == BYTES_LIST;
+    Buffer **old = is_text ? &feature->edges : &feature->data;
+    Buffer *valid = new_buffer(job, records / 8 + 1), *slots = new_buffer(job, width * (records + 1));
+    memset(valid->data, 0, valid->size = valid->capacity);
+    memset(slots->data, 0, slots->size = width * (records + is_text));
+    for (size_t at = 0; at < count; at++) {
+        size_t record = holders[at];
+        if (sizes[at] != 1) {
+            feature->fault = "not single";
+            return;
+        }
+        valid->data[record / 8] |= 1 << record % 8;
+        if (width == 8) store64(slots->data + 8 * record, load64((*old)->data + 8 * at));
+        else store32(slots->data + 4 * (record + is_text), load32((*old)->data + 4 * (at + is_text)));
+    }
+    uint32_t *edges = (uint32_t *)slots->data;
+    for (size_t record = 0; is_text && record < records; record++) /* a null ends where it starts */
+        edges[record + 1] = edges[record + 1] > edges[record] ? edges[record + 1] : edges[record];
+    empty(*old);
+    *old = slots;
+    feature->holders = valid;
+}
+
+static void give_feature(Job *job, Feature *feature, size_t records) {
+    if (feature->is_single && !feature->fault) {
+        if (feature->is_sequence) feature->fault = "not single";
+        else spread(job, feature, records);
+    }
     const char *fault = feature->fault ? feature->fault : "";
     give_bytes(job, feature->name);
     give_bytes(job, (Span){(const uint8_t *)fault, strlen(fault)});
@@ -182,10 +247,12 @@ void examples_decode(Job *job, const Argument *arguments) {
     if (records->kind != BYTES) fail(job, "type");
     Decoder decoder = {.job = job, .slots = 16, .tail = &decoder.first, .limit = records->data_end};
     decoder.table = new_zeros(job, decoder.slots, sizeof *decoder.table);
-    for (size_t at = 0; at < 2 * names.count; at++)
-        if (!*slot_of(&decoder, names.items[at / 2], at % 2))
-            add_feature(&decoder, names.items[at / 2], at % 2);
-    decoder.most = decoder.count + arguments[2].number;
+    for (size_t at = 0; at < 2 * names.count; at++) {
+        Span name = names.items[at / 2];
+        if (*slot_of(&decoder, name, start_of(name, name.data), at % 2)) continue;
+        add_feature(&decoder, name, at % 2)->is_single = at / 2 < (size_t)arguments[2].number;
+    }
+    decoder.most = decoder.count + arguments[3].number;
     for (; job->row < records->length; job->row++) {
         for (Span record = bytes_at(records, job->row), map; record.size;) {
             uint8_t tag = take_field(&record, &map);
@@ -194,7 +261,7 @@ void examples_decode(Job *job, const Argument *arguments) {
         }
     }
     size_t count = 0;
-    for (const Feature *feature = decoder.first; feature; feature = feature->next)
-        if (feature->data) give_feature(job, feature), count++;
+    for (Feature *feature = decoder.first; feature; feature = feature->next)
+        if (feature->data) give_feature(job, feature, records->length), count++;
     give_tuple(job, count);
 }

@@ -17,6 +17,7 @@ class Fault(ValueError):
 def use_processor(is_allowed: bool, /) -> None:
     """For tests: whether to use the vector and CRC instructions that only some processors have."""
 
+def contains(data: _Bytes, word: bytes, /) -> int: ...
 def count_bytes(data: _Bytes, byte: int, /) -> int: ...
 def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
@@ -43,8 +44,14 @@ _Feature: TypeAlias = tuple[
     tuple[memoryview, memoryview] | None,  # int32: a sequence's records, and the steps of each
 ]
 
-def examples_decode(records: pa.Array, names: _Labels, others: int, /) -> tuple[_Feature, ...]:
-    """The features with these names, and the first so many others."""
+def examples_decode(
+    records: pa.Array, names: _Labels, singles: int, others: int, /
+) -> tuple[_Feature, ...]:
+    """The features with these names, and the first so many others.
+
+    The first `singles` must have one value in a record, or none. Their values get a slot for every
+    record, and a validity bitmap takes the place of the records that have them.
+    """
 
 def json_encode(
     values: pa.Array | pa.RecordBatch,

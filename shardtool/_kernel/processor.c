@@ -170,3 +170,20 @@ void use_processor(Job *job, const Argument *arguments) {
 void count_bytes(Job *job, const Argument *arguments) {
     give_number(job, count_byte(arguments[0].bytes, arguments[1].number));
 }
+
+/* Few places have both the first and the last byte of a word, and many are ruled out at once. */
+void contains(Job *job, const Argument *arguments) {
+    Span text = arguments[0].bytes, word = arguments[1].bytes;
+    if (!word.size || word.size > text.size) return give_number(job, !word.size);
+    uint8_t first = word.data[0], last = word.data[word.size - 1];
+    const uint8_t *ends = text.data + word.size - 1;
+    for (size_t at = 0, places = text.size - word.size + 1; at < places; at += 64) {
+        uint8_t may_hold = places - at < 64;
+        for (size_t lane = 0; places - at >= 64 && lane < 64; lane++)
+            may_hold |= (text.data[at + lane] == first) & (ends[at + lane] == last);
+        for (size_t place = at; may_hold && place < at + 64 && place < places; place++)
+            if (text.data[place] == first && same((Span){text.data + place, word.size}, word))
+                return give_number(job, true);
+    }
+    give_number(job, false);
+}

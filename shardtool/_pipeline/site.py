@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shardtool._core.errors import DataError, StorageError
 from shardtool._core.memory import HDF5_LIBRARY, RAY_WORKER, REMOTE_CLIENT, Budget
@@ -17,8 +18,6 @@ from shardtool._dataset.manifest import WORK_FOLDER, Manifest
 from shardtool._formats import format_named
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
-from shardtool._pipeline.engines.ray import RayEngine
-from shardtool._pipeline.engines.ray.checks import check_nodes
 from shardtool._pipeline.guards import check_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._sources.discovery.inputs import Inputs
@@ -154,16 +153,22 @@ def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
         site.reporter,
     )
     size = sum(file.stat.size for file in inputs.files) if output else 0
-    with (
-        RayEngine(budget, scratch, reporter)
-        if _uses_ray(job)
-        else LocalEngine(budget, scratch, reporter, size) as engine
-    ):
+    with _engine(job, budget, scratch, reporter, size) as engine:
         if job.spec.limit is None and (engine.lanes > 1 or _uses_ray(job)):
             inputs.files = [file.copied() for file in inputs.files]  # a stream cannot travel
-        if isinstance(engine, RayEngine) and output:
+        if _uses_ray(job) and output:
+            from shardtool._pipeline.engines.ray.checks import check_nodes
+
             files = [file for file in inputs.files if file.spool is None]
             sample = files[:: len(files) // _CHECKED_INPUTS + 1]
             shared = {"output": output.staging, "scratch folder": scratch.folder}
             check_nodes(engine.nodes, [(file.place, file.stat.size) for file in sample], shared)
         yield engine
+
+
+def _engine(job: Job, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> Any:
+    if not _uses_ray(job):
+        return LocalEngine(budget, scratch, reporter, size)
+    from shardtool._pipeline.engines.ray import RayEngine
+
+    return RayEngine(budget, scratch, reporter)

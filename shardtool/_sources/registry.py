@@ -21,8 +21,12 @@ def _starts(pattern: bytes) -> Callable[[bytes], object]:
 
 
 def _asking(module: str, function: str) -> Callable[[bytes], object]:
-    """For a start that only a checksum tells."""
-    return lambda head: getattr(importlib.import_module(f"shardtool.{module}"), function)(head)
+    """For a start that only a checksum tells. Both such formats have zeros, which text lacks."""
+
+    def starts(head: bytes) -> object:
+        return b"\0" in head and getattr(importlib.import_module(module), function)(head)
+
+    return starts
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,8 @@ class InputFormat:
 _PARQUET = _starts(rb"PAR[1E][\x00-\x08\x0e-\x1f]")
 _HDF5 = _starts(rb"(|.{512}|.{1024}|.{2048}|.{4096}|.{8192}|.{16384})\x89HDF\r\n\x1a\n")
 _JSON = _starts(rb'(\xef\xbb\xbf)?\s*\[?\s*\{\s*["}]')
-_RECORD = _asking("_formats.tfrecord.framing", "starts_a_record")
-_TAR = _asking("_formats.webdataset.tar", "starts_an_archive")
+_RECORD = _asking("shardtool._formats.tfrecord.framing", "starts_a_record")
+_TAR = _asking("shardtool._formats.webdataset.tar", "starts_an_archive")
 
 INPUT_FORMATS = {
     "csv": InputFormat("CSV", "csv", "csv tsv tab psv"),

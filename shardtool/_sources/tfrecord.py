@@ -108,14 +108,9 @@ class _Typing:
     known: dict[str, _Seen]
 
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
-        features, columns = parse(batch.column(0), wanted.names), []
-        for name in wanted.names:
-            seen, feature = self.known[name], features.get(name)
-            if feature is None:
-                column = pa.nulls(batch.num_rows)
-            elif seen.is_single:
-                column = arrays.spread(feature.values, feature.rows, batch.num_rows)
-            else:
-                column = as_lists(feature, batch.num_rows)
-            columns.append(conform(column, seen.type))
+        singles = [name for name in wanted.names if self.known[name].is_single]
+        found, lists = parse(batch.column(0), singles, wanted.names)
+        found |= {name: as_lists(feature, batch.num_rows) for name, feature in lists.items()}
+        absent = pa.nulls(batch.num_rows)
+        columns = [conform(found.get(name, absent), self.known[name].type) for name in wanted.names]
         return pa.record_batch(columns, wanted.names)

@@ -104,3 +104,10 @@ def test_numbers_are_judged_as_the_patterns_judge_them(seed):
             expected = evidence.examine(plain, Seen.OTHER, None, WORDS)
             assert evidence.examine(column, seen, None, WORDS) == expected, texts
     assert judged > 100
+
+
+def test_searching():
+    chance = random.Random(0)
+    for _ in range(3000):
+        data, word = (bytes(chance.choices(b"ab", k=chance.randrange(most))) for most in (300, 12))
+        assert native.contains(data, word) == (word in data)

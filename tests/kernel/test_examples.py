@@ -3,13 +3,14 @@
 import io
 import random
 import struct
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from fastcrc.crc32 import iscsi
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from helpers import assert_same
+from helpers import assert_same, spelled
 from random_tables import damaged, plain_batch
 
 from shardtool._core.arrow import arrays
@@ -17,7 +18,7 @@ from shardtool._core.errors import BadValue, Malformed
 from shardtool._formats.tfrecord.decode import ExampleDecoder
 from shardtool._formats.tfrecord.encode import ExampleEncoder
 from shardtool._formats.tfrecord.framing import read_records
-from shardtool._formats.tfrecord.parse import as_lists, parse_all
+from shardtool._formats.tfrecord.parse import as_lists, parse, parse_all
 from shardtool._kernel import native
 
 
@@ -159,8 +160,13 @@ def test_damaged_examples_are_refused_or_give_valid_arrays(seed):
     assert parse_all(pa.array([sequence]), bool)["s"].values.to_pylist() == [[7], None]
     for bad in damaged(record + sequence, seed, 300):
         try:
-            features = parse_all(arrays.binary(np.array([0, len(bad)]), bad), lambda name: True)
+            records = arrays.binary(np.array([0, len(bad)]), bad)
+            features = parse_all(records, lambda name: True)
         except Malformed:
             continue
         for feature in features.values():
             as_lists(feature, 1).validate(full=True)
+        for name, feature in features.items():
+            with suppress(Malformed):
+                (single,) = parse(records, [name], [])[0].values()
+                assert spelled(single) == (spelled(feature.values) or [None])

@@ -14,7 +14,13 @@ _NOTHING = pa.py_buffer(b"")
 
 def validity(array: pa.Array) -> np.ndarray | None:
     """Which values are not null; None where all are."""
-    return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
+    if not array.null_count:
+        return None
+    if (bits := array.buffers()[0]) is None:  # as with the null type
+        return array.is_valid().to_numpy(zero_copy_only=False)
+    start, skip = divmod(array.offset, 8)
+    packed = np.frombuffer(bits, np.uint8, offset=start)
+    return np.unpackbits(packed, count=skip + len(array), bitorder="little")[skip:].view(bool)
 
 
 def bitmap(valid: np.ndarray | None) -> pa.Buffer | None:
@@ -39,8 +45,8 @@ def numbers(array: pa.Array) -> np.ndarray:
     if not len(array):
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    valid = validity(array)
-    return values if valid is None else np.where(valid, values, dtype.type(0))
+    valid, bits = validity(array), f"u{dtype.itemsize}"
+    return values if valid is None else (values.view(bits) * valid).view(dtype)
 
 
 def from_numbers(values: np.ndarray, kind: pa.DataType, valid: np.ndarray | None) -> pa.Array:
@@ -105,10 +111,6 @@ def spread(values: pa.Array, rows: np.ndarray, count: int) -> pa.Array:
     """`count` values: these at these ascending rows, null at all others."""
     if len(rows) == count:
         return values
-    if values.type in (pa.binary(), pa.string()) and not values.null_count:  # no bytes move
-        sizes, valid = np.zeros(count, np.int32), np.zeros(count, bool)
-        sizes[rows], valid[rows] = lengths(values), True
-        return binary(edges_of(sizes), content(values), valid).view(values.type)
     picks = np.full(count, -1, np.int32)
     picks[rows] = np.arange(len(rows))
     return values.take(from_numbers(picks, pa.int32(), picks >= 0))

@@ -1,5 +1,8 @@
 """Our own Examples back into columns of their true types: the inverse of encode.py."""
 
+from collections.abc import Iterator
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -23,16 +26,42 @@ _ABSENT = Feature(np.empty(0, np.int64), np.empty(0, np.int64), pa.nulls(0))
 class ExampleDecoder:
     def __init__(self, lossless: bool) -> None:
         self.lossless = lossless
+        self._names = lru_cache(1)(self._feature_names)
+
+    def _feature_names(self, wanted: pa.Schema) -> tuple[list[str], list[str]]:
+        """Those that hold one value in a record, and all."""
+        singles = [name for f in wanted for name in _singles(f.name, f.type, self.lossless)]
+        return singles, [n for f in wanted for n, _ in features_of(f.name, f.type, self.lossless)]
 
     def decode(self, records: pa.Array, wanted: pa.Schema) -> pa.RecordBatch:
-        names = (name for f in wanted for name, _ in features_of(f.name, f.type, self.lossless))
-        columns = _Columns(parse(records, names), len(records), self.lossless)
+        columns = _Columns(*parse(records, *self._names(wanted)), len(records), self.lossless)
         return pa.record_batch([columns.column(f.name, f.type) for f in wanted], schema=wanted)
 
 
+def _singles(name: str, kind: pa.DataType, lossless: bool) -> Iterator[str]:
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _singles(f"{name}/{field.name}", field.type, lossless)
+    elif not is_listlike(kind) and not is_raw(kind, lossless):
+        yield name
+
+
+def _typed(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """From the type of a feature's list."""
+    if values.type == kind:
+        return values
+    if values.type in (pa.int64(), pa.float32()):
+        return arrays.from_numbers(arrays.numbers(values), kind, arrays.validity(values))
+    is_spelled = pa.types.is_decimal(kind) and values.type == pa.binary()
+    return conform(values.cast(pa.string()) if is_spelled else values, kind)
+
+
 class _Columns:
-    def __init__(self, features: dict[str, Feature], rows: int, lossless: bool) -> None:
-        self._features, self._rows, self._lossless = features, rows, lossless
+    def __init__(
+        self, singles: dict[str, pa.Array], features: dict[str, Feature], rows: int, lossless: bool
+    ) -> None:
+        self._singles, self._features = singles, features
+        self._rows, self._lossless = rows, lossless
 
     def column(self, name: str, kind: pa.DataType) -> pa.Array:
         if pa.types.is_struct(kind):
@@ -45,6 +74,8 @@ class _Columns:
             feature = self._items(name, item_type(kind), 1)
             sizes, present = per_row(feature, self._rows)
             return arrays.make_list(kind, sizes, feature.values, None if present.all() else present)
+        if name in self._singles:
+            return _typed(self._singles[name], kind)
         feature = self._leaves(name, kind)
         if (feature.sizes != 1).any():
             raise Malformed(f"the feature {name!r} does not hold one value in each record")
@@ -87,6 +118,4 @@ class _Columns:
             )
         if valid is not None:
             values = arrays.binary(arrays.offsets(values), arrays.content(values), valid)
-        if pa.types.is_decimal(kind):
-            values = values.cast(pa.string())
-        return Feature(feature.rows, feature.sizes, conform(values, kind))
+        return Feature(feature.rows, feature.sizes, _typed(values, kind))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ from shardtool._core.errors import Malformed
 from shardtool._core.names import MAX_COLUMNS
 from shardtool._kernel import native
 
-_NUMBERS = {0x12: pa.float32(), 0x1A: pa.int64()}  # by the tag of their list
+_TYPES = {0x0A: pa.binary(), 0x12: pa.float32(), 0x1A: pa.int64()}  # by the tag of their list
 _NOT_EXAMPLES = "its records are not tf.train.Example or SequenceExample"
 _FAULTS = {
     b"not examples": _NOT_EXAMPLES,
+    b"not single": "the feature {!r} does not hold one value in each record",
     b"twice": "a record has the feature {!r} twice",
     b"changes type": "the feature {!r} changes its type between records",
     b"part of a float": "the feature {!r} holds a part of a float",
@@ -29,23 +31,39 @@ class Feature:
     values: pa.Array  # int64, float32 or binary; for a feature list, a list of them for each step
 
 
-def parse(records: pa.Array, names: Iterable[str]) -> dict[str, Feature]:
-    return dict(_features(records, tuple(map(str.encode, names)), 0, lambda name: True))
+def parse(
+    records: pa.Array, singles: Iterable[str], lists: Iterable[str]
+) -> tuple[dict[str, pa.Array], dict[str, Feature]]:
+    """For each of `singles` that is there, a value or a null for every record; and the others."""
+    singles, columns, features = dict.fromkeys(singles), {}, {}
+    names = tuple(map(str.encode, [*singles, *lists]))
+    for name, found in _decoded(records, names, len(singles), 0, lambda name: True):
+        if name in singles:
+            tag, valid, sizes, edges, data, _ = found
+            columns[name] = _values(tag, edges, data, len(records), valid, len(sizes) // 4)
+        else:
+            features[name] = _feature(*found)
+    return columns, features
 
 
 def parse_all(records: pa.Array, wanted: Callable[[str], bool]) -> dict[str, Feature]:
     """`wanted` hears each name, up to one more than a table may have."""
-    return dict(_features(records, (), MAX_COLUMNS + 1, wanted))
+    found = _decoded(records, (), 0, MAX_COLUMNS + 1, wanted)
+    return {name: _feature(*parts) for name, parts in found}
 
 
-def _features(
-    records: pa.Array, names: tuple[bytes, ...], others: int, wanted: Callable[[str], bool]
-) -> Iterator[tuple[str, Feature]]:
+def _decoded(
+    records: pa.Array,
+    names: tuple[bytes, ...],
+    singles: int,
+    others: int,
+    wanted: Callable[[str], bool],
+) -> Iterator[tuple[str, list[Any]]]:
     try:
-        found = native.examples_decode(records, names, others)
+        found = native.examples_decode(records, names, singles, others)
     except native.Fault:
         raise Malformed(_NOT_EXAMPLES) from None
-    for key, fault, tag, holders, sizes, edges, data, sequence in found:
+    for key, fault, *parts in found:
         try:
             name = key.decode()
         except UnicodeError:
@@ -54,21 +72,37 @@ def _features(
             continue
         if fault:
             raise Malformed(_FAULTS[fault].format(name))
-        feature = Feature(_int32(holders), _int32(sizes), _values(tag, edges, data))
-        if sequence:
-            rows, steps = map(_int32, sequence)
-            feature = Feature(rows, steps, as_lists(feature, int(steps.sum())))
-        yield name, feature
+        yield name, parts
+
+
+def _feature(
+    tag: int,
+    holders: memoryview,
+    sizes: memoryview,
+    edges: memoryview,
+    data: memoryview,
+    sequence: tuple[memoryview, memoryview] | None,
+) -> Feature:
+    count = int(_int32(sizes).sum())
+    feature = Feature(_int32(holders), _int32(sizes), _values(tag, edges, data, count, None, count))
+    if sequence is None:
+        return feature
+    rows, steps = map(_int32, sequence)
+    return Feature(rows, steps, as_lists(feature, int(steps.sum())))
 
 
 def _int32(view: memoryview) -> np.ndarray:
     return np.frombuffer(view, np.int32)
 
 
-def _values(tag: int, edges: memoryview, data: memoryview) -> pa.Array:
-    if kind := _NUMBERS.get(tag):
-        return pa.Array.from_buffers(kind, len(data) // kind.byte_width, [None, pa.py_buffer(data)])
-    return arrays.binary(_int32(edges), data) if tag else pa.nulls(0)
+def _values(
+    tag: int, edges: memoryview, data: memoryview, count: int, valid: Any, present: int
+) -> pa.Array:
+    if not tag:
+        return pa.nulls(count)
+    kind, bitmap = _TYPES[tag], pa.py_buffer(valid) if present < count else None
+    views = (edges, data) if kind == pa.binary() else (data,)
+    return pa.Array.from_buffers(kind, count, [bitmap, *map(pa.py_buffer, views)], count - present)
 
 
 def per_row(feature: Feature, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Writing consecutive shards: one thread reads at a time, all encode, and the caller's writes."""
 
 import hashlib
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -112,8 +113,14 @@ class _Digesting:
         self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
 
     def __call__(self, data: bytes) -> None:
-        self.digest.update(data)
-        self._write(data)
+        if len(data) < MB:
+            self.digest.update(data)
+            self._write(data)
+        else:  # one thread would set the pace of a large shard, however many cores encode
+            hashing = threading.Thread(target=self.digest.update, args=(data,), daemon=True)
+            hashing.start()
+            self._write(data)
+            hashing.join()
         self.bytes += len(data)
 
 

@@ -13,6 +13,7 @@ from shardtool._sources.csv.styles import KINDS, STYLES
 
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
+_PLAIN_FLOATS = (("point", "float64"), pa.float64())
 _REMARKS = {
     "comma": "a decimal comma in {names} (--decimal . keeps them as text)",
     "grouped point": "thousands separators in {names}",
@@ -99,6 +100,18 @@ def _style(
     return next((name for name in STYLES if name in styles), None), None
 
 
+def _as_floats(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """In one call, as a wide table has thousands. None of them, if any cell needs cleaning."""
+    if not columns:
+        return {}
+    cells = pa.record_batch(columns).to_struct_array()
+    try:
+        floats = cells.cast(pa.struct(dict.fromkeys(columns, pa.float64())))
+    except pa.ArrowInvalid:
+        return {}
+    return dict(zip(columns, floats.flatten(), strict=True))
+
+
 @dataclass(frozen=True)
 class Typing:
     """Gives staged cells their types."""
@@ -109,9 +122,18 @@ class Typing:
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
         if batch.schema.equals(wanted):
             return batch
-        choices = dict(self.choices)
-        columns = [self._column(batch.column(f.name), choices[f.name], f.type) for f in wanted]
-        return pa.record_batch(columns, wanted.names)
+        choices, columns = (
+            dict(self.choices),
+            dict(zip(batch.schema.names, batch.columns, strict=True)),
+        )
+        unlike = [field for field in wanted if columns[field.name].type != field.type]
+        floats = [f.name for f in unlike if (choices[f.name], f.type) == _PLAIN_FLOATS]
+        columns |= _as_floats({n: columns[n] for n in floats if columns[n].type == pa.string()})
+        for field in unlike:
+            if columns[field.name].type != field.type:
+                name = field.name
+                columns[name] = self._column(columns[name], choices[name], field.type)
+        return pa.record_batch([columns[name] for name in wanted.names], wanted.names)
 
     def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:
         if pa.types.is_string(wanted) or is_bytes(wanted):

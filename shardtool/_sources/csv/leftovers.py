@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from shardtool._core.notices import Notice
+from shardtool._kernel import native
 from shardtool._sources.csv.cutting import LINE_END
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.text.bad_rows import Lines
 from shardtool._sources.text.decoding import Chunk, count_lines
 
 _CHUNK_CELLS = 100_000
+_TAIL = 4096
 
 
 class Leftovers:
@@ -39,7 +41,7 @@ class Leftovers:
     def removed_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         width, held = len(self._layout.names), 0
         for data, line in chunks:
-            if self._word and self._word in data:
+            if self._word and native.contains(data, self._word):
                 data = self._without_headers(data, line)
             if width == 1:  # a blank line is a null there
                 yield Chunk(data, line)
@@ -56,7 +58,10 @@ class Leftovers:
 
     def _last_value_end(self, data: bytes) -> int:
         """The end of the last line that has a value."""
-        at = len(data.rstrip(self._dialect.delimiter + b"\r\n" + b" " * self._dialect.padded))
+        marks = self._dialect.delimiter + b"\r\n" + b" " * self._dialect.padded
+        tail = data[-_TAIL:]  # mostly enough, and spares a copy of the whole
+        kept = len(tail.rstrip(marks))
+        at = len(data) - len(tail) + kept if kept else len(data.rstrip(marks))
         return line_end.end() if at and (line_end := LINE_END.search(data, at)) else 0
 
     def _without_headers(self, data: bytes, line: int) -> bytes:

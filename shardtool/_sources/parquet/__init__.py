@@ -204,7 +204,7 @@ class RowGroups(Piece):
         def stage_strip(names: list[str]) -> Staged:
             with Reader(self.file, self.int96_unit) as reader:
                 batches = reader.batches(group, names, rows, context.buffer_bytes)
-                plain = (conform_batch(batch, plain_schema(batch.schema)) for batch in batches)
+                plain = _in_plain_types(batches)
                 strip = stage(map(serialize, plain), context)
             if strip.rows != self.rows:
                 raise Malformed(f"expected {self.rows:,} rows, and found {strip.rows:,}")
@@ -216,6 +216,13 @@ class RowGroups(Piece):
 
         strips, room = _strips(held, context.strip_bytes), context.reader_bytes
         return Strips(list(ordered_map(stage_strip, strips, context.threads, cost, room)))
+
+
+def _in_plain_types(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    plain = None
+    for batch in batches:
+        plain = plain or plain_schema(batch.schema)
+        yield conform_batch(batch, plain)
 
 
 def _batch_rows(reader: Reader, group: int, names: Sequence[str], context: Context) -> int:
