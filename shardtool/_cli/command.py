@@ -6,10 +6,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from shardtool._cli import signals
 from shardtool._cli.parameters import Debug, parameter, parameter_for, place_in_help
@@ -18,26 +18,33 @@ from shardtool._core.errors import ShardtoolError, UsageError
 from shardtool._options.declare import options_of
 
 
-class Command(TyperCommand):
-    """typer imports pydantic to check any value, which takes nearly as long as pyarrow's import."""
+class _LightlyChecked:
+    """typer imports pydantic to check any value, which takes half as long as pyarrow's import."""
 
-    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
-        for each in self.params:
-            each.process_value = functools.partial(_checked, each)  # type: ignore[method-assign]
-        return super().parse_args(context, arguments)
+    def parse_args(self: Any, context: Any, arguments: list[str]) -> list[str]:
+        for each in self.get_params(context):
+            each.process_value = functools.partial(_checked, each)
+        return super().parse_args(context, arguments)  # type: ignore[misc]
+
+
+class Command(_LightlyChecked, TyperCommand):
+    pass
+
+
+class Program(_LightlyChecked, TyperGroup):
+    pass
 
 
 def _checked(parameter: Any, context: Any, value: Any) -> Any:
     """Values that need no check are taken as they are. typer converts or refuses all others."""
-    kind = context.command.callback.__annotations__.get(parameter.name)
-    if kind is not None and not (parameter.required and not value):
-        kinds = set(get_args(kind.__origin__)) or {kind.__origin__}
-        if value is None or isinstance(value, bool):
-            return value
-        if kinds <= {str, list[str], type(None)}:
-            return list(value) if isinstance(value, tuple) else value
-        if int in kinds and str(value).isascii() and str(value).isdecimal():
-            return int(value)
+    if value is None and not parameter.required:
+        return None
+    annotation = context.command.callback.__annotations__.get(parameter.name)
+    kind = getattr(annotation, "__origin__", None)
+    if value and kind in (str, str | None, list[str], list[str] | None):
+        return value if isinstance(value, str) else list(value)
+    if kind == int | None and value.isascii() and value.isdecimal():
+        return int(value)
     return type(parameter).process_value(parameter, context, value)
 
 

@@ -8,24 +8,34 @@ from typing import Annotated
 import typer
 
 from shardtool._cli import cat, convert, inspect, schema, verify
-from shardtool._cli.command import Command, as_command
+from shardtool._cli.command import Command, Program, as_command
 from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
 from shardtool._options.spec import FOR_CONVERTING, FOR_READING
 
-app = typer.Typer(
-    name="shardtool",
-    no_args_is_help=True,
-    rich_markup_mode="markdown",
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (convert, inspect, verify, cat, schema):
-    name = module.__name__.rpartition(".")[2]
-    groups = FOR_CONVERTING if module is convert else FOR_READING
-    app.command(name, cls=Command, no_args_is_help=True)(as_command(getattr(module, name), groups))
+_COMMANDS = {
+    each.__name__.rpartition(".")[2]: each for each in (convert, inspect, verify, cat, schema)
+}
+
+
+def make_app(first_argument: str = "") -> typer.Typer:
+    """Each command takes typer a while to build, so it has them all only where none is named."""
+    app = typer.Typer(
+        name="shardtool",
+        cls=Program,
+        no_args_is_help=True,
+        rich_markup_mode="markdown",
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_program)
+    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+        groups = FOR_CONVERTING if name == "convert" else FOR_READING
+        command = as_command(getattr(_COMMANDS[name], name), groups)
+        app.command(name, cls=Command, no_args_is_help=True)(command)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -34,7 +44,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _program(
     version: Annotated[
         bool,
@@ -59,7 +68,7 @@ def main() -> None:
     forgive_closed_pipes()
     handle_signals()
     try:
-        app(prog_name="shardtool")
+        make_app("".join(sys.argv[1:2]))(prog_name="shardtool")
     except SystemExit as done:
         with suppress(OSError):
             sys.stdout.flush()

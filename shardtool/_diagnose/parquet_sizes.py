@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from shardtool._core.arrow import compute as pc
 from shardtool._core.words import MB
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import pages

@@ -109,17 +109,41 @@ INLINE void add_cell(const Marks *marks, const Cells *cells, size_t row, size_t 
 static size_t mark_valid(const Cells *cells, size_t rows) {
     const uint32_t *edges = (const uint32_t *)cells->edges->data;
     size_t valid = 0;
-    for (size_t row = 0; row < rows; row += 8) {
-        unsigned bits = cells->valid->data[row / 8];
-        for (size_t lane = 0; lane < 8 && row + lane < rows; lane++) {
-            bits |= (edges[row + lane] != edges[row + lane + 1]) << lane;
-            valid += bits >> lane & 1;
-        }
-        cells->valid->data[row / 8] = bits;
+    for (size_t row = 0; row < rows; row += 64) {
+        uint8_t flags[64] = {0};
+        size_t count = rows - row < 64 ? rows - row : 64;
+        for (size_t lane = 0; lane < count; lane++)
+            flags[lane] = edges[row + lane] != edges[row + lane + 1];
+        uint64_t word = as_bits(flags) | load64(cells->valid->data + row / 8);
+        store64(cells->valid->data + row / 8, word);
+        valid += __builtin_popcountll(word);
     }
     cells->valid->size = (rows + 7) / 8;
     cells->edges->size = 4 * (rows + 1);
     return rows - valid;
+}
+
+/* Most cells are short, bare and followed by a delimiter. This takes a run of such, up to `last`. */
+INLINE const Cells *add_plain_cells(Marks *marks, const Cells *cells, const Cells *last, size_t row,
+                                    size_t *first) {
+    const uint8_t *text = marks->text.data, delimiter = marks->delimiter;
+    size_t start = *first, base = marks->base, size = marks->text.size;
+    uint64_t word = marks->word;
+    for (; cells < last; cells++, word &= word - 1) {
+        while (!word) word = marks->bits[(base += 64) / 64];
+        size_t end = base + __builtin_ctzll(word);
+        if (end + 16 > size || text[end] != delimiter) break;
+        Buffer *data = cells->data;
+        if (data) {
+            size_t filled = data->size + (end - start);
+            if (end - start > 16 || filled > data->capacity) break;
+            memcpy(data->data + data->size, text + start, 16);
+            store32(cells->edges->data + 4 * (row + 1), data->size = filled);
+        }
+        start = end + 1;
+    }
+    *first = start, marks->base = base, marks->word = word;
+    return cells;
 }
 
 static size_t read_rows(Job *job, Marks marks, const Cells *columns, size_t width, size_t most,
@@ -127,6 +151,8 @@ static size_t read_rows(Job *job, Marks marks, const Cells *columns, size_t widt
     Span text = marks.text;
     size_t rows = 0;
     for (size_t start = 0, column = 0; (start < text.size || column) && rows < most;) {
+        if (!nulls.count)
+            column = add_plain_cells(&marks, columns + column, columns + width - 1, rows, &start) - columns;
         Field field = next_field(&marks, start);
         if (field.form == MALFORMED || field.end == text.size) fail(job, "malformed");
         uint8_t mark = text.data[field.end];
@@ -149,7 +175,7 @@ static size_t read_rows(Job *job, Marks marks, const Cells *columns, size_t widt
 static Cells new_cells(Job *job, size_t rows, size_t bytes) {
     Cells cells = {new_buffer(job, rows / 8 + 1), new_buffer(job, 4 * (rows + 1)),
                    new_buffer(job, bytes)};
-    memset(cells.valid->data, 0, rows / 8 + 1);
+    memset(cells.valid->data, 0, rows / 8 + 8);
     store32(cells.edges->data, 0);
     return cells;
 }

@@ -105,6 +105,13 @@ INLINE uint64_t load64(const void *at) {
 INLINE void store32(void *at, uint32_t word) { memcpy(at, &word, 4); }
 INLINE void store64(void *at, uint64_t word) { memcpy(at, &word, 8); }
 
+/* Of bytes that are 0 or 1. The product gathers a bit from each of eight. */
+INLINE uint64_t as_bits(const uint8_t flags[64]) {
+    uint64_t word = 0;
+    for (int at = 0; at < 64; at += 8) word |= load64(flags + at) * 0x0102040810204080u >> 56 << at;
+    return word;
+}
+
 /* Into a buffer with slack, from memory that may be read up to `limit`. */
 INLINE uint8_t *copy(uint8_t *to, Span value, const uint8_t *limit) {
     if (likely(value.size <= 16 && limit - value.data >= 16)) memcpy(to, value.data, 16);

@@ -5,9 +5,9 @@
 #include "columns.h"
 #include "stable_abi.h"
 
-Loop contains, count_bytes, csv_last_record_end, csv_split, examples_decode, examples_encode,
-    json_encode, lzf_decompress, parquet_longest_entry, parquet_row_marks, records_split,
-    tar_encode, thrift_read, use_processor, weigh_rows;
+Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, examples_decode,
+    examples_encode, json_encode, lzf_decompress, parquet_longest_entry, parquet_row_marks,
+    records_split, tar_encode, thrift_read, use_processor, weigh_rows;
 
 /* A letter for each argument: an Arrow array, bytes, labels (a tuple of bytes) or a number. */
 static struct Entry {
@@ -20,6 +20,7 @@ static struct Entry {
 #define ENTRY(function, letters, ...) {.name = #function, .loop = function, letters, __VA_ARGS__}
     ENTRY(contains, "bb"),
     ENTRY(count_bytes, "bn"),
+    ENTRY(count_distinct, "a"),
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
     ENTRY(examples_decode, "alnn"),

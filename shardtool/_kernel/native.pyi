@@ -19,6 +19,9 @@ def use_processor(is_allowed: bool, /) -> None:
 
 def contains(data: _Bytes, word: bytes, /) -> int: ...
 def count_bytes(data: _Bytes, byte: int, /) -> int: ...
+def count_distinct(batch: pa.RecordBatch, /) -> tuple[int, ...]:
+    """Nearly, for each column. None may be nested, and a null counts as a value."""
+
 def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
 

@@ -60,10 +60,7 @@ static void plain_marks(Span data, const uint8_t marks[4], uint64_t *bits) {
             uint8_t byte = data.data[at + lane];
             flags[lane] = (byte == a) | (byte == b) | (byte == c) | (byte == d);
         }
-        uint64_t word = 0;
-        for (int part = 0; part < 64; part += 8) /* the product gathers a bit from each byte */
-            word |= load64(flags + part) * 0x0102040810204080u >> 56 << part;
-        *bits++ = word;
+        *bits++ = as_bits(flags);
     }
 }
 

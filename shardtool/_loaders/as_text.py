@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays, jsontext
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.joining import join, join_present
 from shardtool._core.arrow.schema import is_nested

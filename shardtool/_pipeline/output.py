@@ -11,7 +11,6 @@ from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import Stretch, fixed_edges, sharding_notices
 from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
 from shardtool._pipeline.site import Work
-from shardtool._pipeline.stats import compute_stats
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,11 @@ def describe(written: Written, plan: Plan, work: Work, job: str = "") -> Manifes
             shards.append(Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks))
             nulls.update(r.nulls)
     work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
-    has_stats = work.job.spec.stats
+    stats = {}
+    if work.job.spec.stats:
+        from shardtool._pipeline.stats import compute_stats
+
+        stats = compute_stats(written.stretches, all_edges, engine)
     return Manifest(
         format.encoding.format,
         str(format.encoding.compression),
@@ -72,6 +75,6 @@ def describe(written: Written, plan: Plan, work: Work, job: str = "") -> Manifes
         splits={s.split: len(s.rows) for s in written.stretches if s.split},
         nulls=[name for name in format.schema.names if name in nulls],
         skipped_rows=plan.source.skipped_rows,
-        stats=compute_stats(written.stretches, all_edges, engine) if has_stats else {},
+        stats=stats,
         job=job,
     )

@@ -12,14 +12,14 @@ import typer
 import workloads
 
 import shardtool
-from shardtool._cli.main import app
+from shardtool._cli.main import make_app
 from shardtool._diagnose.findings import _CHECKS
 from shardtool._options.declare import options_of
 from shardtool._options.spec import FOR_READING
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 
 
 def examples(page):

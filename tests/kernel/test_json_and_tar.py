@@ -14,7 +14,9 @@ from random_tables import plain_batch
 from shardtool._core.arrow import jsontext
 from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_nested
 from shardtool._formats.webdataset import tar
+from shardtool._kernel import native
 
 
 def texts(values, kind=None):
@@ -91,3 +93,10 @@ def test_tarfile_writes_the_same_bytes():
                 member.size = 2 + len(content)
                 archive.addfile(member, io.BytesIO(b"ab" + content))
         assert ours == theirs.getvalue()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_counting_distinct_values(seed):
+    batch = plain_batch(seed)
+    flat = batch.select([field.name for field in batch.schema if not is_nested(field.type)])
+    assert list(native.count_distinct(flat)) == [len(set(spelled(each))) for each in flat.columns]

@@ -21,13 +21,13 @@ from shardtool._formats.parquet import thrift
 # In a process of its own, because pyarrow may abort.
 SWEEP = """
 import glob, shardtool
-from shardtool._cli.main import app
+from shardtool._cli.main import make_app
 for name in sorted(glob.glob("flipped/*")):
     try:
         print("rows", shardtool.open(name).to_arrow().num_rows, flush=True)
     except shardtool.ShardtoolError:
         print("rows refused", flush=True)
-    assert app(["inspect", name, "--json"], standalone_mode=False) in (0, 1)
+    assert make_app("inspect")(["inspect", name, "--json"], standalone_mode=False) in (0, 1)
 """
 
 

@@ -10,6 +10,8 @@ import pytest
 from helpers import assert_same, columns, file, mixed, parquet, read, refused, run
 
 import shardtool
+from shardtool._core.memory import Budget
+from shardtool._core.runtime.context import Context
 
 
 def test_files_are_united_without_loss(caplog):
@@ -156,3 +158,17 @@ def test_sparks_legacy_calendar(keys, is_legacy, caplog):
     assert found["day"].cast("string").to_pylist() == [*shown, None]
     assert found["time"][0].as_py().isoformat() == "1001-01-01T00:00:00.000005+00:00"
     assert found["nested"][1].as_py() == {"days": [found["day"][1].as_py()]}
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_run_of_long_lists_is_read_in_small_batches(version):
+    sizes = np.ones(50_000, int)
+    sizes[30_000:30_100] = 100_000
+    lists = pa.ListArray.from_arrays(np.append(0, sizes.cumsum()), np.zeros(sizes.sum(), "f4"))
+    parquet("a.parquet", {"v": lists}, data_page_version=version)
+    batches = list(
+        shardtool.open("a.parquet")._handle.rows.read(Context.of(Budget(2**29, 1), None))
+    )
+    assert pa.concat_batches(batches)["v"] == lists
+    assert max(batch.nbytes for batch in batches) < 6 * 10**6
+    assert len(batches) < 40

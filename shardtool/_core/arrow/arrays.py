@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_tensor, item_type
 
 _NOTHING = pa.py_buffer(b"")

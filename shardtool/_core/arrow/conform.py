@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow.schema import is_listlike, is_nested, is_tensor, item_type
+from shardtool._core.arrow import compute as pc
+from shardtool._core.arrow.schema import is_listlike, is_nested, is_number, is_tensor, item_type
 
 types = pa.types
 FAILURES = (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -110,7 +110,13 @@ def _flat_sizes(array: pa.Array, tensor: pa.DataType) -> np.ndarray:
 
 def nulls(count: int, kind: pa.DataType) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
-        return kind.wrap_array(pa.nulls(count, kind.storage_type))
+        return kind.wrap_array(nulls(count, kind.storage_type))
+    if types.is_fixed_size_list(kind) and is_number(kind.value_type):
+        # Arrow moves such lists whole only if their items are not null themselves.
+        zeros = np.zeros(count * kind.list_size, arrays.numpy_type(kind.value_type))
+        items = arrays.from_numbers(zeros, kind.value_type, None)
+        valid = arrays.bitmap(np.zeros(count, bool))
+        return pa.Array.from_buffers(kind, count, [valid], children=[items])
     return pa.nulls(count, kind)
 
 

@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_bytes, is_listlike, item_type, with_leaves
 from shardtool._kernel import native

@@ -28,8 +28,9 @@ def ordered_map(
     if threads <= 1:
         yield from map(function, items)
         return
-    work = _Work(function, items, cost, capacity, window=2 * threads)
-    pool = [threading.Thread(target=work.serve, daemon=True) for _ in range(threads)]
+    work = _Work(function, items, cost, capacity, threads)
+    # With one more, an item is ready when a thread ends its last, and no core waits for a read.
+    pool = [threading.Thread(target=work.serve, daemon=True) for _ in range(threads + 1)]
     for thread in pool:
         thread.start()
     try:
@@ -49,16 +50,17 @@ def ordered_map(
 
 class _Work:
     def __init__(
-        self, function: Callable, items: Iterable, cost: Callable, capacity: int, window: int
+        self, function: Callable, items: Iterable, cost: Callable, capacity: int, threads: int
     ) -> None:
         self._function, self._items, self._cost = function, iter(items), cost
-        self._capacity, self._window = capacity, window
+        self._capacity, self._window = capacity, 2 * threads
+        self._working = threading.Semaphore(threads)
         self._reading = threading.Lock()
         self._changed = threading.Condition()
         self._costs: dict[int, int] = {}
         self._results: dict[int, tuple[Any, BaseException | None]] = {}
         self._started = self._used = 0
-        self._stopped = False
+        self._stopped = self._is_abandoned = False
 
     def serve(self) -> None:
         while self._serve_one():
@@ -77,7 +79,9 @@ class _Work:
             except BaseException as error:
                 return self._finish(turn, None, error)
         try:
-            return self._finish(turn, self._function(item), None)
+            with self._working:
+                result = _END if self._is_abandoned else self._function(item)
+            return self._finish(turn, result, None)
         except BaseException as error:
             return self._finish(turn, None, error)
 
@@ -115,5 +119,5 @@ class _Work:
 
     def stop(self) -> None:
         with self._changed:
-            self._stopped = True
+            self._stopped = self._is_abandoned = True
             self._changed.notify_all()

@@ -3,19 +3,19 @@
 from functools import lru_cache
 from typing import Any, BinaryIO, ClassVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
-from shardtool._core.arrow.schema import is_bytes, is_nested
+from shardtool._core.arrow.schema import is_bytes, is_nested, is_number
 from shardtool._core.errors import BadValue
 from shardtool._core.words import MB, brief
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.parquet import footer
+from shardtool._kernel import native
 from shardtool._options.output import Encoding
 
 HEADER_KEY = "shardtool"
@@ -51,6 +51,7 @@ class Parquet(Format):
             for position, field in enumerate(self.plain)
             if not is_nested(field.type) and not field.name.startswith(nested)
         ]
+        self._texts = [at for at, field in self._flat if field.type in (pa.string(), pa.binary())]
         self._changed = [i for i, field in enumerate(schema) if field.type != self.plain[i].type]
         self._template = lru_cache(4)(self._make_template)
 
@@ -69,7 +70,7 @@ class Parquet(Format):
         table = pa.Table.from_batches(block.chunks)
         file = _Parts()
         output = pa.BufferedOutputStream(pa.PythonFile(file, "w"), MB)
-        with output, self._open(output, **self._settings(table)) as writer:
+        with output, self._open(output, **self._settings(block)) as writer:
             writer.write_table(self._true_table(table), row_group_size=block.rows)
         pages, ending = footer.split_file(file.parts)
         return Encoded(pages, block.rows, detail=footer.group_entry(ending))
@@ -86,6 +87,8 @@ class Parquet(Format):
         )
 
     def _true_table(self, table: pa.Table) -> pa.Table:
+        if not self._changed and table.schema.equals(self.schema):
+            return table
         columns = table.columns
         for position in self._changed:
             field, plain = self.schema.field(position), columns[position].combine_chunks()
@@ -97,17 +100,16 @@ class Parquet(Format):
                 raise BadValue(row, field.name, f"{problem} Widen it with --cast.") from error
         return pa.Table.from_arrays(columns, schema=self.schema)
 
-    def _settings(self, table: pa.Table) -> dict[str, Any]:
+    def _settings(self, block: Block) -> dict[str, Any]:
         """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
-        dictionaries, page_rows = [], _PAGE_ROWS
-        columns = table.columns
-        for position, field in self._flat:
-            column = columns[position]
-            if _repeats(column):
-                dictionaries.append(field.name)
-            if field.type in (pa.string(), pa.binary()):
-                size = sum(len(arrays.content(chunk)) for chunk in column.chunks)
-                page_rows = min(page_rows, MB * len(column) // (size + 1) + 1)
+        sample = block.chunks[0].select([position for position, _ in self._flat])[:_SAMPLE]
+        counts = zip(self._flat, native.count_distinct(sample), strict=True)
+        dictionaries = [f.name for (_, f), n in counts if n < _most_distinct(f.type) * len(sample)]
+        sizes = (
+            sum(len(arrays.content(chunk.column(position))) for chunk in block.chunks)
+            for position in self._texts
+        )
+        page_rows = min(_PAGE_ROWS, MB * block.rows // (max(sizes, default=0) + 1) + 1)
         return {
             "use_dictionary": dictionaries,
             "write_statistics": [f.name for _, f in self._flat if not is_bytes(f.type)],
@@ -135,15 +137,12 @@ def header_in(metadata: pq.FileMetaData) -> Header | None:
     return Header.from_json(text) if text else None
 
 
-def _repeats(column: pa.ChunkedArray) -> bool:
-    kind = column.type
+@lru_cache
+def _most_distinct(kind: pa.DataType) -> float:
+    """The share of a sample's values up to which a dictionary pays."""
     if pa.types.is_boolean(kind) or pa.types.is_null(kind) or pa.types.is_float16(kind):
-        return False
-    sample = column.chunk(0)[:_SAMPLE]
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
-        values = np.sort(arrays.numbers(sample))
-        return int(np.count_nonzero(values[1:] != values[:-1])) < 0.7 * len(values)
-    return len(sample.unique()) < 0.9 * len(sample)
+        return 0
+    return 0.7 if is_number(kind) or pa.types.is_timestamp(kind) else 0.9
 
 
 class _Parts:

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.joining import Part, join
 from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.names import unknown

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays, jsontext
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform, first_failure
 from shardtool._core.arrow.joining import Part
 from shardtool._core.arrow.schema import inner_types, is_nested

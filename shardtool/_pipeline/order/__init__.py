@@ -109,8 +109,7 @@ def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) ->
     def sort(item: tuple[Block, int]) -> _Segment:
         batch = key.attach(item[0].batch, item[1])
         item[0].chunks.clear()
-        batch = batch.take(key.sort(batch)[0])
-        return _segment(batch, key, load, context)
+        return _segment(batch, key.sort(batch)[0], key, load, context)
 
     def cost(item: tuple[Block, int]) -> int:
         return SORTING_COPIES * item[0].weight if item[0].weight > load else 0
@@ -118,25 +117,29 @@ def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) ->
     return list(ordered_map(sort, loads(), context.threads, cost, context.memory))
 
 
-def _spans(batch: pa.RecordBatch, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The edges and weights of spans of about this size."""
-    total = arrays.edges_of(_scale(batch.schema)(batch))
-    edges = np.unique([*total.searchsorted(np.arange(0, total[-1], size)), batch.num_rows])
+    total = arrays.edges_of(weights)
+    edges = np.unique([*total.searchsorted(np.arange(0, total[-1], size)), len(weights)])
     return edges, np.diff(total[edges])
 
 
-def _stage(batch: pa.RecordBatch, edges: np.ndarray, context: Context) -> Staged:
-    spans = (serialize(batch.slice(a, b - a)) for a, b in pairwise(edges.tolist()))
+def _stage(batch: pa.RecordBatch, order: np.ndarray, edges: np.ndarray, context: Context) -> Staged:
+    """A span is taken at a time, as Arrow makes an index for every item of the lists it takes."""
+    spans = (serialize(batch.take(order[a:b])) for a, b in pairwise(edges.tolist()))
     staged = stage(spans, context)
     context.advance(staged.rows, staged.size)
     return staged
 
 
-def _segment(batch: pa.RecordBatch, key: Key, load: int, context: Context) -> _Segment:
+def _segment(
+    batch: pa.RecordBatch, order: np.ndarray, key: Key, load: int, context: Context
+) -> _Segment:
     for_its_columns = min(_LEAST_SPAN_COLUMN * batch.num_columns, load // 16)
-    edges, weights = _spans(batch, max(load // _SPANS_IN_A_LOAD, for_its_columns))
-    fences = batch.select(key.columns(batch.schema)).take(edges[:-1])
-    return _Segment(_stage(batch, edges, context), fences, weights)
+    size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
+    edges, weights = _spans(_scale(batch.schema)(batch)[order], size)
+    fences = batch.select(key.columns(batch.schema)).take(order[edges[:-1]])
+    return _Segment(_stage(batch, order, edges, context), fences, weights)
 
 
 def _slack(run: list[_Segment]) -> int:
@@ -211,19 +214,20 @@ def _load(task: _Range, key: Key) -> tuple[pa.RecordBatch, np.ndarray, np.ndarra
 
 def _merge_to_segment(task: _Range, context: Context, key: Key, load: int) -> _Segment:
     batch, order, _ = _load(task, key)
-    batch = batch.take(order)
-    return _segment(batch, key, load, context)
+    return _segment(batch, order, key, load, context)
 
 
 def _merge_to_splits(task: _Range, context: Context, key: Key, kept: list[str]) -> list[_Ordered]:
     batch, order, starts = _load(task, key)
     splits = arrays.numbers(batch.column(SPLIT))[order] if key.fractions else np.zeros(len(order))
-    batch = batch.select(kept).take(order)
+    batch = batch.select(kept)
+    weights = _scale(batch.schema)(batch)[order]
     edges = splits.searchsorted(np.arange(max(1, len(key.fractions)) + 1)).tolist()
     found = []
     for split, (a, b) in enumerate(pairwise(edges)):
         if a < b:
-            rows, flags = _stage(batch[a:b], _spans(batch[a:b], 4 * MB)[0], context), None
+            spans = _spans(weights[a:b], context.batch_bytes)[0]
+            rows, flags = _stage(batch, order[a:b], spans, context), None
             if starts is not None:
                 flags = stage([serialize(pa.record_batch([starts[a:b]], schema=_FLAGS))], context)
             found.append(_Ordered(split, rows, flags))

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_bytes
 from shardtool._pipeline.order.hashing import float_bits
 

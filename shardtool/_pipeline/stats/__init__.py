@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays, jsontext
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.blocks import Cutter, Scale
 from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_number
 from shardtool._core.memory import STATISTICS_COPIES

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -13,7 +14,6 @@ from shardtool._sources.csv.styles import KINDS, STYLES
 
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
-_PLAIN_FLOATS = (("point", "float64"), pa.float64())
 _REMARKS = {
     "comma": "a decimal comma in {names} (--decimal . keeps them as text)",
     "grouped point": "thousands separators in {names}",
@@ -100,16 +100,15 @@ def _style(
     return next((name for name in STYLES if name in styles), None), None
 
 
-def _as_floats(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-    """In one call, as a wide table has thousands. None of them, if any cell needs cleaning."""
-    if not columns:
-        return {}
-    cells = pa.record_batch(columns).to_struct_array()
+def _cast_together(cells: pa.RecordBatch, kinds: list[pa.DataType]) -> list[pa.Array]:
+    """In one call, as a wide table has thousands of columns. None, if a cell needs cleaning."""
+    if not kinds or cells.schema.types == kinds:
+        return cells.columns
     try:
-        floats = cells.cast(pa.struct(dict.fromkeys(columns, pa.float64())))
+        target = pa.struct(zip(cells.schema.names, kinds, strict=True))
+        return cells.to_struct_array().cast(target).flatten()
     except pa.ArrowInvalid:
-        return {}
-    return dict(zip(columns, floats.flatten(), strict=True))
+        return []
 
 
 @dataclass(frozen=True)
@@ -122,18 +121,27 @@ class Typing:
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
         if batch.schema.equals(wanted):
             return batch
-        choices, columns = (
-            dict(self.choices),
-            dict(zip(batch.schema.names, batch.columns, strict=True)),
+        names, kinds, direct = wanted.names, wanted.types, self._direct
+        chosen = [at for at, name in enumerate(names) if kinds[at] in direct[name]]
+        cast = _cast_together(
+            batch.select([names[at] for at in chosen]), [kinds[at] for at in chosen]
         )
-        unlike = [field for field in wanted if columns[field.name].type != field.type]
-        floats = [f.name for f in unlike if (choices[f.name], f.type) == _PLAIN_FLOATS]
-        columns |= _as_floats({n: columns[n] for n in floats if columns[n].type == pa.string()})
-        for field in unlike:
-            if columns[field.name].type != field.type:
-                name = field.name
-                columns[name] = self._column(columns[name], choices[name], field.type)
-        return pa.record_batch([columns[name] for name in wanted.names], wanted.names)
+        if len(cast) == len(names):
+            return pa.record_batch(cast, names)
+        done, choices = dict(zip(chosen, cast, strict=False)), dict(self.choices)
+        columns = [
+            done[at] if at in done else self._column(batch.column(name), choices[name], kinds[at])
+            for at, name in enumerate(names)
+        ]
+        return pa.record_batch(columns, names)
+
+    @cached_property
+    def _direct(self) -> dict[str, tuple[pa.DataType, ...]]:
+        """The types that Arrow's cast gives each column rightly, if it gives them at all."""
+        plain = {("point", kind): (KINDS[kind], pa.string()) for kind in ("int64", "float64")}
+        return {
+            name: plain.get(choice or ("", ""), (pa.string(),)) for name, choice in self.choices
+        }
 
     def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:
         if pa.types.is_string(wanted) or is_bytes(wanted):

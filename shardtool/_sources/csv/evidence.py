@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.runtime.sharing import shared
 from shardtool._sources.csv.cells import Seen
 from shardtool._sources.csv.styles import (

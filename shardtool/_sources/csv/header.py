@@ -17,6 +17,7 @@ _COMMON_WORDS = """
     summary tag target text time title token topic type url user value word
 """
 _COMMON_NAMES = frozenset(word + end for word in _COMMON_WORDS.split() for end in ("", "s"))
+_MOST_CELLS = 25_000  # thousands of columns tell enough in a few rows
 
 
 def body_of(rows: list[Row]) -> list[list[str]]:
@@ -30,7 +31,8 @@ def _is_gap(cell: str, null_words: tuple[str, ...]) -> bool:
 
 def _columns(rows: list[Row], null_words: tuple[str, ...] = ()) -> list[tuple[str, list[str]]]:
     """Each cell of the first row, with the values below it."""
-    columns = (map(str.strip, cells) for cells in zip(rows[0].cells, *body_of(rows), strict=True))
+    body = body_of(rows)[: max(5, _MOST_CELLS // max(1, len(rows[0].cells)))]
+    columns = (map(str.strip, cells) for cells in zip(rows[0].cells, *body, strict=True))
     return [(top, [c for c in below if not _is_gap(c, null_words)]) for top, *below in columns]
 
 
@@ -74,7 +76,8 @@ def named_share(rows: list[Row]) -> float:
     def words(row: Row) -> list[str]:
         return sorted(cell.strip('\ufeff" ') for cell in row.cells)
 
-    rows = [rows[0], *(row for row in rows[1:50] if words(row) != words(rows[0]))]
+    first = words(rows[0])
+    rows = [rows[0], *(row for row in rows[1:50] if words(row) != first)]
     named = [is_name(cell, below) for cell, below in _columns(rows) if cell or below]
     return sum(named) / max(1, len(named))
 

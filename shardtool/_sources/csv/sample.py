@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return sum(map(bool, map(str.strip, self.cells)))
 
     @property
     def span(self) -> int:

@@ -7,13 +7,13 @@ readings, and the sets of all runs are intersected, so the result cannot depend 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._sources.text import numbers
 
 NULL_WORDS = frozenset(
@@ -164,12 +164,16 @@ STYLES = {
 NUMBER_STYLES = ("point", "comma", "grouped point", "grouped comma")
 
 
+_FIRST_WORDS = {"tru", "fal", "nan", "inf", *_MONTHS}
+
+
 def fits_any_style(cell: str) -> bool:
-    if cell[:1].isalpha() and cell[-1:].isalpha() and not any(map(str.isdigit, cell)):
-        return cell.lower() in ("true", "false", "nan", "inf", "infinity")
+    if cell[:1].isalpha() and cell[:3].lower() not in _FIRST_WORDS:
+        return False
     return any(style.fits(cell) for style in STYLES.values())
 
 
+@lru_cache(maxsize=1 << 12)
 def looks_typed(cell: str) -> bool:
     """Whether a cell is more like data than like a column's name."""
     cell = cell.strip()

@@ -6,9 +6,9 @@ from datetime import date
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested, rebuild
 from shardtool._sources.hdf5.values import to_arrow

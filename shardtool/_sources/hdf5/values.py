@@ -7,9 +7,9 @@ from functools import cache
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.typetext import MAX_DEPTH
 
 

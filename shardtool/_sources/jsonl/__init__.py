@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.joining import join
 from shardtool._core.arrow.jsontext import parse_objects
 from shardtool._core.arrow.sizes import widest_item, width_and_leaves

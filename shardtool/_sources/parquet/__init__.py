@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, cycle, repeat
 
 import pyarrow as pa
 
@@ -189,8 +189,9 @@ class RowGroups(Piece):
             for group, first, end in zip(self.groups, edges, edges[1:], strict=False):
                 skip, count = max(0, start - first), min(stop, end) - max(start, first)
                 if count > 0:
-                    rows = min(skip + count, _batch_rows(reader, group, wanted.names, context))
-                    batches = reader.batches(group, wanted.names, rows, context.buffer_bytes)
+                    sizes = _batch_sizes(reader, group, wanted.names, context)
+                    sizes = map(min, sizes, repeat(skip + count))
+                    batches = reader.batches(group, wanted.names, sizes, context.buffer_bytes)
                     yield from trimmed(batches, skip, count)
 
     def staged(self, context: Context) -> Piece:
@@ -198,12 +199,17 @@ class RowGroups(Piece):
             return self
         group = self.groups[0]
         with Reader(self.file, self.int96_unit) as reader:
-            rows = _batch_rows(reader, group, self.names, context)
+            # Strips are read back side by side, so a batch of all columns sets the size of each.
+            sizes, rows = [], 0
+            for size in _batch_sizes(reader, group, self.names, context):
+                sizes.append(size)
+                if (rows := rows + size) >= self.rows:
+                    break
             held = {name: reader.cost(group, name).held for name in self.names}
 
         def stage_strip(names: list[str]) -> Staged:
             with Reader(self.file, self.int96_unit) as reader:
-                batches = reader.batches(group, names, rows, context.buffer_bytes)
+                batches = reader.batches(group, names, cycle(sizes), context.buffer_bytes)
                 plain = _in_plain_types(batches)
                 strip = stage(map(serialize, plain), context)
             if strip.rows != self.rows:
@@ -225,8 +231,10 @@ def _in_plain_types(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatc
         yield conform_batch(batch, plain)
 
 
-def _batch_rows(reader: Reader, group: int, names: Sequence[str], context: Context) -> int:
-    return reader.weight(group, names).batch_rows(context.batch_bytes, context.worst_batch_bytes)
+def _batch_sizes(
+    reader: Reader, group: int, names: Sequence[str], context: Context
+) -> Iterator[int]:
+    return reader.weight(group, names).batch_sizes(context.batch_bytes, context.worst_batch_bytes)
 
 
 def _strips(held: dict[str, int], room: int) -> Iterator[list[str]]:

@@ -4,9 +4,10 @@ The footer cannot tell: its "uncompressed size" is the size as encoded, and pyar
 page and a dictionary for every column that it reads.
 """
 
+import heapq
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,14 +17,17 @@ from shardtool._core.errors import Malformed
 from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARQUET_ENTRY, PARQUET_PAGE_COPIES
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
+from shardtool._kernel import native
 from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk
 
 SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
-_DICTIONARY_PAGE = 2
+_DICTIONARY_PAGE, _BIT_PACKED = 2, 4
+_UNKNOWN_ROW = MB // 8
 _LARGEST_HEADER = 16 * MB
 _CAUTIOUS_ROWS = 128
+_MARK = 1 << 16  # the decoded bytes that a mark stands for
 
 
 class Page(NamedTuple):
@@ -33,6 +37,8 @@ class Page(NamedTuple):
     size: int
     stored: int
     start: int  # past its header
+    levels: int | None  # of repetition, where they lie apart from the values: their bytes
+    has_old_levels: bool
 
 
 def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Page]:
@@ -45,7 +51,10 @@ def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Pag
         uses = not is_dictionary and details.get(4 if 8 in header else 2) in DICTIONARY_ENCODINGS
         if min(header[2], header[3], details.get(1, 0)) < 0 or header[3] > end - at:
             raise Malformed("a page claims an impossible size")
-        yield Page(is_dictionary, uses, details.get(1, 0), header[2], header[3], at + length)
+        levels = details.get(6, 0) if 8 in header else None
+        is_old = 5 in header and details.get(4) == _BIT_PACKED
+        held = details.get(1, 0)
+        yield Page(is_dictionary, uses, held, header[2], header[3], at + length, levels, is_old)
         values += 0 if is_dictionary else details.get(1, 0)
         at += length + header[3]
 
@@ -103,10 +112,21 @@ class Weight:
     usual: float = 0
     worst: float = 0
     most_rows: int = 2**30
+    # For each large list column: the rows begun each time that its items have taken _MARK more.
+    marks: list[Iterator[int]] = field(default_factory=list)
 
-    def batch_rows(self, batch_bytes: int, worst_bytes: int) -> int:
+    def batch_sizes(self, batch_bytes: int, worst_bytes: int) -> Iterator[int]:
+        """Without end. A batch passes the limits by its last row at most."""
         limits = (batch_bytes / (self.usual or 1), worst_bytes / (self.worst or 1), self.most_rows)
-        return max(1, int(min(limits)))
+        most, at = max(1, int(min(limits))), 0
+        marks, step = heapq.merge(*self.marks), max(1, 2 * batch_bytes // _MARK)
+        ahead: list[int] = []
+        while True:
+            ahead = [mark for mark in ahead if mark > at]
+            ahead += islice(filter(at.__lt__, marks), step - len(ahead))
+            size = min(most, ahead[-1] - at) if len(ahead) == step else most
+            yield size
+            at += size
 
 
 def weigh(
@@ -115,8 +135,9 @@ def weigh(
     chunk: Chunk,
     rows: int,
     read_range: Callable[[int, int], bytes],
+    is_even: bool,
 ) -> None:
-    """Add a column's share to the weight of a row."""
+    """Add a column's share to the weight of a row. It is even if all rows have as many values."""
     values, size, width = chunk.values, chunk.size, value_width(column)
     decoded = size + 4 * values if width is None else width * values
     worst = 0.0
@@ -129,9 +150,11 @@ def weigh(
             worst = max(worst, _longest_entry(read_range, chunk))
     if column.max_repetition_level:
         decoded += 4 * values  # the levels
-    # One row of a list, or of strings that share prefixes, can outweigh all the others.
-    is_uneven = column.max_repetition_level and decoded > 8 * SMALL_CHUNK
-    if is_uneven or chunk.uses(SHARED_PREFIXES):
+    # A run of rows of a list, or of strings that share prefixes, can outweigh all the others.
+    item = 4 + (width or max(worst, size / max(1, values)) + 4)
+    if column.max_repetition_level and item * values > 4 * SMALL_CHUNK and not is_even:
+        weight.marks.append(_row_marks(read_range, chunk, column, max(1, int(_MARK / item))))
+    if chunk.uses(SHARED_PREFIXES):
         weight.most_rows = _CAUTIOUS_ROWS
     weight.usual += decoded / rows
     weight.worst += worst * values / rows
@@ -144,11 +167,36 @@ def _longest_entry(read_range: Callable[[int, int], bytes], chunk: Chunk) -> int
         return 0
     if (data := content(read_range, chunk, page)) is None:
         return page.size
-    at = longest = 0
-    for _ in range(page.values):
-        size = int.from_bytes(data[at : at + 4], "little")
-        at, longest = at + 4 + size, max(longest, size)
-    return min(longest, page.size)
+    return native.parquet_longest_entry(data, page.values)
+
+
+def _row_marks(
+    read_range: Callable[[int, int], bytes], chunk: Chunk, column: pq.ColumnSchema, step: int
+) -> Iterator[int]:
+    """The rows begun after every `step` values, which only the repetition levels tell."""
+    width, rows, due = column.max_repetition_level.bit_length(), 0, step
+    for page in pages(read_range, chunk):
+        if page.is_dictionary or not page.values:
+            continue
+        if (levels := _repetition_levels(read_range, chunk, page)) is None:
+            cautious = count(rows + 1)  # as if every further row were heavy
+            yield from (row for row in cautious for _ in range(_UNKNOWN_ROW // _MARK))
+            return
+        try:
+            marks, begun, due = native.parquet_row_marks(levels, width, page.values, step, due)
+        except native.Fault:
+            raise Malformed("a page's repetition levels are damaged") from None
+        del levels
+        yield from (rows + mark for mark in marks.cast("q") if rows + mark)
+        rows += begun
+
+
+def _repetition_levels(read_range: Callable[[int, int], bytes], chunk: Chunk, page: Page) -> Any:
+    if page.levels is not None:
+        return read_range(page.start, page.start + max(0, min(page.levels, page.stored)))
+    if page.has_old_levels or (data := content(read_range, chunk, page)) is None:
+        return None
+    return data[4 : 4 + int.from_bytes(data[:4], "little")]
 
 
 def content(read_range: Callable[[int, int], bytes], chunk: Chunk, page: Page) -> Any:

@@ -108,21 +108,24 @@ class Reader:
             for leaf in self.leaves[name]
         ]
         held, known, bound = map(sum, zip(*costs, strict=True))
+        return pages.Cost(held, known, 0 if self._is_even(name) else bound)
+
+    def _is_even(self, name: str) -> bool:
+        """Whether it is a list of so many numbers in every row."""
         kind = self.schema.field(name).type
         is_fixed = hasattr(getattr(kind, "storage_type", kind), "list_size")
-        return pages.Cost(
-            held, known, 0 if is_fixed and pa.types.is_primitive(kind.value_type) else bound
-        )
+        return is_fixed and pa.types.is_primitive(kind.value_type)
 
     def weight(self, group: int, names: Sequence[str]) -> pages.Weight:
         weight = pages.Weight()
-        for leaf in (leaf for name in names for leaf in self.leaves[name]):
+        for leaf, name in {leaf: each for each in names for leaf in self.leaves[each]}.items():
             pages.weigh(
                 weight,
                 self.physical[leaf],
                 self.groups.chunk(group, leaf),
                 self.groups.rows[group],
                 self.read_range,
+                self._is_even(name),
             )
         # A null tensor is stored as nothing, and takes as much memory as any other.
         types = (plain_type(self.schema.field(name).type) for name in names)
@@ -130,7 +133,7 @@ class Reader:
         return weight
 
     def batches(
-        self, group: int, names: Sequence[str], rows: int, buffers: int
+        self, group: int, names: Sequence[str], sizes: Iterator[int], buffers: int
     ) -> Iterator[pa.RecordBatch]:
         names = sorted(names, key=lambda name: self.leaves[name].start)
         leaves = [leaf for name in names for leaf in self.leaves[name]]
@@ -141,7 +144,7 @@ class Reader:
         int96 = np.flatnonzero(is_int96).tolist() if self._int96_unit == "us" else []
         julian = [at for at, name in enumerate(names) if self._legacy and self._is_legacy(name)]
         file = self._local_file if self._file.place.is_local else self.parquet(shared)
-        for batch in file.reader.iter_batches(rows, [group], leaves, use_threads=False):
+        for batch in _in_sizes(file.reader, group, leaves, sizes):
             batch.validate(full=True)  # such as strings that are not UTF-8
             for position in int96:
                 batch = batch.set_column(
@@ -202,6 +205,14 @@ class Reader:
                 is_far |= bool(far.any())
                 has_nanos |= bool((nanos != micros * 1000)[~far].any())
         return "ns" if has_nanos and not is_far else "us", has_nanos and is_far
+
+
+def _in_sizes(
+    reader: Any, group: int, leaves: list[int], sizes: Iterator[int]
+) -> Iterator[pa.RecordBatch]:
+    for batch in reader.iter_batches(next(sizes), [group], leaves, use_threads=False):
+        yield batch
+        reader.set_batch_size(next(sizes))
 
 
 def _unwrapped(times: pa.Array) -> pa.Array:

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 
 EXACT_IN_FLOAT = 2**53
 TYPES = {  # best first

@@ -68,3 +68,33 @@ def test_arguments_are_checked():
         native.weigh_rows(pa.record_batch({"a": batch["a"].dictionary_encode()}), ())
     with pytest.raises(MemoryError):
         native.lzf_decompress(b"", -1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_repetition_levels_of_pyarrow(seed):
+    random = np.random.default_rng(seed)
+    sizes = random.choice([1, 1, 2, 9, 700], 500)
+    column = pa.ListArray.from_arrays(np.append(0, sizes.cumsum()), np.zeros(sizes.sum(), "i1"))
+    if width := seed % 3:  # a list around each, which needs more bits
+        for _ in range(2 * width - 1):
+            column = pa.ListArray.from_arrays(np.arange(501), column)
+    file = io.BytesIO()
+    how = {"compression": "none", "use_dictionary": False, "data_page_version": "1.0"}
+    pq.write_table(pa.table({"v": column}), file, **how)
+    reader = thrift.Reader(file.getvalue()[4:])
+    assert reader.struct()[5][1] == sizes.sum()
+    levels = reader.data[reader.at + 4 :][: int.from_bytes(reader.data[reader.at :][:4], "little")]
+    step, due = int(random.choice([1, 7, 300])), int(random.integers(1, 9))
+    marks, rows, _ = native.parquet_row_marks(levels, width + 1, sizes.sum(), step, due)
+    starts, places = sizes.cumsum() - sizes, np.arange(due, sizes.sum() + 1, step)
+    assert (marks.cast("q").tolist(), rows) == (starts.searchsorted(places).tolist(), 500)
+    for bad in damaged(levels, seed, 100):
+        with suppress(native.Fault):
+            assert native.parquet_row_marks(bad, width + 1, 5000, 50, 1)[1] <= 5000
+
+
+def test_the_longest_entry_of_a_dictionary():
+    entries = b"".join(size.to_bytes(4, "little") + bytes(size) for size in (3, 0, 90, 7, 200))
+    assert native.parquet_longest_entry(entries, 4) == 90
+    for bad in damaged(entries, 0, 300):
+        assert native.parquet_longest_entry(bad, 9) <= len(bad)
