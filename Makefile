@@ -59,7 +59,7 @@ recipes: $(VENV)/.core  ## The five recipes of docs/recipes.mk, on small made-up
 	$(BIN)/python scripts/workloads.py build/recipes/data --scale 0.02
 	$(MAKE) -C build/recipes -f $(abspath docs/recipes.mk)
 
-bench: $(VENV)/.test $(VENV)-peers/.done  ## About 30 minutes and 6 GB. ONLY=regex picks cases
+bench: $(VENV)/.test $(VENV)-peers/.done  ## About an hour and 8 GB. ONLY=regex picks cases
 	$(PIP) tfrecord
 	$(BIN)/python scripts/bench.py build/bench --peers $(VENV)-peers/bin/python --only '$(ONLY)'
 	$(BIN)/python scripts/bench_report.py build/bench/results.json build/bench
@@ -95,5 +95,5 @@ $(VENV)/minio/bin/minio: | $(VENV)/.core
 # Apart from the product: tfx-bsl pins older versions of pyarrow and TensorFlow.
 $(VENV)-peers/.done:
 	$(PYTHON) -m venv $(VENV)-peers
-	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py
+	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py py-spy
 	touch $@

@@ -4,7 +4,10 @@ Results gather in FOLDER/results.json, from which bench_report.py makes the tabl
 """
 
 import argparse
+import compileall
+import hashlib
 import json
+import os
 import re
 import shutil
 import signal
@@ -12,10 +15,14 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import Any
 
+import psutil
 import pyarrow.parquet as pq
 from isal import igzip
 from measure import measure
@@ -29,8 +36,16 @@ ROWS = {
     "scenes.h5": 2_000,
     "images.parquet": 8_000,
     "corpus.txt": 10_000,
+    "reviews.csv": 400_000,
+    "sessions.parquet": 500_000,
+    "wide.csv": 600,
 }
-QUICK = 20  # seconds; what takes less is run three times, and its best time counts
+REFERENCE = list(ROWS)[:5]  # which every peer can read
+OURS, RELEASE, LIMIT = "shardtool", "Release 0.1", "Limit"
+RELEASE_COMMIT = "f04e9e1"
+ROUNDS = 3
+QUICK = 25  # seconds; a side that takes longer runs in the first round only
+Found = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,13 +63,14 @@ class Case:
 
 def cases() -> Iterator[Case]:
     for workload in ROWS:
-        has_peer, has_loop = workload != "corpus.txt", workload in ("clicks.csv", "images.parquet")
-        yield Case(workload, "tfrecord", ("tfx-bsl",) * has_peer + ("Example loop",) * has_loop)
-        is_table = workload.endswith((".csv", ".parquet"))
-        yield Case(workload, "parquet", ("DuckDB", "Polars") * is_table)
-        if workload != "events.parquet":  # 14 GB of tar headers and padding
-            yield Case(workload, "webdataset", ("ShardWriter",) * has_loop)
-        if workload != "images.parquet":  # its pages alone take 200 MB
+        is_reference, has_loop = workload in REFERENCE, workload in ("clicks.csv", "images.parquet")
+        others = (LIMIT, "tfx-bsl") * is_reference + ("Example loop",) * has_loop
+        yield Case(workload, "tfrecord", (RELEASE, *others))
+        if is_reference and workload != "scenes.h5":
+            yield Case(workload, "parquet", ("Polars", "DuckDB", LIMIT))
+        if workload in ("clicks.csv", "features.parquet", "images.parquet"):
+            yield Case(workload, "webdataset", (RELEASE,) + ("ShardWriter",) * has_loop)
+        if is_reference and workload != "images.parquet":  # its pages alone take 200 MB
             yield Case(workload, "tfrecord", memory="256MB")
     for options, order in (
         ("--shuffle", "random()"),
@@ -86,23 +102,39 @@ def count_rows(path: Path) -> int:
     return rows
 
 
-def run(command: list[str], output: Path, rows: int) -> dict[str, float]:
-    runs = []
-    while len(runs) < 3 and (not runs or runs[0].seconds < QUICK):
-        shutil.rmtree(output, ignore_errors=True)
-        output.mkdir()
-        runs.append(measure(command))
-        if runs[-1].status:
-            sys.exit(f"{command} failed:\n{runs[-1].messages}")
+def run(command: list[Any], output: Path, rows: int | None) -> Found:
+    """`rows` is what the output must hold, where that is to be checked."""
+    shutil.rmtree(output, ignore_errors=True)
+    output.mkdir()
+    done = measure(command)
+    if done.status:
+        sys.exit(f"{command} failed:\n{done.messages}")
     files = [path for path in output.iterdir() if not path.name.startswith(".")]
-    if (written := sum(map(count_rows, files))) != rows:
+    if rows is not None and (written := sum(map(count_rows, files))) != rows:
         sys.exit(f"{command} wrote {written:,} rows of {rows:,}")
     size = sum(path.stat().st_size for path in files)
     shutil.rmtree(output)
+    return {"seconds": done.seconds, "peak": done.peak, "bytes": size}
+
+
+def in_turn(sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS) -> dict[str, Found]:
+    """Medians. A side's speed is that of its time over ours in the same round.
+
+    A side is told whether this is its first run.
+    """
+    runs: dict[str, list[Found]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, side in sides.items():
+            if not runs[name] or runs[name][0]["seconds"] < QUICK or name == OURS:
+                runs[name].append(side(not runs[name]))
     return {
-        "seconds": min(r.seconds for r in runs),
-        "peak": max(r.peak for r in runs),
-        "bytes": size,
+        name: {key: (max if key == "peak" else median)(r[key] for r in own) for key in own[0]}
+        | {
+            "speed": median(
+                r["seconds"] / o["seconds"] for r, o in zip(own, runs[OURS], strict=False)
+            )
+        }
+        for name, own in runs.items()
     }
 
 
@@ -110,7 +142,7 @@ def resume(source: Path, output: Path) -> dict[str, float]:
     """Kill a run at 32 of 40 shards, and time the rerun."""
     command = [SHARDTOOL, "convert", str(source), "-o", str(output), "-f", "tfrecord", "-q"]
     command += ["--num-shards", "40", "--max-memory", "512MB"]
-    whole = run(command, output, ROWS[source.name])["seconds"]
+    whole = run(command, output, None)["seconds"]
     with subprocess.Popen(command) as process:
         while process.poll() is None and len(list(output.glob(".shardtool/*/*.receipt"))) < 32:
             time.sleep(0.005)
@@ -123,56 +155,126 @@ def resume(source: Path, output: Path) -> dict[str, float]:
     return {"whole": whole, "rerun": rerun.seconds}
 
 
+class Bench:
+    def __init__(self, folder: Path, peers: Path) -> None:
+        self.folder, self.peers = folder, peers
+        self.data, self.output, release = folder / "workloads", folder / "out", folder / "release"
+        subprocess.run([sys.executable, SCRIPTS / "workloads.py", self.data], check=True)
+        release.mkdir(exist_ok=True)
+        archive = ["git", "-C", SCRIPTS.parent, "archive", RELEASE_COMMIT, "shardtool"]
+        subprocess.run(["tar", "-xC", release], input=subprocess.check_output(archive), check=True)
+        compileall.compile_dir(release, quiet=1)
+        self.release_python = ["env", f"PYTHONPATH={release}", sys.executable, "-P"]
+
+    def _arguments(self, case: Case, output: Path) -> list[Any]:
+        how = ["-f", case.format, "--max-memory", case.memory, *case.options.split()]
+        return ["convert", self.data / case.workload, "-o", output, "-q", *how]
+
+    def convert(self, case: Case) -> dict[str, Found]:
+        source, plain = self.data / case.workload, self.folder / "plain"
+        arguments = self._arguments(case, self.output)
+        commands = {OURS: [SHARDTOOL, *arguments]}
+        for peer in case.peers:
+            commands[peer] = [self.peers, SCRIPTS / "peers.py", peer, source, self.output]
+        if RELEASE in commands:
+            commands[RELEASE] = [*self.release_python, "-m", "shardtool", *arguments]
+        if LIMIT in commands:
+            how = ["--compression", "none", "--num-shards", "1", "--overwrite"]
+            subprocess.run([SHARDTOOL, *self._arguments(case, plain), *how], check=True)
+            (encoded,) = plain.glob("part-*")
+            with encoded.open("rb") as file:  # into the page cache, as the inputs are
+                hashlib.file_digest(file, "md5")
+            commands[LIMIT] = [sys.executable, SCRIPTS / "limit.py", source, encoded]
+
+        def side(name: str, is_first: bool) -> Found:
+            rows = ROWS[case.workload] if is_first and name != LIMIT else None
+            return run(commands[name], self.output, rows)
+
+        found = in_turn(
+            {name: partial(side, name) for name in commands}, ROUNDS if case.peers else 1
+        )
+        shutil.rmtree(plain, ignore_errors=True)
+        return found
+
+    def gil(self, case: Case) -> dict[str, Found]:
+        """py-spy counts the moments at which a thread holds the GIL, without stopping any."""
+        samples, rate = self.folder / "samples.txt", 100
+        ours = [sys.executable, "-m", "shardtool", *self._arguments(case, self.output)]
+        with psutil.Popen(ours) as process:
+            spy = ["record", "--gil", "--nonblocking", "-f", "raw", "-r", rate, "-o", samples]
+            spy = [self.peers.with_name("py-spy"), *map(str, spy), "--pid", str(process.pid)]
+            time.sleep(0.1)  # until there is an interpreter to look at
+            spying = subprocess.Popen(spy, stdout=subprocess.DEVNULL)
+            usage = os.wait4(process.pid, 0)[2]
+            spying.wait()
+        shutil.rmtree(self.output)
+        held = sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / rate
+        return {OURS: {"share": (held + 0.1) / (usage.ru_utime + usage.ru_stime)}}
+
+    def start_up(self) -> dict[str, Found]:
+        (source := self.folder / "two-lines.csv").write_text("id,name\n1,a\n")
+        commands = {
+            OURS: [SHARDTOOL, "convert", source, "-o", self.output],
+            "pyarrow": [sys.executable, "-c", "import pyarrow.parquet"],
+        }
+        sides = {
+            n: lambda _, c=command: run(c, self.output, None) for n, command in commands.items()
+        }
+        return in_turn(sides, 21)
+
+    def load(self, format: str, framework: str, peers: tuple[str, ...]) -> dict[str, Found]:
+        dataset = self.folder / "loaded"
+        shards = f"--num-shards {1 if framework == 'index' else 8} --overwrite"
+        subprocess.run(
+            [SHARDTOOL, *self._arguments(Case("clicks.csv", format, (), shards), dataset)],
+            check=True,
+        )
+
+        def side(name: str, is_first: bool) -> Found:
+            python, tool = (
+                (self.release_python, OURS) if name == RELEASE else ([sys.executable], name)
+            )
+            load = [*python, SCRIPTS / "bench_loaders.py", framework, tool, dataset]
+            return json.loads(subprocess.check_output(load))
+
+        found = in_turn(
+            {name: partial(side, name) for name in (OURS, *peers)}, ROUNDS if peers else 1
+        )
+        shutil.rmtree(dataset)
+        return found
+
+    def jobs(self) -> Iterator[tuple[str, Callable[[], dict[str, Found]]]]:
+        yield "start-up", self.start_up
+        for case in cases():
+            yield case.name, partial(self.convert, case)
+        for workload in REFERENCE:
+            yield f"gil {workload}", partial(self.gil, Case(workload, "tfrecord"))
+        yield "resume", lambda: {OURS: resume(self.data / "scenes.h5", self.output)}
+        for format, framework, peers in (
+            ("tfrecord", "torch", (RELEASE, "tfrecord")),
+            ("tfrecord", "tensorflow", ("tf.data",)),
+            ("webdataset", "torch", ("webdataset",)),
+            ("tfrecord", "index", ()),
+        ):
+            yield f"load {format} {framework}", partial(self.load, format, framework, peers)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the workloads, outputs and results")
-    parser.add_argument("--peers", required=True, help="the Python that has the peers installed")
-    parser.add_argument("--only", default="", help="a regular expression for 'CASE: TOOL'")
+    parser.add_argument("--peers", required=True, type=Path, help="the Python that has the peers")
+    parser.add_argument("--only", default="", help="a regular expression for the names of cases")
     arguments = parser.parse_args()
-    data, output = arguments.folder / "workloads", arguments.folder / "out"
-    subprocess.run([sys.executable, SCRIPTS / "workloads.py", data], check=True)
+    bench = Bench(arguments.folder.absolute(), arguments.peers)
     saved = arguments.folder / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
-
-    def record(case: str, tool: str, found: dict[str, float]) -> None:
-        results.setdefault(case, {})[tool] = found
-        saved.write_text(json.dumps(results, indent=1))
-        shown = (
-            f"{k} {v / 1e6:,.0f} MB" if k in ("peak", "bytes") else f"{k} {v:,.2f}"
-            for k, v in found.items()
-        )
-        print(f"{case}: {tool}: {', '.join(shown)}", flush=True)
-
-    def is_wanted(case: str, tool: str) -> bool:
-        return bool(re.search(arguments.only, f"{case}: {tool}"))
-
-    for case in cases():
-        source = str(data / case.workload)
-        ours = [SHARDTOOL, "convert", source, "-o", str(output), "-f", case.format]
-        commands = {"shardtool": [*ours, "--max-memory", case.memory, *case.options.split()]}
-        for peer in case.peers:
-            commands[peer] = [arguments.peers, str(SCRIPTS / "peers.py"), peer, source, str(output)]
-        for tool, command in commands.items():
-            if is_wanted(case.name, tool):
-                record(case.name, tool, run(command, output, ROWS[case.workload]))
-    if is_wanted("resume", "shardtool"):
-        record("resume", "shardtool", resume(data / "scenes.h5", output))
-    for case, tools in (
-        ("load tfrecord tensorflow", ("shardtool", "tf.data")),
-        ("load tfrecord torch", ("shardtool", "tfrecord")),
-        ("load webdataset torch", ("shardtool", "webdataset")),
-        ("load tfrecord index", ("shardtool",)),
-    ):
-        for tool in (tool for tool in tools if is_wanted(case, tool)):
-            _, format, framework = case.split()
-            dataset = arguments.folder / f"clicks-{format}"
-            shards = "1" if framework == "index" else "8"
-            convert = [SHARDTOOL, "convert", data / "clicks.csv", "-o", dataset, "-f", format, "-q"]
-            subprocess.run([*convert, "--num-shards", shards, "--overwrite"], check=True)
-            load = [sys.executable, SCRIPTS / "bench_loaders.py", framework, tool, dataset]
-            record(case, tool, json.loads(subprocess.check_output(load)))
-    for dataset in arguments.folder.glob("clicks-*"):
-        shutil.rmtree(dataset)
+    for name, job in bench.jobs():
+        if re.search(arguments.only, name):
+            results[name] = job()
+            saved.write_text(json.dumps(results, indent=1))
+            for tool, found in results[name].items():
+                shown = (f"{k} {v / 1e6 if v > 1e6 else v:,.2f}" for k, v in found.items())
+                print(f"{name}: {tool}: {', '.join(shown)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def random_access(folder: Path) -> dict[str, float]:
         start = time.perf_counter()
         dataset[index]
         times.append(1000 * (time.perf_counter() - start))
-    return {"median_ms": median(times), "slowest_ms": max(times)}
+    return {"seconds": sum(times) / 1000, "median_ms": median(times), "slowest_ms": max(times)}
 
 
 def main(framework: str, tool: str, folder: Path) -> dict[str, float]:
@@ -89,15 +89,13 @@ def main(framework: str, tool: str, folder: Path) -> dict[str, float]:
         "tfrecord": tfrecord_package,
         "webdataset": webdataset_package,
     }
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < 20:
-        batches = ours(framework, folder) if tool == "shardtool" else peers[tool](shards)
-        start = time.perf_counter()
-        rows = sum(batch["label"].shape[0] for batch in batches)
-        times.append(time.perf_counter() - start)
-        if rows != json.loads((folder / ".manifest.json").read_text())["rows"]:
-            sys.exit(f"{tool} delivered {rows:,} rows")
-    return {"seconds": min(times), "rows_per_second": rows / min(times)}
+    batches = ours(framework, folder) if tool == "shardtool" else peers[tool](shards)
+    start = time.perf_counter()
+    rows = sum(batch["label"].shape[0] for batch in batches)
+    seconds = time.perf_counter() - start
+    if rows != json.loads((folder / ".manifest.json").read_text())["rows"]:
+        sys.exit(f"{tool} delivered {rows:,} rows")
+    return {"seconds": seconds, "rows_per_second": rows / seconds}
 
 
 if __name__ == "__main__":

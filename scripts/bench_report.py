@@ -34,6 +34,8 @@ def conversions(results: Results, memory: str, has_options: bool) -> Iterator[tu
 
 
 def cells(found: dict[str, float]) -> str:
+    if not found["bytes"]:  # the limit, which writes nothing and maps what it compresses
+        return f"{found['seconds']:.1f} | |"
     return f"{found['seconds']:.1f} | {found['peak'] / 1e6:,.0f} | {found['bytes'] / 1e6:,.0f}"
 
 
@@ -41,10 +43,10 @@ def comparison(rows: Iterator[tuple[str, str, Any]], subject: str) -> Iterator[s
     yield f"| Output | {subject} | s | Peak MB | Size MB | Peer | s | Peak MB | Size MB | Speed |"
     yield "|---|---|--:|--:|--:|---|--:|--:|--:|--:|"
     for label, name, tools in rows:
-        ours, lead = tools["shardtool"], f"| {label} | {name} | {cells(tools['shardtool'])} |"
+        lead = f"| {label} | {name} | {cells(tools['shardtool'])} |"
         peers = {tool: found for tool, found in tools.items() if tool != "shardtool"}
         for tool, found in peers.items():
-            yield f"{lead} {tool} | {cells(found)} | {found['seconds'] / ours['seconds']:.2f}x |"
+            yield f"{lead} {tool} | {cells(found)} | {found['speed']:.2f}x |"
             lead = "| | | | | |"
         if not peers:
             yield f"{lead} | | | | |"
@@ -62,12 +64,23 @@ def tables(results: Results) -> Iterator[str]:
     yield "\n### Loading clicks\n"
     yield "| Shards | Into | Rows/s | Peer | Rows/s | Speed |\n|---|---|--:|---|--:|--:|"
     for case, tools in results.items():
-        if case.startswith("load") and len(tools) == 2 and "shardtool" in tools:
+        for peer in [tool for tool in tools if case.startswith("load") and tool != "shardtool"]:
             _, format, framework = case.split()
-            (peer,) = tools.keys() - {"shardtool"}
             ours, theirs = (tools[tool]["rows_per_second"] for tool in ("shardtool", peer))
-            rates = f"{ours:,.0f} | {peer} | {theirs:,.0f} | {ours / theirs:.2f}x"
+            rates = f"{ours:,.0f} | {peer} | {theirs:,.0f} | {tools[peer]['speed']:.2f}x"
             yield f"| {FORMATS[format]} | {framework} | {rates} |"
+    yield "\n### Other figures"
+    if start := results.get("start-up"):
+        yield (
+            f"\nA CSV of two lines converts in {start['shardtool']['seconds']:.2f} s, which is "
+            f"{1 / start['pyarrow']['speed']:.2f} times as long as importing `pyarrow.parquet`."
+        )
+    if shares := [
+        f"{tools['shardtool']['share']:.0%} on {case.split()[1].split('.')[0]}"
+        for case, tools in results.items()
+        if case.startswith("gil")
+    ]:
+        yield f"\nOf the CPU time to GZIP TFRecord, the GIL is held for {', '.join(shares)}."
     if index := results.get("load tfrecord index", {}).get("shardtool"):
         yield (
             f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: "
@@ -84,10 +97,10 @@ def tables(results: Results) -> Iterator[str]:
 def chart(results: Results) -> str:
     """A bar for each peer, from 1x on a log scale: right where we win, left where we lose."""
     bars = [
-        (f"{name} to {label}, against {tool}", found["seconds"] / tools["shardtool"]["seconds"])
+        (f"{name} to {label}, against {tool}", found["speed"])
         for label, name, tools in conversions(results, "512MB", False)
         for tool, found in tools.items()
-        if tool != "shardtool"
+        if tool not in ("shardtool", "Limit")
     ]
     origin, per_decade, height = 480, 130, 22 * len(bars) + 50
     parts = [f'<rect width="780" height="{height}" fill="white"/>']

@@ -1,36 +1,46 @@
 """The other side of the benchmark: python peers.py PEER INPUT OUTPUT_FOLDER
 
-It runs in an environment of its own, and each peer imports only what it needs.
+It runs in an environment of its own, and each peer imports only what it needs. Those that use one
+thread run in two processes, each on half of the rows.
 """
 
+import multiprocessing
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 MEMORY_LIMIT = "512MB"
 
 
-def batches(path: Path) -> Iterator[Any]:
+def batches(path: Path, half: int) -> Iterator[Any]:
     """Arrow batches, streamed, with tensors as flat lists."""
     import pyarrow as pa
 
     if path.suffix == ".csv":
         import pyarrow.csv
 
-        options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
-        yield from pyarrow.csv.open_csv(path, convert_options=options)
+        with path.open("rb") as file:
+            names, first = file.readline().decode().strip().replace('"', "").split(","), file.tell()
+            file.seek(path.stat().st_size // 2)
+            edges = [first, file.tell() + len(file.readline()), path.stat().st_size]
+        yield from pyarrow.csv.open_csv(
+            pa.OSFile(str(path)).get_stream(edges[half], edges[half + 1] - edges[half]),
+            pyarrow.csv.ReadOptions(column_names=names),
+            convert_options=pyarrow.csv.ConvertOptions(strings_can_be_null=True),
+        )
     elif path.suffix == ".parquet":
         import pyarrow.parquet
 
-        yield from pyarrow.parquet.ParquetFile(path).iter_batches(
-            256 if "images" in path.name else 8192
-        )
+        file, rows = pyarrow.parquet.ParquetFile(path), 256 if "images" in path.name else 8192
+        middle = file.metadata.num_rows // rows // 2
+        yield from islice(file.iter_batches(rows), *((middle, None) if half else (middle,)))
     else:
         import h5py
 
         with h5py.File(path) as file:
-            for start in range(0, len(file["key"]), 16):
+            for start in range(16 * half, len(file["key"]), 32):
                 columns = {}
                 for name, dataset in file.items():
                     values = dataset[start : start + 16]
@@ -62,20 +72,20 @@ def as_feature_lists(column: Any) -> Any:
     return pa.ListArray.from_arrays(pa.array(edges, mask=nulls), values.drop_null())
 
 
-def tfx_bsl(source: Path, folder: Path) -> None:
+def tfx_bsl(source: Path, folder: Path, half: int) -> None:
     import pyarrow as pa
     import tensorflow as tf
     from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
     encoder = RecordBatchToExamplesEncoder()
-    with tf.io.TFRecordWriter(str(folder / "part.tfrecord.gz"), "GZIP") as writer:
-        for batch in batches(source):
+    with tf.io.TFRecordWriter(str(folder / f"{half}.tfrecord.gz"), "GZIP") as writer:
+        for batch in batches(source, half):
             lists = [as_feature_lists(column) for column in batch.columns]
             for record in encoder.encode(pa.RecordBatch.from_arrays(lists, batch.schema.names)):
                 writer.write(record)
 
 
-def example_loop(source: Path, folder: Path) -> None:
+def example_loop(source: Path, folder: Path, half: int) -> None:
     import tensorflow as tf
 
     def feature(value: Any) -> Any:
@@ -86,24 +96,24 @@ def example_loop(source: Path, folder: Path) -> None:
         data = value.encode() if isinstance(value, str) else value
         return tf.train.Feature(bytes_list=tf.train.BytesList(value=[data]))
 
-    with tf.io.TFRecordWriter(str(folder / "part.tfrecord.gz"), "GZIP") as writer:
-        for batch in batches(source):
+    with tf.io.TFRecordWriter(str(folder / f"{half}.tfrecord.gz"), "GZIP") as writer:
+        for batch in batches(source, half):
             for row in batch.to_pylist():
                 features = {k: feature(v) for k, v in row.items() if v is not None}
                 example = tf.train.Example(features=tf.train.Features(feature=features))
                 writer.write(example.SerializeToString())
 
 
-def shard_writer(source: Path, folder: Path) -> None:
+def shard_writer(source: Path, folder: Path, half: int) -> None:
     import webdataset
 
-    rows = (row for batch in batches(source) for row in batch.to_pylist())
+    rows = (row for batch in batches(source, half) for row in batch.to_pylist())
     with webdataset.ShardWriter(
-        str(folder / "%05d.tar"), maxcount=10**9, maxsize=256e6, verbose=0
+        str(folder / f"{half}-%05d.tar"), maxcount=10**9, maxsize=256e6, verbose=0
     ) as writer:
         for number, row in enumerate(rows):
             image = {"jpg": row.pop("image")} if "image" in row else {}
-            writer.write({"__key__": f"{number:09}", "json": row, **image})
+            writer.write({"__key__": f"{half}{number:08}", "json": row, **image})
 
 
 def _duckdb(source: Path, folder: Path, order: str = "") -> None:
@@ -125,10 +135,21 @@ def polars(source: Path, folder: Path) -> None:
     frame.sink_parquet(folder / "part.parquet", compression="zstd")
 
 
+def in_two_processes(peer: Callable[[Path, Path, int], None]) -> Callable[[Path, Path], None]:
+    def run(source: Path, folder: Path) -> None:
+        other = multiprocessing.get_context("fork").Process(target=peer, args=(source, folder, 1))
+        other.start()
+        peer(source, folder, 0)
+        other.join()
+        sys.exit(other.exitcode)
+
+    return run
+
+
 PEERS = {
-    "tfx-bsl": tfx_bsl,
-    "Example loop": example_loop,
-    "ShardWriter": shard_writer,
+    "tfx-bsl": in_two_processes(tfx_bsl),
+    "Example loop": in_two_processes(example_loop),
+    "ShardWriter": in_two_processes(shard_writer),
     "DuckDB": _duckdb,
     "Polars": polars,
     "DuckDB ORDER BY random()": lambda *paths: _duckdb(*paths, "ORDER BY random()"),

@@ -50,6 +50,7 @@ class Format(ABC):
     block_bytes: int
     block_rows = 2**62
     row_copies: ClassVar[int]  # of a heavy row, while it is encoded
+    takes_slices = False  # its bytes are the same wherever the chunks of a block end
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         self.schema, self.encoding = schema, encoding

@@ -28,6 +28,7 @@ from shardtool._formats.header import MAX_HEADER, Header
 GZIP_LEVELS = range(1, 10)
 _DEFAULT_LEVEL = 2
 _LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
+_PROBES, _PROBE = 32, 2048  # places in a block, and the bytes at each, that tell if it shrinks
 _GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
 _ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"  # the head of a deflate block that holds one raw byte
 _LAST_BLOCK = b"\x03\0"
@@ -60,7 +61,8 @@ class StreamFormat(Format):
             crc = isal_zlib.crc32(part, crc)
         checksum = Checksum(crc, sum(map(len, parts)))
         if self.is_gzip:
-            parts = deflated(parts, self.encoding.compression_level or _DEFAULT_LEVEL)
+            level = self.encoding.compression_level or _DEFAULT_LEVEL * all(map(_shrinks, parts))
+            parts = deflated(parts, level)
         return Encoded(parts, rows, detail=checksum)
 
     @staticmethod
@@ -96,14 +98,23 @@ class StreamWriter(ShardWriter):
         return base64.b64encode(np.array(self._index, "<u4").tobytes()).decode()
 
 
+def _shrinks(part: Any) -> bool:
+    """Deflate is at its slowest on images and other bytes that are compressed already."""
+    if len(part) < 4 * _PROBES * _PROBE:
+        return True
+    starts = range(0, len(part) - _PROBE, len(part) // _PROBES)
+    sample = b"".join(part[at : at + _PROBE] for at in starts)
+    return sum(map(len, deflated([sample], _DEFAULT_LEVEL))) < 0.99 * len(sample)
+
+
 def deflated(parts: list[Any], level: int) -> list[bytes]:
-    """One block as raw deflate. Its first part must not be empty.
+    """One block as raw deflate, which level 0 only stores. Its first part must not be empty.
 
     With no history, ISA-L's levels 1 and 2 hash their own address in place of the third byte, so
     their output varies from run to run. The first byte is therefore stored raw, and is the history.
     """
     first, rest = bytes(parts[0][:1]), [memoryview(parts[0])[1:], *parts[1:]]
-    library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
+    library: Any = isal_zlib if 0 < level <= _LAST_ISAL_LEVEL else zlib
     deflater = library.compressobj(level, zlib.DEFLATED, -15, zdict=first)
     return [
         _ONE_STORED_BYTE + first,

@@ -35,6 +35,7 @@ typedef struct Column {
     int64_t child_count;
     int64_t number;     /* in preorder, from 0 for the outermost */
     const Span *labels; /* what the caller says of it */
+    struct Column *next; /* among several arrays in one argument */
 } Column;
 
 Column *import(Job *job, const struct ArrowSchema *schema, const struct ArrowArray *array);

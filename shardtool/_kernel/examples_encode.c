@@ -59,17 +59,22 @@ static uint8_t *start_list(Buffer *out, Span key, uint8_t list, size_t size) {
     return put_field(put_varint(copy_label(at, key), feature), list, size);
 }
 
-/* All before one string, or before packed numbers. */
-INLINE uint8_t *start_feature(Buffer *out, Span key, uint8_t list, size_t size) {
-    if (unlikely(key.size + size + 5 >= 0x80))
-        return put_field(start_list(out, key, list, field_size(size)), FIELD, size);
-    /* Every length fits in one byte, so the last five bytes are one word. */
-    uint8_t *at = room(out, 0x80 + 2);
-    at[0] = FIELD;
-    at[1] = key.size + size + 5;
-    at = copy_label(at + 2, key);
+/* Where every length fits in a byte: those of the feature, the list and the value, as one word. */
+INLINE uint8_t *put_short_lengths(uint8_t *at, uint8_t list, size_t size) {
     store64(at, 4 + (list << 8) + (2 << 16) + (FIELD << 24) + size * 0x0100010001u);
     return at + 5;
+}
+
+INLINE uint8_t *put_short_head(uint8_t *at, Span key, uint8_t list, size_t size) {
+    at[0] = FIELD;
+    at[1] = key.size + 5 + size;
+    return put_short_lengths(copy_label(at + 2, key), list, size);
+}
+
+/* All before one string, or before packed numbers. */
+INLINE uint8_t *start_feature(Buffer *out, Span key, uint8_t list, size_t size) {
+    if (key.size + 5 + size < 0x80) return put_short_head(room(out, 0x80 + 2), key, list, size);
+    return put_field(start_list(out, key, list, field_size(size)), FIELD, size);
 }
 
 static uint8_t *start_numbers(Buffer *out, Span key, uint8_t list, size_t size) {
@@ -81,7 +86,8 @@ INLINE bool is_raw(const Encoder *encoder, const Column *floats) {
     return floats->width == 8 && encoder->is_lossless;
 }
 
-INLINE uint8_t *put_narrowed(Job *job, uint8_t *at, const Column *floats, int64_t item) {
+INLINE uint8_t *put_float(Job *job, uint8_t *at, const Column *floats, int64_t item) {
+    if (floats->width == 4) return store32(at, load32(floats->data + 4 * (floats->offset + item))), at + 4;
     double wide = float_at(floats, item);
     float narrow = (float)wide;
     if (unlikely(isinf(narrow) && !isinf(wide))) {
@@ -160,7 +166,7 @@ static void write_floats(Encoder *encoder, const Column *column, Items items) {
         if (run.is_hidden) memset(to, 0, size);
         else if (raw || column->width == 4) memcpy(to, bytes_at(column, run.start).data, size);
         else for (int64_t item = run.start; item < run.stop; item++)
-            put_narrowed(encoder->job, to + 4 * (item - run.start), column, item);
+            put_float(encoder->job, to + 4 * (item - run.start), column, item);
         to += size;
     }
     advance(encoder->out, to);
@@ -260,43 +266,94 @@ static void write_list(Encoder *encoder, const Column *column, int64_t row) {
     write_items(encoder, column->children, items);
 }
 
-/* Returns whether any field has a value. */
-static bool write_fields(Encoder *encoder, const Column *parent, int64_t row) {
+static void write_value(Encoder *encoder, const Column *column, int64_t row) {
     Buffer *out = encoder->out;
-    bool has_value = false;
-    for (int64_t field = 0, count = parent->child_count; field < count; field++) {
-        const Column *column = &parent->children[field];
-        if (is_null(column, row)) continue;
+    Span key = column->labels[OWN];
+    Kind kind = column->kind;
+    if (kind == SIGNED || kind == UNSIGNED || kind == BOOLEAN) {
+        uint64_t value = integer_at(column, row);
+        advance(out, put_varint(start_feature(out, key, INT64_LIST, varint_size(value)), value));
+    } else if (kind == FLOAT && !is_raw(encoder, column)) {
+        advance(out, put_float(encoder->job, start_feature(out, key, FLOAT_LIST, 4), column, row));
+    } else if (kind == STRUCT) {
+        size_t before = out->size;
+        for (int64_t at = 0; at < column->child_count; at++)
+            if (!is_null(&column->children[at], row)) write_value(encoder, &column->children[at], row);
+        /* Or a struct of nulls would read as a null struct. */
+        if (out->size == before) advance(out, start_list(out, key, INT64_LIST, 0));
+    } else if (is_list(column)) {
+        write_list(encoder, column, row);
+    } else {
+        Span value = bytes_at(column, row);
+        uint8_t *at = start_feature(out, key, BYTES_LIST, value.size);
+        advance(out, copy(at, value, column->data_end));
+    }
+}
+
+/* Most features are one short value under a short name. Each such column has its head ready. */
+enum { SHORT_HEAD = 48, SHORT_VALUE = 64 };
+
+typedef struct {
+    uint8_t list; /* 0 where the column has no such head */
+    size_t size;
+    uint8_t bytes[SHORT_HEAD];
+} Head;
+
+static Head *heads_of(Encoder *encoder, const Column *batch) {
+    Head *heads = new_zeros(encoder->job, batch->child_count, sizeof *heads);
+    for (int64_t at = 0; at < batch->child_count; at++) {
+        const Column *column = &batch->children[at];
         Span key = column->labels[OWN];
-        Kind kind = column->kind;
-        has_value = true;
-        if (kind == SIGNED || kind == UNSIGNED || kind == BOOLEAN) {
+        if (key.size + 7 > SHORT_HEAD) continue;
+        if (column->kind == SIGNED || column->kind == UNSIGNED) heads[at].list = INT64_LIST;
+        if (column->kind == FLOAT && !is_raw(encoder, column)) heads[at].list = FLOAT_LIST;
+        if (column->kind == TEXT || column->kind == BYTES) heads[at].list = BYTES_LIST;
+        uint8_t bytes[SHORT_HEAD + SLACK] = {0};
+        heads[at].size = put_short_head(bytes, key, heads[at].list, 4) - bytes;
+        memcpy(heads[at].bytes, bytes, SHORT_HEAD);
+    }
+    return heads;
+}
+
+INLINE uint8_t *put_head(uint8_t *at, const Head *head, uint8_t list, size_t size) {
+    memcpy(at, head->bytes, SHORT_HEAD);
+    if (list != FLOAT_LIST) {
+        at[1] = head->size - 2 + size;
+        put_short_lengths(at + head->size - 5, list, size);
+    }
+    return at + head->size;
+}
+
+INLINE void write_features(Encoder *encoder, const Column *batch, const Head *head, int64_t row) {
+    const size_t each = SHORT_HEAD + SHORT_VALUE;
+    const Column *column = batch->children;
+    uint8_t *at = room(encoder->out, each * batch->child_count);
+    for (int64_t left = batch->child_count; left--; column++, head++) {
+        if (is_null(column, row)) continue;
+        Span text;
+        if (head->list == FLOAT_LIST) {
+            at = put_float(encoder->job, put_head(at, head, FLOAT_LIST, 4), column, row);
+        } else if (head->list == INT64_LIST) {
             uint64_t value = integer_at(column, row);
-            advance(out, put_varint(start_feature(out, key, INT64_LIST, varint_size(value)), value));
-        } else if (kind == FLOAT && !is_raw(encoder, column)) {
-            uint8_t *at = start_feature(out, key, FLOAT_LIST, 4);
-            if (column->width == 4) memcpy(at, column->data + 4 * (column->offset + row), 4);
-            else put_narrowed(encoder->job, at, column, row);
-            advance(out, at + 4);
-        } else if (kind == STRUCT) {
-            /* Or a struct of nulls would read as a null struct. */
-            if (!write_fields(encoder, column, row)) advance(out, start_list(out, key, INT64_LIST, 0));
-        } else if (is_list(column)) {
-            write_list(encoder, column, row);
+            at = put_varint(put_head(at, head, INT64_LIST, varint_size(value)), value);
+        } else if (head->list && (text = bytes_at(column, row)).size <= SHORT_VALUE) {
+            at = copy(put_head(at, head, BYTES_LIST, text.size), text, column->data_end);
         } else {
-            Span value = bytes_at(column, row);
-            advance(out, copy(start_feature(out, key, BYTES_LIST, value.size), value, column->data_end));
+            advance(encoder->out, at);
+            write_value(encoder, column, row);
+            at = room(encoder->out, each * left);
         }
     }
-    return has_value;
+    advance(encoder->out, at);
 }
 
 /* The features' length comes before them. `gap` is its size in the last row, and mostly fits. */
-static size_t write_record(Encoder *encoder, const Column *batch, int64_t row, size_t gap) {
+static size_t write_record(Encoder *encoder, const Column *batch, const Head *heads, int64_t row,
+                           size_t gap) {
     Buffer *out = encoder->out;
     size_t start = out->size, first_feature = start + FRAME_HEAD + gap;
     advance(out, room(out, FRAME_HEAD + gap) + FRAME_HEAD + gap);
-    write_fields(encoder, batch, row);
+    write_features(encoder, batch, heads, row);
     size_t size = out->size - first_feature;
     uint8_t head[16];
     size_t head_size = put_field(head, FIELD, size) - head;
@@ -313,9 +370,7 @@ static size_t write_record(Encoder *encoder, const Column *batch, int64_t row, s
 }
 
 void examples_encode(Job *job, const Argument *arguments) {
-    Column *batch = arguments[0].column;
-    size_t columns = attach(job, batch, arguments[1].labels, LABELS);
-    if (batch->kind != STRUCT) fail(job, "type");
+    size_t columns = arguments[1].labels.count / LABELS, gap = 2;
     Encoder encoder = {
         .job = job,
         .out = new_buffer(job, arguments[3].number),
@@ -324,8 +379,13 @@ void examples_encode(Job *job, const Argument *arguments) {
         .has_null_items = new_zeros(job, columns, 1),
         .is_lossless = arguments[2].number,
     };
-    for (size_t gap = 2; job->row < batch->length; job->row++)
-        gap = write_record(&encoder, batch, job->row, gap);
+    for (Column *batch = arguments[0].column; batch; batch = batch->next) {
+        attach(job, batch, arguments[1].labels, LABELS);
+        if (batch->kind != STRUCT) fail(job, "type");
+        const Head *heads = heads_of(&encoder, batch);
+        for (int64_t row = 0; row < batch->length; row++, job->row++)
+            gap = write_record(&encoder, batch, heads, row, gap);
+    }
     give_buffer(job, encoder.out);
     size_t marked = 0;
     for (size_t at = 0; at < columns; at++)

@@ -6,10 +6,11 @@
 #include "stable_abi.h"
 
 Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, examples_decode,
-    examples_encode, json_encode, lzf_decompress, parquet_longest_entry, parquet_row_marks,
-    records_split, tar_encode, thrift_read, use_processor, weigh_rows;
+    examples_encode, find_nulls, json_encode, lzf_decompress, parquet_longest_entry,
+    parquet_row_marks, records_split, tar_encode, thrift_read, use_processor, weigh_rows;
 
-/* A letter for each argument: an Arrow array, bytes, labels (a tuple of bytes) or a number. */
+/* A letter for each argument: an Arrow array, a tuple of Arrow arrays, bytes, labels (a tuple of
+   bytes) or a number. Arrays come first. */
 static struct Entry {
     const char *name;
     Loop *loop;
@@ -24,7 +25,8 @@ static struct Entry {
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
     ENTRY(examples_decode, "alnn"),
-    ENTRY(examples_encode, "alnn"),
+    ENTRY(examples_encode, "Alnn"),
+    ENTRY(find_nulls, "a"),
     ENTRY(json_encode, "albbn"),
     ENTRY(lzf_decompress, "bn"),
     ENTRY(parquet_longest_entry, "bn"),
@@ -43,9 +45,12 @@ typedef struct {
     Job job;
     Argument arguments[MOST_ARGUMENTS];
     Py_buffer views[MOST_ARGUMENTS];
-    PyObject *capsules; /* which keep the Arrow array alive */
-    struct ArrowSchema *schema;
-    struct ArrowArray *array;
+    struct Exported {
+        PyObject *capsules; /* which keep the array alive */
+        struct ArrowSchema *schema;
+        struct ArrowArray *array;
+    } *exported;
+    Py_ssize_t array_count;
 } Call;
 
 typedef struct {
@@ -71,22 +76,30 @@ static void require(Call *call, bool has_worked) {
     if (!has_worked) fail(&call->job, PYTHON_ERROR);
 }
 
-static void *capsule(Call *call, int position, const char *name) {
-    PyObject *item = PyTuple_GetItem(call->capsules, position);
+static void *capsule(Call *call, PyObject *capsules, int position, const char *name) {
+    PyObject *item = PyTuple_GetItem(capsules, position);
     void *pointer = item ? PyCapsule_GetPointer(item, name) : NULL;
     require(call, pointer);
     return pointer;
 }
 
-static void take_array(Call *call, PyObject *given) {
-    /* The C interface gives no buffer's size, so Arrow checks those. */
-    PyObject *checked = PyObject_CallMethod(given, "validate", NULL);
-    require(call, checked);
-    Py_DecRef(checked);
-    call->capsules = PyObject_CallMethod(given, "__arrow_c_array__", NULL);
-    require(call, call->capsules);
-    call->schema = capsule(call, 0, "arrow_schema");
-    call->array = capsule(call, 1, "arrow_array");
+static void take_arrays(Call *call, PyObject *given, bool is_tuple) {
+    Py_ssize_t count = is_tuple ? PyTuple_Size(given) : 1;
+    require(call, count >= 0);
+    call->exported = new_zeros(&call->job, count, sizeof *call->exported);
+    call->array_count = count;
+    for (Py_ssize_t at = 0; at < count; at++) {
+        PyObject *array = is_tuple ? PyTuple_GetItem(given, at) : given;
+        struct Exported *own = &call->exported[at];
+        /* The C interface gives no buffer's size, so Arrow checks those. */
+        PyObject *checked = PyObject_CallMethod(array, "validate", NULL);
+        require(call, checked);
+        Py_DecRef(checked);
+        own->capsules = PyObject_CallMethod(array, "__arrow_c_array__", NULL);
+        require(call, own->capsules);
+        own->schema = capsule(call, own->capsules, 0, "arrow_schema");
+        own->array = capsule(call, own->capsules, 1, "arrow_array");
+    }
 }
 
 static Labels take_labels(Call *call, PyObject *tuple) {
@@ -112,7 +125,8 @@ static void take_arguments(Call *call, PyObject *given) {
         Argument *argument = &call->arguments[at];
         Py_buffer *view = &call->views[at];
         switch (call->entry->takes[at]) {
-        case 'a': take_array(call, item); break;
+        case 'a': take_arrays(call, item, false); break;
+        case 'A': take_arrays(call, item, true); break;
         case 'l': argument->labels = take_labels(call, item); break;
         case 'b':
             require(call, !PyObject_GetBuffer(item, view, PyBUF_SIMPLE));
@@ -127,7 +141,9 @@ static void take_arguments(Call *call, PyObject *given) {
 
 static void run(Call *call) {
     if (setjmp(call->job.escape)) return;
-    if (call->array) call->arguments[0].column = import(&call->job, call->schema, call->array);
+    Column **last = &call->arguments[0].column;
+    for (Py_ssize_t at = 0; at < call->array_count; at++, last = &(*last)->next)
+        *last = import(&call->job, call->exported[at].schema, call->exported[at].array);
     call->entry->loop(&call->job, call->arguments);
 }
 
@@ -200,8 +216,8 @@ static PyObject *call_entry(PyObject *number, PyObject *given) {
         if (thread) PyEval_RestoreThread(thread);
     }
     PyObject *result = outcome(&call.job);
+    for (Py_ssize_t at = 0; at < call.array_count; at++) Py_DecRef(call.exported[at].capsules);
     end_job(&call.job);
-    Py_DecRef(call.capsules);
     for (int at = 0; at < count; at++) PyBuffer_Release(&call.views[at]);
     return result;
 }

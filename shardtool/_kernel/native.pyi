@@ -22,11 +22,14 @@ def count_bytes(data: _Bytes, byte: int, /) -> int: ...
 def count_distinct(batch: pa.RecordBatch, /) -> tuple[int, ...]:
     """Nearly, for each column. None may be nested, and a null counts as a value."""
 
+def find_nulls(batch: pa.RecordBatch, /) -> tuple[int, ...]:
+    """The positions of the columns that hold a null, at any depth."""
+
 def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
 
 def examples_encode(
-    batch: pa.RecordBatch, labels: _Labels, lossless: bool, expected_size: int, /
+    batches: tuple[pa.Array, ...], labels: _Labels, lossless: bool, expected_size: int, /
 ) -> tuple[memoryview, tuple[int, ...]]:
     """Framed records, and the places of the columns that had a null inside a list.
 

@@ -13,11 +13,11 @@ from shardtool._core.storage import Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._formats.header import Header
+from shardtool._kernel import native
 from shardtool._options.columns import Columns
 from shardtool._options.declare import Given, parsed
 from shardtool._options.reading import Access, Reading
 from shardtool._options.values import Names, as_names
-from shardtool._pipeline.shards.encode import has_nulls
 from shardtool._rows.materialise import InTurn, materialise, restaged
 from shardtool._rows.rows import Rows
 from shardtool._sources.discovery.inputs import Inputs
@@ -112,9 +112,7 @@ class Handle:
             return frozenset(self._opened.nulls)
         found: set[str] = set()
         for batch in self.rows.read(self.context):
-            found.update(
-                n for n, c in zip(batch.schema.names, batch.columns, strict=True) if has_nulls(c)
-            )
+            found.update(batch.schema.field(at).name for at in native.find_nulls(batch))
         return frozenset(found)
 
     @property

@@ -1,11 +1,13 @@
+import gzip
 import random
 import subprocess
 import sys
 import zlib
 
 import pytest
-from helpers import file
+from helpers import file, parquet, shards
 
+import shardtool
 from shardtool._formats.stream import deflated
 
 # Prints how many different results 40,000 compressors give, each 64 KiB further on in memory.
@@ -33,7 +35,7 @@ def test_the_bytes_do_not_depend_on_the_compressor_s_address_or_on_junk_there(le
     assert subprocess.check_output([sys.executable, "-c", SWEEP, level]) == b"1\n"
 
 
-@pytest.mark.parametrize("level", [1, 2, 3, 6])
+@pytest.mark.parametrize("level", [0, 1, 2, 3, 6])
 def test_a_block_inflates_alone_and_after_others(level):
     chance, joined = random.Random(level), zlib.decompressobj(-15)
     for size in [*range(1, 70), *(2**power + step for power in (15, 16, 18) for step in (0, 1, 2))]:
@@ -42,3 +44,15 @@ def test_a_block_inflates_alone_and_after_others(level):
             cut = chance.randint(1, size)
             block = b"".join(deflated([data[:cut], data[cut:]], level))
             assert zlib.decompressobj(-15).decompress(block) == joined.decompress(block) == data
+
+
+def test_bytes_that_do_not_shrink_are_stored():
+    chance = random.Random(0)
+    noise, prose = ([chance.randbytes(9000) * n for _ in range(300 // n)] for n in (1, 3))
+    for blobs, is_stored in ((noise, True), (prose, False)):
+        shardtool.convert(
+            parquet("a.parquet", {"v": blobs}), "out", format="tfrecord", overwrite=True
+        )
+        data = shards()[0].read_bytes()
+        assert (blobs[0][:9000] in data) == is_stored and (len(data) < 10**6) != is_stored
+        assert gzip.decompress(data).count(blobs[-1]) == 1

@@ -59,7 +59,7 @@ def framed(record):
 
 
 def encoded(batch, lossless=True):
-    return bytes(ExampleEncoder(batch.schema, lossless).encode(batch, 0)[0])
+    return bytes(ExampleEncoder(batch.schema, lossless).encode([batch[:2], batch[2:]], 0)[0])
 
 
 def records_of(data):

@@ -1,5 +1,6 @@
 import base64
 import io
+import itertools
 import json
 import random
 import tarfile
@@ -100,3 +101,23 @@ def test_counting_distinct_values(seed):
     batch = plain_batch(seed)
     flat = batch.select([field.name for field in batch.schema if not is_nested(field.type)])
     assert list(native.count_distinct(flat)) == [len(set(spelled(each))) for each in flat.columns]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_finding_nulls(seed):
+    def has_null(value):
+        return (
+            any(map(has_null, value))
+            if isinstance(value, list | tuple)
+            else value in (None, "None")
+        )
+
+    batch = plain_batch(seed)[: 1 + seed % 5]
+    expected = [at for at, column in enumerate(batch.columns) if has_null(spelled(column))]
+    assert list(native.find_nulls(batch)) == expected
+
+
+def test_finding_one_null_among_many_values():
+    batch = pa.record_batch({"a": pa.array(np.zeros(600), mask=np.arange(600) == 300)})
+    for start, stop in itertools.product(range(0, 600, 23), range(290, 310)):
+        assert bool(native.find_nulls(batch[start:stop])) == (start <= 300 < stop)

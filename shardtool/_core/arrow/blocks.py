@@ -76,10 +76,15 @@ class Block:
 
 
 class Cutter:
-    """Hands out the rows of a stream of batches in runs of a chosen weight."""
+    """Hands out the rows of a stream of batches in runs of a chosen weight.
 
-    def __init__(self, batches: Iterable[pa.RecordBatch], scale: Scale) -> None:
-        self._batches, self._scale = iter(batches), scale
+    With `gives_slices` nothing is copied, and the ends of chunks depend on the batches.
+    """
+
+    def __init__(
+        self, batches: Iterable[pa.RecordBatch], scale: Scale, gives_slices: bool = False
+    ) -> None:
+        self._batches, self._scale, self._gives_slices = iter(batches), scale, gives_slices
         self._batch: pa.RecordBatch = None
         self._edges = np.zeros(1, np.int64)
         self._at = 0
@@ -106,7 +111,8 @@ class Cutter:
             taken += stop - start
             weighed += int(edges[stop] - edges[start])
             self._at = stop
-        return Block([arrays.one_batch(slices)] if slices else [], taken, weighed)
+        chunks = slices if self._gives_slices or not slices else [arrays.one_batch(slices)]
+        return Block(chunks, taken, weighed)
 
     def block(self, rows: int, weight: int) -> Block:
         """The next rows within both limits: one at least, and none only at the end."""

@@ -105,14 +105,19 @@ class Parquet(Format):
         sample = block.chunks[0].select([position for position, _ in self._flat])[:_SAMPLE]
         counts = zip(self._flat, native.count_distinct(sample), strict=True)
         dictionaries = [f.name for (_, f), n in counts if n < _most_distinct(f.type) * len(sample)]
-        sizes = (
-            sum(len(arrays.content(chunk.column(position))) for chunk in block.chunks)
+        sizes = {
+            position: [len(arrays.content(chunk.column(position))) for chunk in block.chunks]
             for position in self._texts
-        )
-        page_rows = min(_PAGE_ROWS, MB * block.rows // (max(sizes, default=0) + 1) + 1)
+        }
+        largest = max(map(sum, sizes.values()), default=0)
+        page_rows = min(_PAGE_ROWS, MB * block.rows // (largest + 1) + 1)
+        # pyarrow keeps several copies of the least and the greatest text, however long they are.
+        heavy = {position for position, own in sizes.items() if max(own) > CHUNK_BYTES}
         return {
             "use_dictionary": dictionaries,
-            "write_statistics": [f.name for _, f in self._flat if not is_bytes(f.type)],
+            "write_statistics": [
+                f.name for at, f in self._flat if not (is_bytes(f.type) or at in heavy)
+            ],
             # Readers hold a page of each column, and by default one is 1,024 values at least.
             "max_rows_per_page": page_rows,
             "store_schema": False,

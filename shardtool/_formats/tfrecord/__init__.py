@@ -23,6 +23,7 @@ class TFRecord(StreamFormat):
     codecs: ClassVar = {"gzip": GZIP_LEVELS, "none": range(0)}
     options: ClassVar = {"lossless"}
     row_copies = 4
+    takes_slices = True
 
     def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
         super().__init__(schema, encoding)
@@ -42,7 +43,7 @@ class TFRecord(StreamFormat):
         return ".tfrecord.gz" if encoding.compression == "gzip" else ".tfrecord"
 
     def encode(self, block: Block, first_row: int) -> Encoded:
-        records, notices = self._encoder.encode(block.batch, 2 * block.weight)
+        records, notices = self._encoder.encode(block.chunks, 2 * block.weight)
         encoded = self.packed([records], block.rows)
         encoded.notices = notices
         return encoded

@@ -22,6 +22,10 @@ _NULLS_IN_LISTS = (
 class ExampleEncoder:
     def __init__(self, schema: pa.Schema, lossless: bool) -> None:
         self._lossless = lossless
+        # Features have no order. Side by side, those of one type compress a tenth better.
+        kinds = list(map(str, schema.types))
+        self._order = sorted(range(len(schema)), key=kinds.__getitem__)
+        schema = pa.schema(map(schema.field, self._order))
         self._spelled = with_leaves(pa.struct(schema), pa.types.is_decimal, pa.string())
         # For the batch and all that it holds: the column, the feature, and the lists around it.
         self._places = [("", "", 0)]
@@ -32,8 +36,12 @@ class ExampleEncoder:
             for key in (name, nulls_name(name, depth), lengths_name(name, depth))
         )
 
-    def encode(self, batch: pa.RecordBatch, expected_size: int) -> tuple[memoryview, list[Notice]]:
-        rows = conform(batch.to_struct_array(), self._spelled)
+    def encode(
+        self, batches: list[pa.RecordBatch], expected_size: int
+    ) -> tuple[memoryview, list[Notice]]:
+        rows = tuple(
+            conform(b.select(self._order).to_struct_array(), self._spelled) for b in batches
+        )
         try:
             records, marked = native.examples_encode(
                 rows, self._labels, self._lossless, expected_size
@@ -43,7 +51,7 @@ class ExampleEncoder:
             if what != "overflow":
                 raise
             name = self._places[place][0]
-            value = brief(batch.column(name)[row].as_py())
+            value = brief(pa.Table.from_batches(batches).column(name)[row].as_py())
             problem = f"{value} overflows TFRecord's 32-bit floats. Use --lossless."
             raise BadValue(row, name, problem) from None
         names = (nulls_name(*self._places[place][1:]) for place in marked)

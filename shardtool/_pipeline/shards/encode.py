@@ -6,11 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import pyarrow as pa
-
-from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Cutter
-from shardtool._core.arrow.schema import is_listlike, is_nested
 from shardtool._core.errors import BadValue, DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -18,6 +14,7 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB, format_size
 from shardtool._dataset.receipt import Receipt
 from shardtool._formats.base import Encoded, Format, Write
+from shardtool._kernel import native
 from shardtool._pipeline.shards.cut import Stretch
 
 
@@ -47,11 +44,12 @@ def shard_blocks(edges: Iterable[int], cutter: Cutter, rows: int, weight: int) -
 def encoded_parts(
     stretch: Stretch, edges: Iterable[int], format: Format, context: Context
 ) -> Generator[Part, None, None]:
+    names = format.schema.names
     usual, known = format.usual_block, stretch.rows.heaviest_row + format.scale.constant
     gathered = format.writing_memory(known)["a block that is gathered"]
     # Where rows set a row group's length, its size is known only as it is read.
     most = max(context.largest_block, usual)
-    cutter = Cutter(stretch.rows.read(context), format.scale)
+    cutter = Cutter(stretch.rows.read(context), format.scale, format.takes_slices)
     parts = shard_blocks(edges, cutter, format.block_rows, min(format.block_bytes, 2 * most))
 
     def cost(part: Part) -> int:
@@ -77,7 +75,9 @@ def encoded_parts(
             part.encoded = format.encode(block, part.first_row)
         except BadValue as bad:
             raise stretch.rows.blame(bad, part.first_row - stretch.start) from None
-        part.nulls = _columns_with_nulls(block)
+        part.nulls = [
+            names[at] for at in sorted(set().union(*map(native.find_nulls, block.chunks)))
+        ]
         return part
 
     return ordered_map(
@@ -88,22 +88,6 @@ def encoded_parts(
 def check_row(weight: int, row: int, format: Format, context: Context) -> None:
     """For a row whose weight was not known when the job was admitted."""
     context.check_row(weight, f"Row {row + 1:,}", sum(format.writing_memory(weight).values()))
-
-
-def _columns_with_nulls(block: Block) -> list[str]:
-    table = pa.Table.from_batches(block.chunks)
-    return [
-        name
-        for name, column in zip(table.schema.names, table.columns, strict=True)
-        if column.null_count or (is_nested(column.type) and any(map(has_nulls, column.chunks)))
-    ]
-
-
-def has_nulls(array: pa.Array) -> bool:
-    if array.null_count or not is_nested(array.type):
-        return bool(array.null_count)
-    inner = [arrays.list_parts(array)[1]] if is_listlike(array.type) else array.flatten()
-    return any(map(has_nulls, inner))
 
 
 class _Digesting:
