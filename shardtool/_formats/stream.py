@@ -29,6 +29,7 @@ GZIP_LEVELS = range(1, 10)
 _DEFAULT_LEVEL = 2
 _LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
 _PROBES, _PROBE = 32, 2048  # places in a block, and the bytes at each, that tell if it shrinks
+_STRETCH = 1 << 16
 _GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
 _ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"  # the head of a deflate block that holds one raw byte
 _LAST_BLOCK = b"\x03\0"
@@ -100,11 +101,12 @@ class StreamWriter(ShardWriter):
 
 def _shrinks(part: Any) -> bool:
     """Deflate is at its slowest on images and other bytes that are compressed already."""
-    if len(part) < 4 * _PROBES * _PROBE:
+    if len(part) < 8 * _STRETCH:
         return True
     starts = range(0, len(part) - _PROBE, len(part) // _PROBES)
-    sample = b"".join(part[at : at + _PROBE] for at in starts)
-    return sum(map(len, deflated([sample], _DEFAULT_LEVEL))) < 0.99 * len(sample)
+    # Only a longer stretch shows values that repeat each other.
+    samples = b"".join(part[at : at + _PROBE] for at in starts), part[len(part) // 2 :][:_STRETCH]
+    return any(sum(map(len, deflated([s], _DEFAULT_LEVEL))) < 0.99 * len(s) for s in samples)
 
 
 def deflated(parts: list[Any], level: int) -> list[bytes]:

@@ -69,5 +69,6 @@ def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish, in_lists: in
     (piece,) = scanned.pieces
     assert isinstance(piece, Staged)
     piece.finish, piece.finished_row = finish, width_and_leaves(schema)[0] + in_lists
-    piece.heaviest_row += in_lists * (1 + LIST_ITEM // 4)  # a null takes four bytes at least
+    # A null takes four bytes at least. The row's own weight already allows for narrow items.
+    piece.heaviest_row = max(piece.heaviest_row, in_lists * (1 + LIST_ITEM // 4))
     scanned.schema, scanned.findings = schema, None
