@@ -48,11 +48,10 @@ def test_a_block_inflates_alone_and_after_others(level):
 
 def test_bytes_that_do_not_shrink_are_stored():
     chance = random.Random(0)
-    noise, prose = ([chance.randbytes(9000) * n for _ in range(300 // n)] for n in (1, 3))
-    for blobs, is_stored in ((noise, True), (prose, False)):
-        shardtool.convert(
-            parquet("a.parquet", {"v": blobs}), "out", format="tfrecord", overwrite=True
-        )
+    for repeats in (1, 4):  # further apart than a small probe sees
+        blobs = [chance.randbytes(2100) * repeats for _ in range(1200 // repeats)]
+        source = parquet("a.parquet", {"v": blobs})
+        shardtool.convert(source, "out", format="tfrecord", overwrite=True)
         data = shards()[0].read_bytes()
-        assert (blobs[0][:9000] in data) == is_stored and (len(data) < 10**6) != is_stored
+        assert len(data) > 2_540_000 if repeats == 1 else len(data) < 1_500_000
         assert gzip.decompress(data).count(blobs[-1]) == 1

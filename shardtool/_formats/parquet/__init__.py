@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
-from shardtool._core.arrow.schema import is_bytes, is_nested, is_number
+from shardtool._core.arrow.schema import is_bytes, is_nested
 from shardtool._core.errors import BadValue
 from shardtool._core.words import MB, brief
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
@@ -22,6 +22,8 @@ HEADER_KEY = "shardtool"
 DEFAULT_GROUP_BYTES = 32 * MB
 _LARGEST_GROUP = 1500 * MB  # Arrow's offsets have 32 bits
 _SAMPLE = 2048
+_MOST_DISTINCT = 0.9  # the share of a sample's values up to which a dictionary pays
+_TOO_SMALL = {pa.bool_(), pa.null(), pa.float16()}  # for a dictionary
 _PAGE_ROWS = 200_000
 
 
@@ -104,7 +106,8 @@ class Parquet(Format):
         """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
         sample = block.chunks[0].select([position for position, _ in self._flat])[:_SAMPLE]
         counts = zip(self._flat, native.count_distinct(sample), strict=True)
-        dictionaries = [f.name for (_, f), n in counts if n < _most_distinct(f.type) * len(sample)]
+        most = _MOST_DISTINCT * len(sample)
+        dictionaries = [f.name for (_, f), n in counts if n < most and f.type not in _TOO_SMALL]
         sizes = {
             position: [len(arrays.content(chunk.column(position))) for chunk in block.chunks]
             for position in self._texts
@@ -140,14 +143,6 @@ class Parquet(Format):
 def header_in(metadata: pq.FileMetaData) -> Header | None:
     text = (metadata.metadata or {}).get(HEADER_KEY.encode())
     return Header.from_json(text) if text else None
-
-
-@lru_cache
-def _most_distinct(kind: pa.DataType) -> float:
-    """The share of a sample's values up to which a dictionary pays."""
-    if pa.types.is_boolean(kind) or pa.types.is_null(kind) or pa.types.is_float16(kind):
-        return 0
-    return 0.7 if is_number(kind) or pa.types.is_timestamp(kind) else 0.9
 
 
 class _Parts:

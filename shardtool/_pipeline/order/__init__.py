@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale, blocks
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.memory import SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -125,9 +126,13 @@ def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _stage(batch: pa.RecordBatch, order: np.ndarray, edges: np.ndarray, context: Context) -> Staged:
-    """A span is taken at a time, as Arrow makes an index for every item of the lists it takes."""
-    spans = (serialize(batch.take(order[a:b])) for a, b in pairwise(edges.tolist()))
-    staged = stage(spans, context)
+    bounds = pairwise(edges.tolist())
+    if any(map(is_nested, batch.schema.types)):  # Arrow makes an index for every item that it takes
+        spans = (batch.take(order[a:b]) for a, b in bounds)
+    else:  # faster, as one column at a time is in the cache
+        ordered = batch.take(order)
+        spans = (ordered[a:b] for a, b in bounds)
+    staged = stage(map(serialize, spans), context)
     context.advance(staged.rows, staged.size)
     return staged
 
