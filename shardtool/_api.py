@@ -1,9 +1,9 @@
-"""The two public functions. They import the rest only when called."""
+"""The public functions, and Writer. They import the rest only when called."""
 
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from shardtool._options.declare import Given, options_of
 from shardtool._options.spec import FOR_CONVERTING
@@ -34,6 +34,7 @@ class _Reading(TypedDict, total=False):
     skip_bad_rows: bool
     hdf5_group: str | None
     hdf5_unpack: bool
+    zip: bool
     storage_options: Mapping[str, Any] | None
 
 
@@ -70,20 +71,56 @@ class _Converting(_Reading, total=False):
     dry_run: bool
 
 
-def convert(
-    inputs: _Path | Iterable[_Path], output: _Path, **options: Unpack[_Converting]
-) -> dict[str, Any]:
+def convert(inputs: Any, output: _Path, **options: Unpack[_Converting]) -> dict[str, Any]:
     """Write a dataset, and return its manifest; with `dry_run`, return the plan.
 
-    The keywords are the options of `shardtool convert`. Notices go to the logger "shardtool".
-    Raises ShardtoolError for bad data, a storage fault or a wrong option.
+    `inputs` is a path or several, a table or DataFrame, a dict of arrays, a `Dataset`, or an
+    iterable of rows (dicts) or of tables. The keywords are the options of `shardtool convert`.
+    Notices go to the logger "shardtool". Raises ShardtoolError for bad data, a storage fault or
+    a wrong option.
     """
     given = _given("convert", options, _Converting)
-    from shardtool._core.runtime.context import Log
-    from shardtool._pipeline.job import make_job
-    from shardtool._pipeline.run import run
+    from shardtool._pipeline.writer import convert_any
 
-    return run(make_job(inputs, output, given), Log()).to_json()
+    return convert_any(inputs, output, given)
+
+
+class Writer:
+    """Writes a dataset from rows or batches. It takes the keywords of `convert`.
+
+    The dataset is published by `close`, or at the end of a `with` block. After an exception in
+    the block, or in any method, nothing is published.
+    """
+
+    def __init__(self, output: _Path, **options: Unpack[_Converting]) -> None:
+        given = _given("Writer", options, _Converting)
+        from shardtool._pipeline.writer import Writing
+
+        self._writing = Writing(output, given)
+        self._manifest: dict[str, Any] | None = None
+
+    def write(self, row: Mapping[str, Any]) -> None:
+        """Add a row. Its values are copied, so the caller may reuse them."""
+        self._writing.row(row)
+
+    def write_batch(self, batch: Any) -> None:
+        """Add the rows of a table, a DataFrame or a dict of arrays."""
+        self._writing.table(batch)
+
+    def close(self) -> dict[str, Any]:
+        """Write the shards, and return the manifest. Calling it again returns the same."""
+        if self._manifest is None:
+            self._manifest = self._writing.finish()
+        return self._manifest
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._writing.abandon(error)
 
 
 def open(
@@ -125,3 +162,4 @@ def _spell_out(function: Callable[..., Any], keywords: type) -> None:
 
 
 _spell_out(convert, _Converting)
+_spell_out(Writer.__init__, _Converting)

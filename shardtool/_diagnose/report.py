@@ -164,7 +164,8 @@ def _unfinished(folder: Place, flags: list[str]) -> Finding:
     with suppress(ValueError, TypeError):
         words = json.loads((folder / WORK_FOLDER / COMMAND).read() or b"")
         command = ["shardtool", "convert", *map(str, words), "-o", argument(folder)]
-        return Finding(UNFINISHED, f"{reason} The same command resumes it.", command)
+        if words:  # a Python caller's rows have no command
+            return Finding(UNFINISHED, f"{reason} The same command resumes it.", command)
     shards = sorted(filter(SHARD_NAME.fullmatch, folder.children()))
     if not shards:
         return Finding(UNFINISHED, f"{reason} Run the command that made it again.", None)

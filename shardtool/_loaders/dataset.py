@@ -50,6 +50,11 @@ class Dataset:
             )
         return map(self._with_true_types, batches)
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Arrow's stream protocol, by which `convert`, DuckDB and Polars read a dataset."""
+        reader = pa.RecordBatchReader.from_batches(self.schema, self.batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
     def _with_true_types(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         with reading("The dataset", "its schema"):
             return conform_batch(batch, self.schema)

@@ -67,6 +67,11 @@ class Reading:
     skip_bad_rows: bool = flag("Drop and count malformed lines.")
     hdf5_group: str | None = option("The group or dataset with the rows.", "PATH")
     hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.")
+    zip: bool = flag("Put the files side by side, row with row.")
+
+    def __post_init__(self) -> None:
+        if self.zip and self.skip_bad_rows:
+            raise UsageError("--skip-bad-rows would put the rows of --zip out of step.")
 
 
 def _storage_options(given: Mapping[str, Any] | list[str], declared: Option) -> Mapping[str, Any]:

@@ -20,7 +20,7 @@ STANDARD_OUTPUT = "-"
 
 @dataclass(frozen=True)
 class Job:
-    inputs: list[str]
+    inputs: list[str] | None  # None where a Python caller gives the rows
     output: str
     spec: Spec
     running: Running
@@ -28,9 +28,9 @@ class Job:
     command: list[str]
 
 
-def make_job(inputs: Paths, output: str | os.PathLike, given: Given) -> Job:
+def make_job(inputs: Paths | None, output: str | os.PathLike, given: Given) -> Job:
     """Wrong options are refused here."""
-    paths, output = as_paths(inputs), os.fspath(output)
+    paths, output = None if inputs is None else as_paths(inputs), os.fspath(output)
     spec, running = parsed(Spec, given), parsed(Running, given)
     spec = replace(
         spec,
@@ -39,7 +39,9 @@ def make_job(inputs: Paths, output: str | os.PathLike, given: Given) -> Job:
         encoding=settle(spec.encoding),
     )
     storage_options = parsed(Access, given).storage_options
-    return Job(paths, output, spec, running, storage_options, command_for(paths, given))
+    return Job(
+        paths, output, spec, running, storage_options, command_for(paths, given) if paths else []
+    )
 
 
 def _sharding(spec: Spec) -> Sharding:

@@ -11,12 +11,13 @@ from shardtool._core.notices import Notice, summarised
 from shardtool._core.words import MB
 from shardtool._formats import Recipe
 from shardtool._options.output import Encoding
+from shardtool._options.spec import Spec
 from shardtool._pipeline.admission import too_little
 from shardtool._pipeline.order.keys import key_patterns
 from shardtool._pipeline.site import Work
 from shardtool._sources.discovery.inputs import Inputs
-from shardtool._sources.reader import Request
-from shardtool._sources.scan import Source, is_read_in_place, scan
+from shardtool._sources.reader import Request, Scanned
+from shardtool._sources.scan import Source, is_read_in_place, scan, source_of
 
 _LONG_READ = 100 * MB
 
@@ -31,13 +32,27 @@ def read(inputs: Inputs, work: Work) -> Source:
     engine.reporter.step("Reading", size=size if is_known else None)
     source = scan(
         inputs,
-        Request(
-            spec.reading, spec.columns, key_patterns(spec.order), spec.limit, may_lack_rows=True
-        ),
+        request_for(spec),
         replace(engine.context, advance=engine.reporter.advance),
         partial(engine.map, side_by_side=True),
     )
     work.tell([*source.notices, *_not_carried_over(inputs, spec.encoding)])
+    return _with_rows(source, work)
+
+
+def take(given: Scanned, work: Work) -> Source:
+    """Rows from a Python caller, which are in scratch already."""
+    source = source_of([given], request_for(work.job.spec))
+    work.tell(source.notices)
+    return _with_rows(source, work)
+
+
+def request_for(spec: Spec) -> Request:
+    keys = key_patterns(spec.order)
+    return Request(spec.reading, spec.columns, keys, spec.limit, may_lack_rows=True)
+
+
+def _with_rows(source: Source, work: Work) -> Source:
     if not (len(source.rows) or source.too_heavy or work.job.running.allow_empty):
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."

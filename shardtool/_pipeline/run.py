@@ -10,8 +10,8 @@ from shardtool._pipeline.output import describe, stream_shard, write_shards
 from shardtool._pipeline.plan import make_plan, refusing_once
 from shardtool._pipeline.prepare import put_in_order, run_steps
 from shardtool._pipeline.preview import Preview, preview
-from shardtool._pipeline.read import read
-from shardtool._pipeline.site import opened, started
+from shardtool._pipeline.read import read, take
+from shardtool._pipeline.site import Site, opened, started
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,25 @@ class Done:
 
 def run(job: Job, reporter: Reporter) -> Done | Preview:
     with opened(job, reporter) as site:
-        if site.finished:
-            return Done(site.finished, str(site.folder), was_up_to_date=True)
-        with started(site) as work:
-            source = read(site.inputs, work)
-            plan = make_plan(source, work)
-            with refusing_once(plan):
-                rows = run_steps(plan, work)
-                if job.running.dry_run:
-                    return preview(rows, plan, work)
-                stretches = put_in_order(rows, plan, work)
-                if site.output is None:
-                    return Done(
-                        describe(stream_shard(stretches, plan, work), plan, work), "standard output"
-                    )
-                written = write_shards(stretches, site.output.staging, plan, work)
-                manifest = describe(written, plan, work, site.output.job)
-        reporter.step("Committing")
-        site.output.commit(manifest, written.files)
-        return Done(manifest, str(site.folder), written.resumed)
+        return finish(site)
+
+
+def finish(site: Site) -> Done | Preview:
+    if site.finished:
+        return Done(site.finished, str(site.folder), was_up_to_date=True)
+    with started(site) as work:
+        source = read(site.inputs, work) if site.given is None else take(site.given, work)
+        plan = make_plan(source, work)
+        with refusing_once(plan):
+            rows = run_steps(plan, work)
+            if site.job.running.dry_run:
+                return preview(rows, plan, work)
+            stretches = put_in_order(rows, plan, work)
+            if site.output is None:
+                streamed = stream_shard(stretches, plan, work)
+                return Done(describe(streamed, plan, work), "standard output")
+            written = write_shards(stretches, site.output.staging, plan, work)
+            manifest = describe(written, plan, work, site.output.job)
+    site.reporter.step("Committing")
+    site.output.commit(manifest, written.files)
+    return Done(manifest, str(site.folder), written.resumed)

@@ -1,6 +1,7 @@
 """What a job needs before its first stage: its inputs, its output, scratch and an engine."""
 
 import hashlib
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.guards import check_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
 
 _CHECKED_INPUTS = 50
@@ -35,6 +37,7 @@ class Site:
     folder: Place | None  # None for standard output
     output: Output | None = None  # locked and begun, if this job is to write a folder
     finished: Manifest | None = None  # if an earlier run did this very job
+    given: Scanned | None = None  # rows from a Python caller, in place of inputs
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,9 @@ def _output_for(job: Job, inputs: Inputs, folder: Place) -> Output:
     spec = job.spec
     check_apart(inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding))
     files = inputs.files + inputs.companions
-    identity = job_identity(spec, (file.fingerprint(spec.limit is None) for file in files))
+    fingerprints = (file.fingerprint(spec.limit is None) for file in files)
+    # Nothing tells whether a caller's rows are those of an earlier job.
+    identity = job_identity(spec, [[uuid.uuid4().hex]] if job.inputs is None else fingerprints)
     return Output(folder, identity, job.running.overwrite)
 
 
@@ -153,6 +158,7 @@ def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
         site.reporter,
     )
     size = sum(file.stat.size for file in inputs.files) if output else 0
+    size += sum(piece.size for piece in site.given.pieces) if site.given and output else 0
     with _engine(job, budget, scratch, reporter, size) as engine:
         if job.spec.limit is None and (engine.lanes > 1 or _uses_ray(job)):
             inputs.files = [file.copied() for file in inputs.files]  # a stream cannot travel

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from shardtool._core.errors import DataError, reading
 from shardtool._core.storage import Place, Stat
+from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 from shardtool._dataset.manifest import Shard
 from shardtool._formats.header import Header
@@ -30,8 +31,7 @@ _OTHERS = {
     rb"\x0e\x03\x13\x01": "HDF4. Convert it with h4toh5",
     rb"\xd0\xcf\x11\xe0": "an old Excel file. Save it as CSV",
     rb"\x80[\x02-\x05]": "a pickle, which is never run",
-    rb"\x93NUMPY": "a NumPy array, which shardtool does not read",
-    rb"ARROW1\0\0": "an Arrow file, which shardtool does not read",
+    rb"FEA1": "Feather's first version. Save it again with pyarrow.feather",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with git lfs pull",
     rb"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML, perhaps from a failed download",
 }
@@ -74,6 +74,18 @@ class InputFile:
             return [self.place.name, self.stat.size, self.stat.stamp, self.partition]
         # A stream may have no end, and then it can be like no other.
         return [*self.spool.drain()] if may_read_all else [uuid.uuid4().hex]
+
+    def seekable(self, scratch: Scratch) -> "InputFile":
+        """Its content as a plain file, which is a copy in scratch unless it is one already."""
+        if not self.compression:
+            return self.copied()
+        place, size = scratch.new_file(), 0
+        with self.stream() as stream, place.create(durable=False) as sink:
+            while data := stream.read(MB):
+                sink.write(data)
+                size += len(data)
+        plain = replace(self, place=place, stat=Stat(False, size), compression=None)
+        return replace(plain, spool=None, is_copy=True)
 
     def copied(self) -> "InputFile":
         """A stream as a file in scratch, which can seek and travel in a task."""

@@ -37,6 +37,7 @@ class InputFormat:
     starts: Callable[[bytes], object] | None = None  # a mark that no other format has
     text_starts: Callable[[bytes], object] | None = None  # a sign, for a name that says nothing
     in_place: bool = False  # it is read by seeking, so it cannot be compressed or a stream
+    seeks: bool = False  # where it can, and is unpacked to scratch where it cannot
     refers: bool = False  # to other files
 
     @property
@@ -44,6 +45,13 @@ class InputFormat:
         return importlib.import_module(f"{__package__}.{self.module}")
 
 
+def _starts_arrays(head: bytes) -> bool:
+    """One array, or a zip archive whose first member is one."""
+    name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"\x93NUMPY") or (head.startswith(b"PK\3\4") and name.endswith(b".npy"))
+
+
+_ARROW = _starts(rb"ARROW1\0\0|\xff{4}...\0[\x04-\x40]\0\0\0")
 _PARQUET = _starts(rb"PAR[1E][\x00-\x08\x0e-\x1f]")
 _HDF5 = _starts(rb"(|.{512}|.{1024}|.{2048}|.{4096}|.{8192}|.{16384})\x89HDF\r\n\x1a\n")
 _JSON = _starts(rb'(\xef\xbb\xbf)?\s*\[?\s*\{\s*["}]')
@@ -60,6 +68,8 @@ INPUT_FORMATS = {
     "text": InputFormat("text", "lines", "txt text log"),
     "tfrecord": InputFormat("TFRecord", "tfrecord", "tfrecord tfrecords tfrec", _RECORD),
     "webdataset": InputFormat("WebDataset", "webdataset", "tar tgz", _TAR),
+    "numpy": InputFormat("NumPy", "npy", "npy npz", _starts_arrays, seeks=True),
+    "arrow": InputFormat("Arrow", "arrow", "arrow arrows feather ipc", _ARROW),
 }
 
 

@@ -1,7 +1,7 @@
 """Scanning files, each with its reader."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardtool._core.errors import DataError, reading
 from shardtool._core.memory import PARSING_COPIES
-from shardtool._core.notices import Notice, summarised
+from shardtool._core.notices import Located, Notice, summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
@@ -23,8 +23,10 @@ from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.registry import INPUT_FORMATS, format_by_name
 from shardtool._sources.shards import ShardPiece, embedded_header
 from shardtool._sources.uniting import unite
+from shardtool._sources.zipping import zipped
 
 Map = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
+_NO_COLUMNS = pa.schema([])
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,13 @@ class Source:
     rows: Rows
     notices: list[str]
     skipped_rows: int
-    is_sample: bool
-    too_heavy: tuple[int, str] | None  # the size and place of the heaviest row that is left out
+    is_sample: bool = False
+    too_heavy: tuple[int, str] | None = None  # the heaviest row that is left out, and its place
 
 
 def is_read_in_place(file: InputFile) -> bool:
-    return file.kind.in_place or file.header is not None
+    is_plain = not file.compression and file.spool is None
+    return file.kind.in_place or (file.kind.seeks and is_plain) or file.header is not None
 
 
 def companions(files: list[InputFile], how: Reading) -> list[InputFile]:
@@ -86,6 +89,7 @@ def scan(
     inputs: Inputs, request: Request, context: Context, map_tasks: Map | None = None
 ) -> Source:
     """`map_tasks` spreads the files over workers. Without it, or with a limit, they go in turn."""
+    request = replace(request, sample=None) if request.reading.zip else request
     scans: list[Scanned] = []
     seen: list[int] = []
 
@@ -110,6 +114,8 @@ def scan(
             # Even for no rows, one is read to find the columns.
             own = replace(request, limit=1 if left == 0 else left)
             scans.append(scan_file(file, replace(context, advance=advance), own))
+            if request.reading.zip:
+                continue
             left = None if left is None else max(0, left - scans[-1].rows)
             if is_sample() or (left == 0 and scans[-1].rows):
                 break
@@ -118,14 +124,23 @@ def scan(
         context.check_row(*too_heavy, too_heavy[0] * PARSING_COPIES)
     settle(scans, request)
     if_none = next((manifest.schema for manifest in inputs.datasets.values()), pa.schema([]))
-    rows, lacking = unite(scans, if_none, request)
+    source = source_of(scans, request, if_none, inputs.notices)
+    return replace(source, is_sample=is_sample(), too_heavy=too_heavy)
+
+
+def source_of(
+    scans: list[Scanned],
+    request: Request,
+    if_none: pa.Schema = _NO_COLUMNS,
+    earlier: Sequence[Located] = (),
+) -> Source:
+    is_zipped = request.reading.zip and scans and not any(each.too_heavy for each in scans)
+    rows, lacking = unite([zipped(scans, request.limit)] if is_zipped else scans, if_none, request)
     if not request.columns.cast and request.columns.pinned is None:  # which may settle a clash
         rows.selection.checked()
-    notices = [*inputs.notices, *(each for one in scans for each in one.located_notices), *lacking]
+    notices = [*earlier, *(each for one in scans for each in one.located_notices), *lacking]
     return Source(
         rows if request.limit is None else rows.between(0, request.limit),
         summarised(notices),
         sum(scanned.skipped_rows for scanned in scans),
-        is_sample(),
-        too_heavy,
     )

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from shardtool._core.errors import UsageError
 from shardtool._core.storage import Place
 from shardtool._core.storage.disk import disk_errors
-from shardtool._core.storage.scratch import Scratch, default_parent
+from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 
 
@@ -28,9 +28,8 @@ class Spool:
         self._stream: BinaryIO | None = None
         self._digest, self._size, self._ended = hashlib.sha256(), 0, False
         self._filling = threading.Lock()
-        self._folder = (scratch.parent if scratch.parent.is_local else default_parent()).path
+        self._folder = scratch.local_folder()
         with disk_errors("use the --scratch folder", self._folder):
-            os.makedirs(self._folder, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
 
     def _fill(self, size: float) -> None:

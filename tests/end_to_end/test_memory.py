@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import awkward_shapes
@@ -203,3 +204,27 @@ def test_a_dry_run_shows_the_sum_that_admits_the_job():
     least = json.loads(run(*arguments, "1GB", "--json").stdout)["memory"]["least"]
     assert "for the columns" in run(*arguments, least).stdout
     assert f"Use --max-memory {least // 10**6}MB" in run(*arguments, least - 1, status=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["fortran", "npz", "feather"])
+def test_arrays_that_are_larger_than_the_budget(kind):
+    values = np.zeros((3000, 100_000), "u1", "F" if kind == "fortran" else "C")
+    if kind == "feather":  # one compressed batch
+        table = pa.table({"v": pa.array(map(bytes, values), pa.binary())}).combine_chunks()
+        how = pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_file(name := "in.feather", table.schema, options=how) as writer:
+            writer.write_table(table)
+    else:
+        name = "in.npz" if kind == "npz" else "in.npy"
+        (np.savez_compressed if kind == "npz" else np.save)(name, values)
+    peak(name, 220, "-f", "tfrecord", rows=3000)
+
+
+def test_a_generator_that_is_larger_than_the_budget():
+    program = """
+import numpy as np, shardtool
+rows = ({"x": np.full((100, 100), n, "f4"), "name": str(n)} for n in range(15_000))
+shardtool.convert(rows, "out", format="tfrecord", max_memory="300MB")
+"""
+    done = measure([sys.executable, "-c", program])
+    assert (done.status, manifest()["rows"]) == (0, 15_000) and done.peak <= 300e6

@@ -168,7 +168,14 @@ def test_folders_are_searched_in_natural_order(caplog):
 
 
 def test_the_public_names():
-    assert shardtool.__all__ == ["Dataset", "ShardtoolError", "__version__", "convert", "open"]
+    assert shardtool.__all__ == [
+        "Dataset",
+        "ShardtoolError",
+        "Writer",
+        "__version__",
+        "convert",
+        "open",
+    ]
     assert isinstance(shardtool.open(file("a.csv", "a\n1\n")), shardtool.Dataset)
     with pytest.raises(TypeError, match="num_shard"):
         shardtool.convert("a.csv", "out", num_shard=1)

@@ -71,6 +71,13 @@ class Scratch:
                 finally:
                     os.close(lock)
 
+    def local_folder(self) -> str:
+        """For unnamed files, which no other machine needs to see."""
+        folder = (self.parent if self.parent.is_local else default_parent()).path
+        with disk_errors("use the --scratch folder", folder):
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
     def new_file(self) -> Place:
         return self.folder / uuid.uuid4().hex
 

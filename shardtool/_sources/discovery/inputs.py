@@ -1,5 +1,6 @@
 """From what users type to a list of files: folders, globs, datasets and streams."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError
+from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError, reading
 from shardtool._core.names import unknown
 from shardtool._core.notices import Located, Notice
 from shardtool._core.runtime.parallel import ordered_map
@@ -28,7 +29,7 @@ from shardtool._sources.spool import Spool, standard_input
 _NOT_DATA = re.compile(
     r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
     r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$"
-    r"|dataset_infos?\.json",
+    r"|dataset_(infos?|dict)\.json",
     re.IGNORECASE,
 )
 _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
@@ -37,6 +38,8 @@ _BEING_COPIED = re.compile(r".+\.(_COPYING_|crdownload|aria2|!qB)")
 _LEFT_OVER = re.compile(r"(.+?)(\.(part|partial|filepart|download|incomplete|te?mp|bak|orig)|~)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
+_SAVED_STATE = "state.json"
+_SPLITS_AS_ONE = "the splits {names} are read as one. To keep them apart, convert each folder"
 _STRAYS = (
     "the manifest does not list {names}. Only its shards are read here, though a glob would match "
     "the others too"
@@ -62,7 +65,7 @@ class Inputs:
 
     def __init__(
         self,
-        paths: Paths,
+        paths: Paths | None,
         storage_options: Mapping[str, Any] | None,
         scratch: Scratch,
         split: str | None = None,
@@ -80,8 +83,8 @@ class Inputs:
         self._passed_over: list[str] = []
         self._tables = Tables()
         self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
-        self.paths = as_paths(paths)
-        if not self.paths:
+        self.paths = [] if paths is None else as_paths(paths)
+        if paths is not None and not self.paths:
             raise UsageError("No input was given.")
         for path in self.paths:
             self._add(path)
@@ -221,6 +224,10 @@ class Inputs:
         table, before = self._tables.around(folder, children), len(self.files)
         if table and not table.is_live:
             return self._fail(_needs_its_log(table, folder))
+        if _SAVED_STATE in children and any(name.endswith(".arrow") for name in children):
+            return self._add_saved(folder, root, children)
+        if "dataset_dict.json" in children:
+            self._note(folder, _SPLITS_AS_ONE, [n for n in children if children[n].is_folder])
         has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
@@ -236,6 +243,17 @@ class Inputs:
             for name in sorted(table.listed - {f.place.name for f in self.files[before:]}):
                 self._fail(_missing(folder / name, "the table's log"))
         return None
+
+    def _add_saved(self, folder: Place, root: Place, children: dict[str, Stat]) -> None:
+        """By Hugging Face's save_to_disk. Its caches lie beside the files, with the same rows."""
+        with reading(str(folder / _SAVED_STATE), "Hugging Face's list of files"):
+            state = json.loads((folder / _SAVED_STATE).read() or b"")
+            names = [str(each["filename"]) for each in state["_data_files"]]
+        for name in names:
+            if name in children:
+                self._add_entry(folder / name, children[name], root)
+            else:
+                self._fail(_missing(folder / name, _SAVED_STATE))
 
     def _add_dataset(
         self, folder: Place, root: Place, manifest: Manifest, children: dict[str, Stat]

@@ -1,0 +1,74 @@
+"""Other people's Arrow batches, in our types and in slices of a bounded size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_tensor, true_type
+from shardtool._core.names import distinct
+
+_VIEWS = (pa.string_view(), pa.binary_view())
+_MOST_ROWS = 1 << 17  # in a slice whose size is measured
+
+
+def true_schema(schema: pa.Schema) -> tuple[pa.Schema, dict[str, str]]:
+    """Repeated names are numbered. A column with no true type is null, and its problem is given."""
+    names = schema.names if len(set(schema.names)) == len(schema) else distinct(schema.names)
+    fields, problems = [], {}
+    for name, field in zip(names, schema, strict=True):
+        try:
+            fields.append(pa.field(name, true_type(field.type), field.nullable))
+        except ValueError as error:
+            fields.append(pa.field(name, pa.null()))
+            problems[name] = f"column {name!r}: {error}"
+    return pa.schema(fields), problems
+
+
+def in_plain_slices(batch: pa.RecordBatch, plain: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
+    """Each of about this size at most, or of one row."""
+    rows = len(batch)
+    parts = -(-rows // _MOST_ROWS)
+    if parts == 1:
+        parts = min(rows, sum(map(_decoded_size, batch.columns)) // size + 1)
+    if parts > 1:
+        step = -(-rows // parts)
+        for at in range(0, rows, step):
+            yield from in_plain_slices(batch.slice(at, step), plain, size)
+    elif rows:
+        columns = [conform(c, kind) for c, kind in zip(batch.columns, plain.types, strict=True)]
+        yield pa.record_batch(columns, schema=plain) if columns else batch
+
+
+def _decoded_size(array: pa.Array) -> int:
+    """`nbytes` would count a whole dictionary, or all the texts behind some views, just once."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return array.nbytes if is_tensor(kind) else _decoded_size(array.storage)
+    if pa.types.is_struct(kind):
+        return sum(_decoded_size(array.field(at)) for at in range(kind.num_fields))
+    if isinstance(kind, pa.ListType | pa.LargeListType) and len(array):
+        start, stop = array.offsets[0].as_py(), array.offsets[-1].as_py()
+        return 4 * len(array) + _decoded_size(array.values[start:stop])
+    if pa.types.is_dictionary(kind) and len(array.dictionary):
+        if (sizes := _text_sizes(array.dictionary, arrays.numbers(array.indices))) is None:
+            return len(array) * array.dictionary.nbytes // len(array.dictionary)
+        return 4 * len(array) + int(sizes.sum())
+    if kind in _VIEWS:
+        return 16 * len(array) + int(_text_sizes(array, np.arange(len(array))).sum())  # type: ignore[union-attr]
+    return array.nbytes
+
+
+def _text_sizes(texts: pa.Array, picks: np.ndarray) -> np.ndarray | None:
+    picks = picks.astype(np.int64) + texts.offset
+    if texts.type in _VIEWS:
+        return np.frombuffer(texts.buffers()[1], np.uint32)[4 * picks] if len(picks) else picks
+    width = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
+    if texts.type not in width:
+        return None
+    edges = np.frombuffer(
+        texts.buffers()[1], f"i{width[texts.type]}", texts.offset + len(texts) + 1
+    )
+    return edges[picks + 1] - edges[picks]

@@ -1,0 +1,153 @@
+"""Python values as Arrow columns. pyarrow alone would go by the first of unlike values."""
+
+import datetime
+import decimal
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays, ndarrays
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_listlike, is_tensor, item_type, walk
+from shardtool._core.arrow.typetext import MAX_DEPTH
+from shardtool._core.arrow.unify import unify
+
+FAILURES = (ValueError, LookupError, TypeError, OverflowError, NotImplementedError)
+_OBJECT = 60  # bytes that a small Python value takes
+_SMALL = {int, float, bool, type(None)}
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+
+
+def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
+    """A copy, as callers fill one buffer again for each row; and about how much memory it takes."""
+    if type(value) in _SMALL:
+        return value, _OBJECT
+    if isinstance(value, str | bytes):
+        return value, _OBJECT + len(value)
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(value, list | tuple):
+        if _SMALL.issuperset(map(type, value)):
+            return list(value), _OBJECT * (1 + len(value))
+        copies = [snapshot(item, depth + 1) for item in value]
+        return [copy for copy, _ in copies], _OBJECT + sum(size for _, size in copies)
+    if isinstance(value, Mapping):
+        items, size = snapshot(list(value.values()), depth)
+        return dict(zip(value, items, strict=True)), size + _OBJECT * len(items)
+    if isinstance(value, bytearray | memoryview):
+        return snapshot(bytes(value))
+    if isinstance(value, np.ma.MaskedArray):
+        return snapshot(value.tolist(), depth)
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):  # tensors of any library
+        array = np.asarray(value)
+        if array.dtype == object:
+            return snapshot(array.tolist(), depth + 1)
+        return array.copy() if array.ndim else array[()], 3 * _OBJECT + array.nbytes
+    return value, 2 * _OBJECT
+
+
+def column_of(values: list[Any]) -> pa.Array:
+    """From snapshots. Raises one of FAILURES."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {float} or kinds <= {str} or kinds <= {bytes} or kinds <= {bool}:
+        return pa.array(values)
+    if kinds == {int} and max(filter(None, values), default=0) < 2**63:
+        return pa.array(values, pa.int64())
+    groups = defaultdict(list)
+    for row, value in enumerate(values):
+        groups[_sort_of(value)].append(row)
+    parts = [_alike([values[row] for row in rows]) for rows in groups.values()]
+    if len(parts) == 1:
+        return parts[0]
+    kind = reduce(merged, (part.type for part in parts))
+    joined = pa.concat_arrays([conform(untensored(part, kind), kind) for part in parts])
+    return joined.take(np.argsort(np.concatenate(list(groups.values()))))
+
+
+def _sort_of(value: Any) -> Any:
+    """Values of one sort have one Arrow type, or types that pyarrow unites rightly."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim, value.dtype.kind if value.dtype.kind in "SU" else value.dtype
+    if isinstance(value, datetime.datetime | datetime.time):
+        return type(value), value.tzinfo, bool(getattr(value, "nanosecond", 0))
+    return type(value), isinstance(value, int) and value >= 2**63
+
+
+def _alike(values: list[Any]) -> pa.Array:
+    first = values[0]
+    if isinstance(first, np.ndarray | np.generic):
+        shapes = np.array([value.shape for value in values], np.int64)
+        if (shapes == shapes[0]).all() and first.size:
+            return ndarrays.to_arrow(np.stack(values))
+        items = ndarrays.to_arrow(np.concatenate([value.reshape(-1) for value in values]))
+        return ndarrays.as_lists(items, shapes)
+    if isinstance(first, list):
+        items = column_of([item for value in values for item in value])
+        return ndarrays.as_lists(items, np.array([[len(value)] for value in values]))
+    if isinstance(first, dict):
+        fields = columns_of(values)
+        kind = pa.struct([(name, column.type) for name, column in fields.items()])
+        return arrays.make_struct(kind, list(fields.values()), len(values), None)
+    if isinstance(first, int) and not isinstance(first, bool):
+        return pa.array(values, pa.uint64() if first >= 2**63 else pa.int64())
+    if getattr(first, "nanosecond", 0):  # pyarrow would cut pandas' times to microseconds
+        return pa.array(values, pa.timestamp("ns", pa.array([first]).type.tz))
+    if isinstance(first, datetime.time) and first.tzinfo:
+        raise TypeError("Arrow has no type for a time of day with a zone")
+    if first is None or isinstance(first, (str, bytes, float, bool, decimal.Decimal, *_TIMES)):
+        return pa.array(values)
+    raise TypeError(
+        f"a {type(first).__name__} cannot be stored. "
+        "Give numbers, text, bytes, arrays, lists or dicts"
+    )
+
+
+def columns_of(rows: list[dict]) -> dict[str, pa.Array]:
+    names = list({name: None for row in rows for name in row})
+    if wrong := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"the key {wrong[0]!r} is not text")
+    return {name: column_of([row.get(name) for row in rows]) for name in names}
+
+
+def merged(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """As files are united, but that arrays of different shapes become lists."""
+    if one == other or pa.types.is_null(one) or pa.types.is_null(other):
+        return unify(one, other)
+    if pa.types.is_struct(one) and pa.types.is_struct(other):
+        fields = {field.name: field.type for field in one}
+        fields |= {f.name: merged(fields.get(f.name, pa.null()), f.type) for f in other}
+        return pa.struct(fields)
+    if is_tensor(one) and is_tensor(other) and one.shape == other.shape:
+        return unify(one, other)
+    if all(is_listlike(kind) and not pa.types.is_map(kind) for kind in (one, other)):
+        return pa.list_(merged(_inner(one), _inner(other)))
+    return unify(one, other)
+
+
+def _inner(kind: pa.DataType) -> pa.DataType:
+    inner = item_type(kind)
+    for _ in getattr(kind, "shape", [0])[1:]:
+        inner = pa.list_(inner)
+    return inner
+
+
+def untensored(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """With lists in lists wherever it has a tensor and `kind` has none. `conform` does the rest."""
+    source, valid = array.type, arrays.validity(array)
+    if is_tensor(kind) or not any(map(is_tensor, walk(source))):
+        return array
+    if pa.types.is_struct(source) and pa.types.is_struct(kind):
+        pairs = zip(source, array.flatten(), strict=True)
+        children = {f.name: untensored(child, kind.field(f.name).type) for f, child in pairs}
+        own = pa.struct([(name, child.type) for name, child in children.items()])
+        return arrays.make_struct(own, list(children.values()), len(array), valid)
+    if not (is_listlike(source) and is_listlike(kind)):
+        return array
+    sizes, items = arrays.list_parts(array)
+    if is_tensor(source):
+        return ndarrays.as_lists(items, np.outer(sizes > 0, source.shape), valid)
+    return ndarrays.as_lists(untensored(items, item_type(kind)), sizes[:, None], valid)
