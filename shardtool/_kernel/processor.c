@@ -68,9 +68,18 @@ static void plain_marks(Span data, const uint8_t marks[4], uint64_t *bits) {
 #include <cpuid.h>
 #include <immintrin.h>
 
-#define WITH_CRC __attribute__((target("sse4.2")))
-#define crc_of_word _mm_crc32_u64
-#define crc_of_byte _mm_crc32_u8
+#define WITH_CRC
+
+/* In assembly, because compilers differ on the target that their intrinsics need. */
+INLINE uint64_t crc_of_word(uint64_t crc, uint64_t word) {
+    __asm__("crc32q %1, %0" : "+r"(crc) : "r"(word));
+    return crc;
+}
+
+INLINE uint32_t crc_of_byte(uint32_t crc, uint8_t byte) {
+    __asm__("crc32b %1, %0" : "+r"(crc) : "q"(byte));
+    return crc;
+}
 
 static bool has_crc(void) {
     unsigned a, b, c, d;
@@ -127,7 +136,7 @@ INLINE uint32_t past_a_lane(uint32_t crc) {
            lane_tables[2][crc >> 16 & 0xFF] ^ lane_tables[3][crc >> 24];
 }
 
-WITH_CRC static uint32_t special_crc(Span data) {
+static uint32_t special_crc(Span data) {
     uint64_t crc = ~0u;
     /* The instruction takes three cycles, and one can start in each. */
     for (; data.size >= 3 * LANE; data = after(data, 3 * LANE)) {
