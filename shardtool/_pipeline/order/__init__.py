@@ -18,6 +18,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.schema import is_nested
+from shardtool._core.arrow.sizes import width_and_leaves
 from shardtool._core.memory import SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -140,7 +141,7 @@ def _stage(batch: pa.RecordBatch, order: np.ndarray, edges: np.ndarray, context:
 def _segment(
     batch: pa.RecordBatch, order: np.ndarray, key: Key, load: int, context: Context
 ) -> _Segment:
-    for_its_columns = min(_LEAST_SPAN_COLUMN * batch.num_columns, load // 16)
+    for_its_columns = min(_LEAST_SPAN_COLUMN * width_and_leaves(batch.schema)[1], load // 16)
     size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
     edges, weights = _spans(_scale(batch.schema)(batch)[order], size)
     fences = batch.select(key.columns(batch.schema)).take(order[edges[:-1]])
