@@ -1,3 +1,4 @@
+import pytest
 from helpers import file, parquet, run
 
 
@@ -5,6 +6,7 @@ def notices(*arguments):
     return [line for line in run(*arguments).stderr.splitlines() if line.startswith("notice:")]
 
 
+@pytest.mark.slow
 def test_each_kind_is_said_once_with_a_count():
     for number in range(30):
         file(f"in/{number}.csv", f"Day {number}\n\nid;price;n\n1;1,5;2\n2;2,5\n3;0,5;4\n")
@@ -18,6 +20,7 @@ def test_each_kind_is_said_once_with_a_count():
     assert run("inspect", "in").stdout.count("the separator is") == 1
 
 
+@pytest.mark.slow
 def test_a_later_file_adds_its_columns_to_the_notice():
     names = [f"c{number}" for number in range(25)]
     for name in names:

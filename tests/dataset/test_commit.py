@@ -65,6 +65,7 @@ def check_every_fault(output, files, restore, targets, monkeypatch):
     assert seen == {"old", "none", "new"}
 
 
+@pytest.mark.slow
 def test_a_fault_at_every_operation_on_disk(monkeypatch):
     def restore(files):
         shutil.rmtree("out")
@@ -130,6 +131,7 @@ def test_a_rerun_writes_only_what_is_missing(encoded, options):
     assert contents("out") == contents("whole")
 
 
+@pytest.mark.slow
 def test_a_rerun_cuts_by_size_as_a_whole_run_does(encoded):
     random = np.random.default_rng(0)
     parquet("in.parquet", {"v": [random.bytes(10 + n // 8) for n in range(6000)]})

@@ -36,6 +36,7 @@ def test_there_is_one_of_each_format():
 @pytest.mark.parametrize(
     "folder", DATASETS, ids=lambda folder: f"{folder.parent.name}-{folder.name}"
 )
+@pytest.mark.slow
 def test_it_opens_whole(folder):
     assert_same(read(folder), TABLE)
     assert shardtool.open(folder)[2]["id"] == 2**64 - 1

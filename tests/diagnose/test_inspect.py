@@ -36,6 +36,7 @@ def test_a_large_row_group():
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb"])
+@pytest.mark.slow
 def test_the_real_size_behind_a_dictionary(writer):
     values = pa.DictionaryArray.from_arrays(np.zeros(900_000, "int32"), ["x" * 2000])
     parquet("in.parquet", {"v": values}, store_schema=False)
@@ -213,6 +214,7 @@ def test_verify_names_each_fault(format):
     assert "unfinished" in run("verify", "out", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_fix_keeps_hive_columns_beside_an_unrelated_file():
     for number in range(21):
         parquet(f"in/d={number % 3}/{number}.parquet", {"x": [number]})
@@ -220,6 +222,7 @@ def test_a_fix_keeps_hive_columns_beside_an_unrelated_file():
     assert all(row["d"] == row["x"] % 3 for row in mended("many-tiny-files", "in").to_pylist())
 
 
+@pytest.mark.slow
 def test_a_folder_of_tables_is_reported_table_by_table():
     for day in (1, 2):
         users, orders = (

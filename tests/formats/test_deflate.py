@@ -48,10 +48,10 @@ def test_a_block_inflates_alone_and_after_others(level):
 
 def test_bytes_that_do_not_shrink_are_stored():
     chance = random.Random(0)
-    for repeats in (1, 4):  # further apart than a small probe sees
-        blobs = [chance.randbytes(2100) * repeats for _ in range(1200 // repeats)]
+    for repeats in (1, 20):  # further apart than a small probe sees
+        blobs = [chance.randbytes(42_000 // repeats) * repeats for _ in range(60)]
         source = parquet("a.parquet", {"v": blobs})
         shardtool.convert(source, "out", format="tfrecord", overwrite=True)
         data = shards()[0].read_bytes()
-        assert len(data) > 2_540_000 if repeats == 1 else len(data) < 1_500_000
+        assert len(data) > len(gzip.decompress(data)) if repeats == 1 else len(data) < 1_500_000
         assert gzip.decompress(data).count(blobs[-1]) == 1

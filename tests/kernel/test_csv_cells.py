@@ -38,6 +38,7 @@ def test_what_the_csv_module_writes(seed, instructions):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_any_text_splits_as_the_patterns_say(seed, instructions):
     chance = random.Random(seed)
     for _ in range(1500):
@@ -89,6 +90,7 @@ def number(chance):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_numbers_are_judged_as_the_patterns_judge_them(seed):
     chance, judged = random.Random(seed), 0
     for _ in range(600):

@@ -154,6 +154,7 @@ def test_damaged_frames_are_noticed(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_damaged_examples_are_refused_or_give_valid_arrays(seed):
     record = max(records_of(encoded(plain_batch(seed))).to_pylist(), key=len)
     sequence = b"\x12\x10\n\x0e\n\x01s\x12\t\n\x05\x1a\x03\n\x01\x07\n\0"

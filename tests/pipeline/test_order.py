@@ -72,6 +72,7 @@ def test_a_shuffle_is_a_permutation_without_a_pattern():
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_sorting_agrees_with_arrow(seed, either_way):
     random = np.random.default_rng(seed)
     kinds = [kind for kind in LEAVES if kind not in (pa.float16(), pa.null())]

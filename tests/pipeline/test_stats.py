@@ -58,6 +58,7 @@ def test_large_values_that_differ_by_one():
     assert (found["float"]["mean"], found["int"]["max"]) == (1e9 + 0.5, 2**62 + 1)
 
 
+@pytest.mark.slow
 def test_distinct_values_are_within_two_percent():
     counts = [1, 50, 513, 5000, 100_000, 200_000, 600_000]
     numbers = {str(count): np.arange(600_000) % count for count in counts}
@@ -69,6 +70,7 @@ def test_distinct_values_are_within_two_percent():
         assert column["distinct"] == pytest.approx(int(name.split()[-1]), rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_budget_changes_nothing():
     table = mixed(900_000)
     assert stats(table, workers=1, num_shards=3) == stats(

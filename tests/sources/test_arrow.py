@@ -54,6 +54,7 @@ def test_streams_that_end_wrongly(caplog):
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])
+@pytest.mark.slow
 def test_damage_gives_valid_rows_or_an_error(new, monkeypatch):
     monkeypatch.setattr(Context, "worst_batch_bytes", 50)
     table = pa.table({"t": ["a", None, "bc"] * 9, "l": [[1], [], None] * 9})

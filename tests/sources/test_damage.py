@@ -96,6 +96,7 @@ def test_thrift_ends_with_a_value_or_a_known_error():
             assert reader.at <= len(damaged)
 
 
+@pytest.mark.slow
 def test_a_tar(caplog):
     data = archive(f"{'long/' * 25 * (n % 2)}{n}.bin" for n in range(6))
     counts = set()

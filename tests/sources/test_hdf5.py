@@ -212,6 +212,7 @@ def test_chunks_across_the_rows_are_each_read_once(h5, chunks, monkeypatch):
 @pytest.mark.parametrize(
     "dtype, shuffle", [(">i2", True), ("f8", True), ("f4", False), ("?", False)]
 )
+@pytest.mark.slow
 def test_our_own_chunk_reader_agrees_with_hdf5(h5, compression, dtype, shuffle):
     random, options = np.random.default_rng(0), {"compression": compression, "shuffle": shuffle}
     dataset = h5.create_dataset(

@@ -19,6 +19,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_any_layout_at_any_block_edge(layout, seed, monkeypatch):
     chance = random.Random(seed)
     monkeypatch.setattr(Context, "batch_bytes", chance.choice([4, 28, 400, 10**6]))

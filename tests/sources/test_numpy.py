@@ -24,6 +24,7 @@ def as_numpy(column):
 
 
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.slow
 def test_any_layout_in_any_wrapping(seed, monkeypatch):
     random = np.random.default_rng(seed)
     shape = (random.choice([1, 50, 700]), *random.integers(1, 6, random.integers(4)))
@@ -45,6 +46,7 @@ def test_any_layout_in_any_wrapping(seed, monkeypatch):
 
 
 @each_format
+@pytest.mark.slow
 def test_an_archive_gives_a_column_for_each_key(format):
     images, labels = np.arange(120, dtype="u1").reshape(10, 3, 4), np.arange(10) % 2 == 0
     np.savez_compressed("a.npz", image=images, label=labels, version=3)

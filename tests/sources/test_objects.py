@@ -39,6 +39,7 @@ def converted(given, **options):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_a_table_gives_the_shards_that_its_file_gives(seed):
     table = random_table(seed)
     options = {"format": ["parquet", "tfrecord"][seed % 2], "lossless": True, "shuffle": seed % 3}

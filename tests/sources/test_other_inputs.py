@@ -50,6 +50,7 @@ def test_json_types(values, expected):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_json_values_do_not_depend_on_block_edges(seed, monkeypatch):
     from shardtool._sources.text import decoding
 
@@ -270,6 +271,7 @@ def test_descriptions_are_passed_over_only_beside_records(caplog):
     assert columns("in") == {"__key__": ["k"], "cls": [7]} and "dataset_info.json" in caplog.text
 
 
+@pytest.mark.slow
 def test_repacking_an_archive_says_how_to_keep_its_names():
     with tarfile.open("in.tar", "w") as archive:
         archive.add(file("k.cls", "7"))

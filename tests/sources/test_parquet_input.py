@@ -162,6 +162,7 @@ def test_sparks_legacy_calendar(keys, is_legacy, caplog):
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.slow
 def test_a_run_of_long_lists_is_read_in_small_batches(version):
     sizes = np.ones(50_000, int)
     sizes[30_000:30_100] = 100_000
