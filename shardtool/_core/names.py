@@ -67,3 +67,8 @@ def distinct(names: Sequence[str]) -> list[str]:
 def check_column_count(count: int, where: str) -> None:
     if count > MAX_COLUMNS:
         raise DataError(f"{where} has {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def with_repeats_numbered(names: list[str]) -> list[str]:
+    """For formats in which an empty name is a name, so that only repeats call for a change."""
+    return names if len(set(names)) == len(names) else distinct(names)

@@ -70,3 +70,10 @@ def side_by_side(streams: Sequence[Iterator[Any]]) -> Iterator[list[Any]]:
         rows = min(map(len, heads))
         yield [head[:rows] for head in heads]
         heads = [head[rows:] if len(head) > rows else () for head in heads]
+
+
+def joined_side_by_side(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
+    """Batches with the columns of all the streams."""
+    for batches in side_by_side(streams):
+        columns = [column for batch in batches for column in batch.columns]
+        yield pa.record_batch(columns, [name for batch in batches for name in batch.schema.names])

@@ -14,7 +14,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
-from shardtool._rows.piece import Piece, side_by_side
+from shardtool._rows.piece import Piece, joined_side_by_side
 
 Finish = Callable[[pa.RecordBatch, pa.Schema], pa.RecordBatch]
 
@@ -91,9 +91,7 @@ class Strips(Piece):
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        for batches in side_by_side([strip.batches(start, stop) for strip in self.strips]):
-            columns = [column for batch in batches for column in batch.columns]
-            yield pa.record_batch(columns, [n for batch in batches for n in batch.schema.names])
+        return joined_side_by_side([strip.batches(start, stop) for strip in self.strips])
 
 
 def stage(spans: Iterable[Span], context: Context, keep: bool = True) -> Staged:

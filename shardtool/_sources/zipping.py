@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardtool._core.errors import DataError, reading
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
-from shardtool._rows.piece import Piece, side_by_side
+from shardtool._rows.piece import Piece, joined_side_by_side
 from shardtool._sources.reader import Scanned
 
 
@@ -51,9 +51,7 @@ class Zipped(Piece):
     ) -> Iterator[pa.RecordBatch]:
         sides = [side for side in self.sides if not side.columns.isdisjoint(wanted.names)]
         share = context.shared(len(sides))
-        for batches in side_by_side([side.read(start, stop, wanted, share) for side in sides]):
-            columns = [column for batch in batches for column in batch.columns]
-            yield pa.record_batch(columns, [n for batch in batches for n in batch.schema.names])
+        return joined_side_by_side([side.read(start, stop, wanted, share) for side in sides])
 
     def staged(self, context: Context) -> Piece:
         def staged(side: _Side) -> _Side:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_tensor, true_type
-from shardtool._core.names import distinct
+from shardtool._core.names import with_repeats_numbered
 
 _VIEWS = (pa.string_view(), pa.binary_view())
 _MOST_ROWS = 1 << 17  # in a slice whose size is measured
@@ -16,7 +16,7 @@ _MOST_ROWS = 1 << 17  # in a slice whose size is measured
 
 def true_schema(schema: pa.Schema) -> tuple[pa.Schema, dict[str, str]]:
     """Repeated names are numbered. A column with no true type is null, and its problem is given."""
-    names = schema.names if len(set(schema.names)) == len(schema) else distinct(schema.names)
+    names = with_repeats_numbered(schema.names)
     fields, problems = [], {}
     for name, field in zip(names, schema, strict=True):
         try:

@@ -12,7 +12,7 @@ from shardtool._core.words import listed
 from shardtool._sources.objects.values import snapshot
 
 Part = Any  # a record batch, or a dict of Arrow arrays and lists of snapshots
-_FIRST_ROWS, _MOST_ROWS = 16, 1 << 16
+_GROWTH, _MOST_ROWS = 16, 1 << 16  # from one slice to the next, and in any
 
 
 def is_table(given: Any) -> bool:
@@ -70,7 +70,7 @@ def _of_columns(columns: Mapping[str, Any], size: int) -> Iterator[Part]:
         if (at := at + step) >= rows:
             return
         held = sum(own for _, own in found.values())
-        step = max(1, min(_MOST_ROWS, _FIRST_ROWS * step, step * size // (held + 1)))
+        step = max(1, min(_MOST_ROWS, _GROWTH * step, step * size // (held + 1)))
 
 
 def _slice(name: str, column: Any, start: int, stop: int) -> tuple[Any, int]:

@@ -14,7 +14,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.arrow.sizes import fixed_width
 from shardtool._core.errors import DataError, Malformed
-from shardtool._core.names import distinct
+from shardtool._core.names import with_repeats_numbered
 from shardtool._core.words import MB
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars, pages
@@ -76,8 +76,7 @@ class Reader:
     @cached_property
     def schema(self) -> pa.Schema:
         schema = self.parquet(metadata=self.metadata).schema_arrow
-        # Only repeats are renamed: an empty name is a name, here.
-        names = schema.names if len(set(schema.names)) == len(schema) else distinct(schema.names)
+        names = with_repeats_numbered(schema.names)
         return pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
 
     @cached_property
