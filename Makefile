@@ -95,5 +95,5 @@ $(VENV)/minio/bin/minio: | $(VENV)/.core
 # Apart from the product: tfx-bsl pins older versions of pyarrow and TensorFlow.
 $(VENV)-peers/.done:
 	$(PYTHON) -m venv $(VENV)-peers
-	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py py-spy
+	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py py-spy scikit-learn
 	touch $@

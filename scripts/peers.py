@@ -5,6 +5,7 @@ thread run in two processes, each on half of the rows.
 """
 
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -116,16 +117,76 @@ def shard_writer(source: Path, folder: Path, half: int) -> None:
             writer.write({"__key__": f"{half}{number:08}", "json": row, **image})
 
 
-def _duckdb(source: Path, folder: Path, order: str = "") -> None:
-    import duckdb
+def shard_writer_of_files(source: Path, folder: Path, half: int) -> None:
+    import webdataset
 
-    connection = duckdb.connect(config={"temp_directory": str(folder / ".spill")})
-    if order:
-        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
-    connection.execute(
-        f"COPY (SELECT * FROM '{source}' {order}) TO '{folder / 'part.parquet'}' "
-        "(FORMAT parquet, COMPRESSION zstd)"
+    classes = sorted(os.listdir(source))
+    with webdataset.ShardWriter(
+        str(folder / f"{half}-%05d.tar"), maxcount=10**9, maxsize=256e6, verbose=0
+    ) as writer:
+        for label in range(half, len(classes), 2):
+            for name in sorted(os.listdir(source / classes[label])):
+                data = (source / classes[label] / name).read_bytes()
+                writer.write({"__key__": name.partition(".")[0], "jpg": data, "cls": label})
+
+
+def _duckdb(query: str, is_limited: bool = True) -> Callable[[Path, Path], None]:
+    def run(source: Path, folder: Path) -> None:
+        import duckdb
+
+        connection = duckdb.connect(config={"temp_directory": str(folder / ".spill")})
+        if is_limited:
+            connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+        connection.execute(
+            f"COPY ({query.format(source=repr(str(source)))}) TO '{folder / 'part.parquet'}' "
+            "(FORMAT parquet, COMPRESSION zstd)"
+        )
+
+    return run
+
+
+HISTORIES = """
+    WITH kept AS NOT MATERIALIZED (FROM {source} WHERE event = 'view'), ids AS (
+        SELECT item_id, 1 + row_number() OVER (ORDER BY count(*) DESC, item_id) AS id
+        FROM kept GROUP BY item_id
     )
+    SELECT user_id, list(id ORDER BY time)[-50:] AS item_id
+    FROM kept JOIN ids USING (item_id) GROUP BY user_id
+"""
+FIRST_ROWS = """
+    FROM {source} WHERE file_row_number IN (
+        SELECT min(file_row_number) FROM {source} GROUP BY user_id, item_id
+    ) ORDER BY file_row_number
+"""
+
+
+def scaler(source: Path, folder: Path) -> None:
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from sklearn.model_selection import train_test_split
+    from sklearn.preprocessing import StandardScaler
+
+    frame = pd.read_parquet(source)
+    features = [name for name in frame if name.startswith("f_")]
+    train, val = train_test_split(frame, test_size=0.1, random_state=0)
+    fitted = StandardScaler().fit(train[features])
+    for name, part in (("train", train), ("val", val)):
+        scaled = fitted.transform(part[features]).astype("float16", order="C")
+        table = pa.Table.from_pandas(part.drop(columns=features), preserve_index=False)
+        table = table.append_column("x", pa.FixedShapeTensorArray.from_numpy_ndarray(scaled))
+        pq.write_table(table, folder / f"{name}.parquet", compression="zstd", use_dictionary=False)
+
+
+def tokenize(source: Path, folder: Path) -> None:
+    import tokenizers
+
+    loaded = tokenizers.Tokenizer.from_file(str(source.with_name("tokenizer.json")))
+    is_new = hasattr(loaded, "compile")
+    encode = loaded.compile().encode_batch if is_new else loaded.encode_batch_fast
+    with source.open() as file:
+        while lines := file.readlines(2_000_000):
+            encode([line.rstrip("\n") for line in lines])
 
 
 def polars(source: Path, folder: Path) -> None:
@@ -150,11 +211,16 @@ PEERS = {
     "tfx-bsl": in_two_processes(tfx_bsl),
     "Example loop": in_two_processes(example_loop),
     "ShardWriter": in_two_processes(shard_writer),
-    "DuckDB": _duckdb,
+    "ShardWriter, files": in_two_processes(shard_writer_of_files),
+    "DuckDB": _duckdb("FROM {source}", is_limited=False),
     "Polars": polars,
-    "DuckDB ORDER BY random()": lambda *paths: _duckdb(*paths, "ORDER BY random()"),
-    "DuckDB ORDER BY user_id": lambda *paths: _duckdb(*paths, "ORDER BY user_id"),
-    "DuckDB ORDER BY price": lambda *paths: _duckdb(*paths, "ORDER BY price"),
+    "DuckDB ORDER BY random()": _duckdb("FROM {source} ORDER BY random()"),
+    "DuckDB ORDER BY user_id": _duckdb("FROM {source} ORDER BY user_id"),
+    "DuckDB ORDER BY price": _duckdb("FROM {source} ORDER BY price"),
+    "DuckDB, histories": _duckdb(HISTORIES),
+    "DuckDB, first rows": _duckdb(FIRST_ROWS),
+    "pandas and scikit-learn": scaler,
+    "tokenizers": tokenize,
 }
 
 if __name__ == "__main__":

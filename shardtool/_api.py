@@ -35,6 +35,12 @@ class _Reading(TypedDict, total=False):
     hdf5_group: str | None
     hdf5_unpack: bool
     zip: bool
+    hdf5_rows: str
+    hdf5_attrs: _Names
+    source_column: str | None
+    embed: _Names
+    embed_root: _Path | None
+    max_bad_rows: int | None
     storage_options: Mapping[str, Any] | None
 
 
@@ -63,21 +69,42 @@ class _Converting(_Reading, total=False):
     sort_by: _Names
     split: _Pairs
     split_key: _Names
+    split_salt: str
+    stratify: _Names
+    split_by: str | None
+    keep_splits: bool
+    split_input: _Pairs
+    derive: _Pairs
+    where: _Names
+    sample: float | None
+    dedupe: _Names
+    categorify: _Names
+    standardize: _Pairs
+    fit_on: str | None
+    fitted: _Path | None
+    collect: _Names
+    last: int | None
+    min_group: int | None
+    tokenize: _Pairs
+    pack: int | None
+    pack_separator: str | int | None
+    stack: _Pairs
     stats: bool
     max_memory: int | str | None
     workers: int | None
     scratch: _Path | None
     engine: str
     dry_run: bool
+    rejects: _Path | None
 
 
 def convert(inputs: Any, output: _Path, **options: Unpack[_Converting]) -> dict[str, Any]:
     """Write a dataset, and return its manifest; with `dry_run`, return the plan.
 
     `inputs` is a path or several, a table or DataFrame, a dict of arrays, a `Dataset`, or an
-    iterable of rows (dicts) or of tables. The keywords are the options of `shardtool convert`.
-    Notices go to the logger "shardtool". Raises ShardtoolError for bad data, a storage fault or
-    a wrong option.
+    iterable of rows (dicts) or of tables. With `split_input` it is None. The keywords are the
+    options of `shardtool convert`. Notices go to the logger "shardtool". Raises ShardtoolError
+    for bad data, a storage fault or a wrong option.
     """
     given = _given("convert", options, _Converting)
     from shardtool._pipeline.writer import convert_any

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardtool
+from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._sources.csv import opening
 from shardtool._sources.text import decoding
@@ -102,6 +103,10 @@ def manifest(folder="out"):
     return json.loads(Path(folder, ".manifest.json").read_text())
 
 
+def misused(pattern):
+    return pytest.raises(UsageError, match=pattern)
+
+
 def refused(pattern):
     return pytest.raises(shardtool.ShardtoolError, match=pattern)
 
@@ -139,3 +144,51 @@ def read_in_tiny_blocks(monkeypatch, size):
     monkeypatch.setattr(decoding, "_FIRST_READ", 16)
     monkeypatch.setattr(decoding, "_WINDOW", 16)
     monkeypatch.setattr(opening, "SAMPLE_BYTES", 40)
+
+
+def squeeze(monkeypatch):
+    """Small inputs go the ways of large ones: many batches, tasks and runs, and no lookup table."""
+    monkeypatch.setattr(Context, "batch_bytes", 2000)
+    monkeypatch.setattr("shardtool._core.memory.SORT_LOADS", (30_000, 30_000))
+    monkeypatch.setattr("shardtool._rows.order._SPANS_IN_A_LOAD", 8)
+    monkeypatch.setattr("shardtool._rows.views._STRIDE", 50)
+    monkeypatch.setattr("shardtool._rows.materialise._ONE_LANES_TASKS", 3)
+    monkeypatch.setattr("shardtool._steps.vocabulary.LOOKUP_ENTRY", 10**12)
+
+
+def converted(given, **options):
+    shardtool.convert(given, "out", overwrite=True, **options)
+    return read("out")
+
+
+def by_split(column="id", folder="out"):
+    return {name: columns(folder, split=name)[column] for name in manifest(folder)["splits"]}
+
+
+def tokenizer(words=("the", "quick", "dog", "lazy"), **settings):
+    """Writes tokenizer.json, in which <eos> is 0. Gives the library's own function for it."""
+    from tokenizers import Tokenizer
+
+    marks = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
+    merges = [(word[:at], word[at]) for word in words for at in range(1, len(word))]
+    vocabulary = {text: n for n, text in enumerate(["<eos>", *marks, *map("".join, merges)])}
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    document = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": as_bytes,
+        "decoder": as_bytes,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+    }
+    file("tokenizer.json", json.dumps(document | settings))
+    loaded = Tokenizer.from_str(json.dumps(document))
+    loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
+    return lambda text: loaded.encode(text).ids
+
+
+def picture(name, shade=0, format=None):
+    from PIL import Image
+
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (4, 3), (shade, shade, shade)).save(name, format)
+    return Path(name).read_bytes()

@@ -22,7 +22,10 @@ def cat(
     columns: Annotated[
         list[str] | None, option(_PANEL, "Only these, in this order.", "COLS")
     ] = None,
-    split: Annotated[str | None, option(_PANEL, "Only this split of a dataset.", "NAME")] = None,
+    split: Annotated[str | None, option(_PANEL, "Only this split.", "NAME")] = None,
+    where: Annotated[
+        list[str] | None, option(_PANEL, "Only rows for which this is true.", "SQL")
+    ] = None,
 ) -> None:
     """Print rows as JSON lines or CSV.
 
@@ -39,7 +42,7 @@ def cat(
     from shardtool._loaders.as_text import stream_text
 
     with Display(has_bar=False) as display:
-        for data in stream_text(paths, given, to, columns, split, rows, display):
+        for data in stream_text(paths, given, to, columns, split, rows, where, display):
             if sys.stdout.isatty():
                 print(printable(bytes(data).decode(), keep="\n"), end="")
             else:

@@ -22,15 +22,17 @@ _SHOWN = 12
 
 def convert(
     given: Given,
-    inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT...", help="Files, folders, globs, URLs, or - for standard input."
-        ),
-    ],
     output: Annotated[
         str, option("Output", "A folder or URL; - streams one shard.", "OUT", "--output", "-o")
     ],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT...",
+            help="Files, folders, globs, URLs, or - for standard input.",
+            show_default=False,
+        ),
+    ] = None,
     json: Annotated[bool, flag("Running", "Print the manifest, or the plan.", "--json")] = False,
     quiet: Annotated[bool, flag("Running", "Print nothing but errors.", "--quiet", "-q")] = False,
 ) -> None:
@@ -48,7 +50,7 @@ def convert(
     from shardtool._pipeline.job import make_job
     from shardtool._pipeline.run import Done, run
 
-    job = make_job(inputs, output, given)
+    job = make_job(inputs or [], output, given)
     if output == "-" and not job.running.dry_run and (json or sys.stdout.isatty()):
         raise UsageError(
             "-o - writes a shard to standard output: redirect it, and leave out --json."
@@ -81,22 +83,38 @@ def _summary(done: "Done", seconds: float) -> str:
         lines.append(f"  Resumed: kept {counted(done.kept_shards, 'shard')} from an earlier run.")
     if manifest.skipped_rows:
         lines.append(f"  Skipped {counted(manifest.skipped_rows, 'bad row')}.")
+    losses = [
+        f"{count:,} by --{step.replace('_', '-')}"
+        for step, count in manifest.dropped.items()
+        if count and step not in ("bad", "pack_tokens")
+    ]
+    if losses:
+        lines.append(
+            f"  Of {counted(manifest.rows_read or 0, 'row')} read, dropped {', '.join(losses)}."
+        )
     return "\n".join(lines)
 
 
 def _print_plan(plan: "Preview") -> None:
     shards = f"{'an estimated ' * plan.is_estimate}{counted(len(plan.shards), 'shard')}"
-    print(
-        f"Would write {counted(plan.rows, 'row')} as {plan.format} "
-        f"({plan.compression}) in {shards}."
-    )
+    rows, kind = counted(plan.rows, "row"), f"{plan.format} ({plan.compression})"
+    if plan.shards or not plan.rows:
+        print(f"Would write {rows} as {kind} in {shards}.")
+    else:
+        print(f"Would write {kind} from {rows}. The shards are known only once the last steps run.")
+    steps = [f"{number}. {step}" for number, step in enumerate(plan.steps, 1)]
     columns = [f"{c['name']}: {c['type']}" for c in plan.to_json()["schema"]["columns"]]
     ranges = [
         f"{s['path']}  {counted(s['rows'], 'row')} from row {s['first_row']:,}" for s in plan.shards
     ]
-    parts = [("Columns", columns, 5 * _SHOWN), ("Memory", _memory_lines(plan.memory), 2 * _SHOWN)]
+    parts = [
+        ("Steps", steps, len(steps)),
+        ("Columns", columns, 5 * _SHOWN),
+        ("Memory", _memory_lines(plan.memory), 2 * _SHOWN),
+    ]
     for title, lines, most in [*parts, ("Shards", ranges, _SHOWN)]:
-        print(f"\n{title}")
+        if lines:
+            print(f"\n{title}")
         for line in lines[:most] + [f"and {len(lines) - most:,} more"] * (len(lines) > most):
             print(f"  {printable(line)}")
 

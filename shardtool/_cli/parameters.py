@@ -8,7 +8,7 @@ import typer
 from shardtool._options.declare import Option
 from shardtool._sources.registry import INPUT_FORMATS
 
-_PANELS = ["Output", "Shards", "Columns", "Rows", "Running", "Options", "Reading"]
+_PANELS = ["Output", "Shards", "Columns", "Rows", "Steps", "Running", "Options", "Reading"]
 
 
 def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from shardtool._cli.parameters import Paths, flag, option
 from shardtool._cli.terminal import Display, print_json
-from shardtool._options.declare import Given, parsed
-from shardtool._options.reading import Access, Reading
+from shardtool._options.declare import Given
 from shardtool._options.values import check_choice
 
 
@@ -39,18 +38,14 @@ def _print_json(paths: list[str], given: Given) -> None:
     from shardtool._core.runtime.context import Context
     from shardtool._core.runtime.machine import budget_from
     from shardtool._core.storage.scratch import Scratch
-    from shardtool._sources.discovery.inputs import Inputs
-    from shardtool._sources.reader import Request
-    from shardtool._sources.scan import scan
+    from shardtool._loaders.reading import Reader
 
-    request = Request(parsed(Reading, given), keep_rows=False, trust_manifest=True)
     with closing(Scratch()) as scratch, Display(has_bar=False) as display:
-        inputs = Inputs(paths, parsed(Access, given).storage_options, scratch)
-        inputs.identify(request.reading.input_format)
-        source = scan(inputs, request, Context.of(budget_from(), scratch))
+        reader = Reader(paths, given, Context.of(budget_from(), scratch))
+        source = reader.scan(keep_rows=False)
         for notice in source.notices:
             display.notice(notice)
-    print_json(schema_to_json(source.rows.schema))
+    print_json(schema_to_json(reader.columns_of(source).output))
 
 
 def _print_feature_spec(paths: list[str], given: Given, lossless: bool) -> None:

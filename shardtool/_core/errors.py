@@ -40,13 +40,15 @@ class Malformed(ValueError):
 class BadValue(ValueError):
     """One value of a batch, found by code that does not know where the batch starts."""
 
-    def __init__(self, row: int, column: str, problem: str) -> None:
-        super().__init__(row, column, problem)
-        self.row, self.column, self.problem = row, column, problem
+    def __init__(self, row: int, column: str, problem: str, hint: str = "") -> None:
+        """`hint` is for the error, and is left out where the row is dropped instead."""
+        super().__init__(row, column, problem, hint)
+        self.row, self.column, self.problem, self.hint = row, column, problem, hint
 
-    def located(self, first_row: int, where: str) -> DataError:
-        row = first_row + self.row + 1
-        return DataError(f"{where}, row {row:,}, column {self.column!r}: {self.problem}")
+    def at(self, where: str, row: int) -> DataError:
+        column = f", column {self.column!r}" * bool(self.column)
+        hint = f". {self.hint}" * bool(self.hint)
+        return DataError(f"{where}, row {row + 1:,}{column}: {self.problem}{hint}")
 
 
 @contextmanager

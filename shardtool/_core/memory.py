@@ -18,9 +18,12 @@ PROCESS = 115 * MB
 REMOTE_CLIENT = 85 * MB  # with the parts of one upload
 RAY_WORKER = 60 * MB
 HDF5_LIBRARY = 20 * MB
+SQL_ENGINE = 65 * MB
+TOKENIZER_LIBRARY, TOKENIZER_COPIES = 40 * MB, 30  # the copies are of its file
 COLUMN = 26_000  # for its arrays and encoders; each field of a struct counts as a column
 # What the driver keeps of each input and each shard.
 FILE, SHARD = 2600, 4000
+LISTED_FILE = 300  # in a folder of media, while the list is sorted
 # PROCESS already has this much room for columns and for those lists.
 SPARE = 22 * MB
 # Allocators keep freed memory for a while, so only this part of the rest is planned with.
@@ -46,6 +49,10 @@ PARSING_COPIES = 7  # of a row, or of a chunk of text, while it is parsed and st
 READING_COPIES = 3  # of a row on its way from a piece to a block
 SORTING_COPIES = 14  # a range of keys loads the rows at its edges from two runs, and sorts them
 STATISTICS_COPIES = 8
+STEP_COPIES = 6  # of a batch that a step computes with
+STEP_ROW = 16  # bytes for each of its rows, in hashes and results
+LOOKUP_COPIES, LOOKUP_ENTRY = 3, 64  # of a vocabulary in a hash table, and bytes for each id
+TOKENIZING_COPIES = 200  # of a text, as each token has its spelling, offsets and masks
 
 # Parsing, beside the copies of the text.
 CSV_CELL = 16  # even for a cell that a short row lacks
@@ -64,6 +71,7 @@ class Budget:
     columns: int = 0  # what they cost each process
     files: int = 0
     shards: int = 0
+    listed_files: int = 0  # in folders of media
 
     @property
     def overhead(self) -> int:
@@ -72,7 +80,8 @@ class Budget:
 
     @property
     def lists(self) -> int:
-        return max(0, self.files * FILE + self.shards * SHARD - max(0, SPARE - self.columns))
+        size = self.files * FILE + self.listed_files * LISTED_FILE + self.shards * SHARD
+        return max(0, size - max(0, SPARE - self.columns))
 
     @property
     def fixed(self) -> Terms:

@@ -1,38 +1,50 @@
 """Column names: matching what users type, and mending what files hold."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Container, Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.words import listed
 
 MAX_COLUMNS = 50_000
+INTERNAL = "\0"  # starts the names of a job's own columns. No file's column has such a name
 
 
-def match(patterns: Iterable[str], names: Sequence[str], flag: str) -> list[str]:
+def is_internal(name: str) -> bool:
+    return name.startswith(INTERNAL)
+
+
+def separated(patterns: Iterable[str], known: Container[str]) -> list[str]:
+    """A real name wins over list and pattern syntax, so that any column can be named."""
+    return [one for text in patterns for one in ([text] if text in known else text.split(","))]
+
+
+def match(
+    patterns: Iterable[str], names: Sequence[str], flag: str, noun: str = "column"
+) -> list[str]:
     """The names that comma lists of names and patterns pick, in the order they are asked for."""
     known = set(names)
     picked: dict[str, None] = {}
-    for text in patterns:
-        # A real name wins over list and pattern syntax, so that any column can be named.
-        for pattern in [text] if text in known else text.split(","):
-            found = _matching(pattern, names, known)
-            if not found:
-                raise unknown(pattern, names, flag)
-            picked.update(dict.fromkeys(found))
+    for pattern in separated(patterns, known):
+        found = _matching(pattern, names, known)
+        if not found:
+            raise unknown(pattern, names, flag, noun)
+        picked.update(dict.fromkeys(found))
     return list(picked)
 
 
-def match_any(patterns: Iterable[str], names: Sequence[str]) -> set[str]:
+def match_some(patterns: Iterable[str], names: Sequence[str]) -> list[str]:
     """Like `match`, for one file of several: what it lacks, another may have."""
     known = set(names)
-    return {
-        name
-        for text in patterns
-        for pattern in ([text] if text in known else text.split(","))
-        for name in _matching(pattern, names, known)
-    }
+    found = (_matching(one, names, known) for one in separated(patterns, known))
+    return list(dict.fromkeys(name for each in found for name in each))
+
+
+def match_any(patterns: Iterable[str], names: Sequence[str]) -> set[str]:
+    return set(match_some(patterns, names))
 
 
 def _matching(pattern: str, names: Sequence[str], known: set[str]) -> list[str]:
@@ -72,3 +84,13 @@ def check_column_count(count: int, where: str) -> None:
 def with_repeats_numbered(names: list[str]) -> list[str]:
     """For formats in which an empty name is a name, so that only repeats call for a change."""
     return names if len(set(names)) == len(names) else distinct(names)
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """A key by which part2 comes before part10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+def path_order(path: str) -> list[Any]:
+    return [natural_order(part) for part in path.split("/")]

@@ -18,11 +18,19 @@ from shardtool._core.storage.disk import disk_errors
 from shardtool._core.version import __version__
 from shardtool._core.words import listed
 from shardtool._dataset import lock
-from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
+from shardtool._dataset.manifest import (
+    MANIFEST,
+    SHARD_NAME,
+    SIDE_FILE_NAME,
+    WORK_FOLDER,
+    Manifest,
+    read_manifest,
+)
 from shardtool._dataset.receipt import is_intact
 from shardtool._dataset.shards import is_our_shard
 
 COMMAND = "command"  # for `inspect`, which tells how to finish an unfinished dataset
+_EMBEDDED = "embedded"
 _INTENT = "intent"
 _NEW_MANIFEST = "manifest"
 
@@ -71,21 +79,18 @@ class Output:
             if name not in (lock.LOCK, keep):
                 (self.work / name).remove_tree() if found.is_folder else (self.work / name).remove()
 
-    def begin(self, command: list[str]) -> Manifest | None:
-        """Returns the manifest if this very job is already done."""
+    def begin(self, command: list[str], must_look: bool = False) -> Manifest | None:
+        """Returns the manifest if this very job is already done.
+
+        A job that `must_look` at its rows to know that goes on, and asks `confirm` later.
+        """
         self._carry_out_intent()
         old = self._old_manifest()
-        if old and old.job == self.job and self._is_whole(old):
-            if self.folder.is_local:  # so that Make sees it as up to date
-                with disk_errors("touch", (self.folder / MANIFEST).path):
-                    os.utime((self.folder / MANIFEST).path)
+        if not must_look and self._is_done(old):
             return old
         self._may_replace = self._is_replaceable(old)
         if self._is_taken(old):
-            raise UsageError(
-                f"{self.folder} already holds a dataset, made from other or since changed inputs "
-                "or with other options. Use --overwrite to replace it."
-            )
+            raise self._taken()
         if any("-" in name and name != self.staging.name for name in self.work.children()):
             self.notices.append(
                 "Inputs or options have changed since the unfinished job here; starting anew."
@@ -95,6 +100,33 @@ class Output:
         self.staging.make_folder()
         (self.work / COMMAND).write(json.dumps(command).encode(), durable=False)
         return None
+
+    def confirm(self, embedded: str) -> Manifest | None:
+        """`embedded` stands for the files that the rows name, which count as inputs too."""
+        old = self._old_manifest()
+        if old and old.embedded != embedded and not self._overwrite:
+            raise self._taken()
+        if old and old.embedded == embedded and self._is_done(old):
+            return old
+        if (earlier := (self.staging / _EMBEDDED).read()) not in (None, embedded.encode()):
+            self.staging.remove_tree()
+            self.staging.make_folder()
+        if earlier != embedded.encode():
+            (self.staging / _EMBEDDED).write(embedded.encode())
+        return None
+
+    def _is_done(self, old: Manifest | None) -> bool:
+        is_done = bool(old and old.job == self.job and self._is_whole(old))
+        if is_done and self.folder.is_local:  # so that Make sees it as up to date
+            with disk_errors("touch", (self.folder / MANIFEST).path):
+                os.utime((self.folder / MANIFEST).path)
+        return is_done
+
+    def _taken(self) -> UsageError:
+        return UsageError(
+            f"{self.folder} already holds a dataset, made from other or since changed inputs "
+            "or with other options. Use --overwrite to replace it."
+        )
 
     def would_refuse(self) -> bool:
         """What `begin` would say, found without a lock or a write."""
@@ -124,7 +156,7 @@ class Output:
     def _is_whole(self, manifest: Manifest) -> bool:
         """By sizes, and by checksums for shards that were touched after the manifest."""
         children = self.folder.children()
-        for shard in manifest.shards:
+        for shard in manifest.files:
             found = children.get(shard.path)
             is_untouched = found and found.modified <= children[MANIFEST].modified
             if not (is_untouched and found and found.size == shard.bytes) and not is_intact(
@@ -135,27 +167,34 @@ class Output:
 
     def _old_shards(self, old: Manifest | None) -> set[str]:
         """What the old manifest lists, and what carries our header. All else is not ours."""
-        named = {shard.path for shard in old.shards} if old else set()
-        return named | {
-            name
-            for name, found in self.folder.children().items()
-            if name not in named
-            and SHARD_NAME.fullmatch(name)
-            and not found.is_folder
-            and is_our_shard(self.folder / name, found)
-        }
+        named, children = (
+            {each.path for each in old.files} if old else set(),
+            self.folder.children(),
+        )
+        return (
+            named
+            | set(filter(SIDE_FILE_NAME.fullmatch, children))
+            | {
+                name
+                for name, found in children.items()
+                if name not in named
+                and SHARD_NAME.fullmatch(name)
+                and not found.is_folder
+                and is_our_shard(self.folder / name, found)
+            }
+        )
 
     def commit(self, manifest: Manifest, staged: list[str]) -> None:
-        """`staged` names the file in the staging folder for each of the manifest's shards."""
+        """`staged` names the file in the staging folder for each of the manifest's files."""
         old_shards = self._old_shards(self._old_manifest())
-        names = [shard.path for shard in manifest.shards]
+        names = [each.path for each in manifest.files]
         in_the_way = sorted(set(names) & self.folder.children().keys() - old_shards)
         if in_the_way and not self._may_replace:
             raise UsageError(
                 f"{self.folder} already has {listed(in_the_way)}. Use --overwrite to replace them."
             )
         found = self.staging.children()
-        for shard, name in zip(manifest.shards, staged, strict=True):
+        for shard, name in zip(manifest.files, staged, strict=True):
             if name not in found or found[name].size != shard.bytes:
                 raise StorageError(f"A finished shard vanished from {self.staging}. Run again.")
         intent = {
@@ -188,7 +227,7 @@ class Output:
     ) -> None:
         waiting, present = staging.children(), self.folder.children()
         moves, is_whole = [], True
-        for name, shard in zip(staged, manifest.shards, strict=True):
+        for name, shard in zip(staged, manifest.files, strict=True):
             target = self.folder / shard.path
             if name in waiting:
                 moves.append((staging / name, target))
@@ -199,7 +238,7 @@ class Output:
         self.folder.sync_folder()
         list(ordered_map(lambda move: move[0].move_to(move[1]), moves, self._threads))
         if not is_whole:  # somebody deleted a part of it, so it must be made again
-            stale = stale + [shard.path for shard in manifest.shards]
+            stale = stale + [each.path for each in manifest.files]
         self._lock.check()
         list(ordered_map(Place.remove, [self.folder / name for name in stale], self._threads))
         self.folder.sync_folder()
@@ -214,6 +253,8 @@ def _checked(data: bytes, work: Place) -> dict:
     with suppress(ValueError, KeyError, TypeError):
         intent = json.loads(data)
         inner = all(re.fullmatch(r"\w[\w.+-]*", n) for n in (intent["from"], *intent["staged"]))
-        if inner and all(map(SHARD_NAME.fullmatch, intent["stale"])):
+        if inner and all(
+            SHARD_NAME.fullmatch(n) or SIDE_FILE_NAME.fullmatch(n) for n in intent["stale"]
+        ):
             return intent
     raise StorageError(f"{work / _INTENT} is damaged. Delete {work}, and use --overwrite.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from shardtool._options.declare import Option
 from shardtool._options.spec import Spec
 
 # Release 0.1.0 hashed these even at their defaults. No other option may join them.
@@ -30,6 +31,8 @@ def _given(options: Any) -> dict[str, Any]:
         if is_dataclass(value):
             if (inner := _given(value)) or each.name in _ALWAYS_HASHED:
                 given[each.name] = inner
+        elif not each.metadata[Option].is_hashed:
+            continue
         elif value not in (each.default, ()) or each.name in _ALWAYS_HASHED:
             given[each.name] = value
     return given

@@ -15,6 +15,7 @@ from shardtool._core.version import FORMAT_VERSION, __version__, check_version
 MANIFEST = ".manifest.json"
 WORK_FOLDER = ".shardtool"
 SHARD_NAME = re.compile(r"[\w-]+-\d{5,}-of-\d{5,}\.[a-z.]+", re.ASCII)
+SIDE_FILE_NAME = re.compile(r"\.vocabulary-[0-9a-f]{16}\.ipc")
 
 
 def shard_name(split: str | None, number: int, count: int, extension: str) -> str:
@@ -32,6 +33,15 @@ class Shard:
     blocks: str = ""  # the index that makes a TFRecord or tar shard seekable
 
 
+@dataclass(frozen=True, slots=True)
+class SideFile:
+    """Committed and verified with the shards, and not one of them."""
+
+    path: str
+    bytes: int
+    sha256: str
+
+
 @dataclass(frozen=True)
 class Manifest:
     format: str
@@ -45,6 +55,16 @@ class Manifest:
     stats: dict[str, Any] = field(default_factory=dict)
     job: str = ""
     written_by: str = f"shardtool {__version__}"
+    rows_read: int | None = None
+    dropped: dict[str, int] = field(default_factory=dict)  # rows, by the step that left them out
+    classes: dict[str, list[str]] = field(default_factory=dict)  # by column
+    fitted: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column
+    side_files: list[SideFile] = field(default_factory=list)
+    embedded: str = ""  # a digest of the sizes and stamps of the files that --embed read
+
+    @property
+    def files(self) -> list[Shard | SideFile]:
+        return [*self.shards, *self.side_files]
 
     @property
     def rows(self) -> int:
@@ -58,6 +78,7 @@ class Manifest:
             {name: value for name, value in asdict(shard).items() if value != ""}
             for shard in self.shards
         ]
+        document["side_files"] = list(map(asdict, self.side_files))
         return document
 
     def to_bytes(self) -> bytes:
@@ -74,6 +95,7 @@ class Manifest:
             known = _known(cls, document)
             known["schema"] = schema_from_json(document["schema"])
             known["shards"] = [_shard(shard) for shard in document["shards"]]
+            known["side_files"] = list(map(_side_file, document.get("side_files", ())))
             manifest = cls(**known)
             if manifest.rows != document["rows"]:
                 raise ValueError(f"it counts {document['rows']} rows, its shards {manifest.rows}")
@@ -96,6 +118,13 @@ def _shard(document: dict[str, Any]) -> Shard:
     if min(shard.rows, shard.bytes) < 0:
         raise ValueError(f"{shard.path} has a negative size")
     return shard
+
+
+def _side_file(document: dict[str, Any]) -> SideFile:
+    side = SideFile(**_known(SideFile, document))
+    if not SIDE_FILE_NAME.fullmatch(side.path):
+        raise ValueError(f"{side.path!r} is not the name of a side file")
+    return side
 
 
 def read_manifest(folder: Place) -> Manifest | None:

@@ -91,7 +91,7 @@ def _count(described: Described, request: Request, context: Context) -> None:
     )
     settle([scanned], request)
     described.is_estimate = bool(scanned.too_heavy)
-    described.rows, described.schema = scanned.rows, scanned.schema
+    described.rows, described.schema = scanned.rows, scanned.flat[0].schema
     described.details |= dict(scanned.details)
     described.notices = scanned.notices
     described.obstacles = list(scanned.unreadable.values())[:3]

@@ -83,12 +83,19 @@ def inspect(
     paths: list[str], options: Mapping[str, Any], limits: Limits, context: Context
 ) -> Report:
     how, flags = parsed(Reading, options), flags_for(options)
-    inputs = Inputs(paths, parsed(Access, options).storage_options, context.scratch, strict=False)
+    inputs = Inputs(
+        paths, parsed(Access, options).storage_options, context.scratch, strict=False, how=how
+    )
     sizes = (
         f.stat.size * (8 if f.compression or f.name.endswith("z") else 1) for f in inputs.files
     )
     tasks = [
-        (file, file.stat.size > SAMPLE // 8 and (total > _COUNTED_WHOLE or not file.place.is_local))
+        (
+            file,
+            not file.listing
+            and file.stat.size > SAMPLE // 8
+            and (total > _COUNTED_WHOLE or not file.place.is_local),
+        )
         for file, total in zip(inputs.files, accumulate(sizes), strict=True)
     ]
     threads = 1 if all(file.place.is_local for file in inputs.files) else 8

@@ -6,7 +6,7 @@ from shardtool._core.errors import DataError, ShardtoolError, StorageError
 from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
-from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, read_manifest
+from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, SideFile, read_manifest
 from shardtool._dataset.receipt import digest_of
 from shardtool._formats.stream import parse_index
 from shardtool._sources.discovery.inputs import stray_files
@@ -22,17 +22,17 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
             raise StorageError(f"{folder}: no such folder.")
         raise DataError(f"{folder} has no {MANIFEST}, so it is an unfinished dataset, or none.")
     children = folder.children()
-    reporter.step("Verifying", size=sum(shard.bytes for shard in manifest.shards))
+    reporter.step("Verifying", size=sum(each.bytes for each in manifest.files))
 
-    def check(shard: Shard) -> tuple[str, str] | None:
+    def check(shard: Shard | SideFile) -> tuple[str, str] | None:
         fault = _fault(folder / shard.path, children.get(shard.path), shard, manifest)
-        reporter.advance(shard.rows, shard.bytes)
+        reporter.advance(0, shard.bytes)
         return fault
 
     faults = dict(
         zip(
-            (s.path for s in manifest.shards),
-            ordered_map(check, manifest.shards, threads),
+            (each.path for each in manifest.files),
+            ordered_map(check, manifest.files, threads),
             strict=True,
         )
     )
@@ -50,7 +50,7 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
 
 
 def _fault(
-    place: Place, found: Stat | None, shard: Shard, manifest: Manifest
+    place: Place, found: Stat | None, shard: Shard | SideFile, manifest: Manifest
 ) -> tuple[str, str] | None:
     if found is None:
         return "missing", "the manifest lists it, but it is not there"
@@ -60,6 +60,8 @@ def _fault(
     try:
         if digest_of(place, found.size) != shard.sha256:
             return "changed", "its SHA-256 checksum is not the manifest's"
+        if isinstance(shard, SideFile):
+            return None
         header = embedded_header(identified(InputFile(str(place), place, found), manifest.format))
     except ShardtoolError as error:
         return "unreadable", str(error)

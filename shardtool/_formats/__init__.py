@@ -26,9 +26,10 @@ class Recipe:
 
     schema: pa.Schema
     encoding: Encoding
+    media: frozenset[str] = frozenset()  # the columns whose values are whole files
 
     def build(self) -> Format:
-        return format_named(self.encoding.format)(self.schema, self.encoding)
+        return format_named(self.encoding.format)(self.schema, self.encoding, self.media)
 
 
 def settle(encoding: Encoding) -> Encoding:

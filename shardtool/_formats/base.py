@@ -1,7 +1,7 @@
 """What a format must do. It knows nothing of paths or sharding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar
 
@@ -52,7 +52,7 @@ class Format(ABC):
     row_copies: ClassVar[int]  # of a heavy row, while it is encoded
     takes_slices = False  # its bytes are the same wherever the chunks of a block end
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
+    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
         self.schema, self.encoding = schema, encoding
         self.plain = plain_schema(schema)
         self.notices: list[str] = []

@@ -3,7 +3,6 @@
 import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -19,16 +18,12 @@ from shardtool._core.runtime.machine import budget_from
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, listed
-from shardtool._options.columns import Columns
-from shardtool._options.declare import parsed
-from shardtool._options.reading import Access, Reading
+from shardtool._loaders.reading import Reader
 from shardtool._options.values import Names, as_names
 from shardtool._rows.rows import Rows
-from shardtool._sources.discovery.inputs import Inputs
-from shardtool._sources.reader import Request
-from shardtool._sources.scan import scan
 
 _LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
+_FIRST_ROWS = 100_000
 # Text that a spreadsheet would run, or turn into a number, a date or a boolean.
 _LIVE_TEXT = (
     r"(?i)^[\t\r\n]|^[\s\pZ]*(?:[-=+@'＝＋－＠]|[($€£.]*\d[\d\s,.:/e+%)$€£-]*(?:[ap]m)?$|(?:true|false)$"
@@ -43,32 +38,40 @@ def stream_text(
     columns: Names,
     split: str | None,
     limit: int | None,
+    where: Names,
     reporter: Reporter,
 ) -> Iterator[Any]:
     with closing(Scratch()) as scratch:
         context = Context.of(budget_from(), scratch)
-        how = parsed(Reading, options)
-        inputs = Inputs(paths, parsed(Access, options).storage_options, scratch, split)
-        inputs.identify(how.input_format)
-        request = Request(how, Columns(as_names(columns)), limit=limit, trust_manifest=True)
-        first = scan(inputs, replace(request, sample=_LOOK_AHEAD), context)
+        reader = Reader(paths, options, context, as_names(columns), split, as_names(where))
+        scanned_limit, left = None if where else limit, 2**62 if limit is None else limit
+
+        def text(rows: Rows) -> Iterator[Any]:
+            """In growing parts, so that the steps need not see all rows before the first is out."""
+            nonlocal left
+            start, count = 0, _FIRST_ROWS if where or options.get("embed") else len(rows)
+            while left and start < len(rows):
+                part = reader.prepared(rows.between(start, start + count), reporter).between(
+                    0, left
+                )
+                yield from _text(part, form, context)
+                start, count, left = start + count, 4 * count, left - len(part)
+
+        first = reader.scan(scanned_limit, sample=_LOOK_AHEAD)
+        schema = reader.columns_of(first).output
         for notice in first.notices:
             reporter.notice(notice)
         if form == "spreadsheet":
             yield codecs.BOM_UTF8  # or Excel reads it as Windows-1252
-        if form != "jsonl" and first.rows.schema.names:
-            yield _lines(
-                pa.record_batch(
-                    [[name] for name in first.rows.schema.names], first.rows.schema.names
-                ),
-                form,
-            )
-        yield from _text(first.rows, form, context)
-        if not first.is_sample:
+        if form != "jsonl" and schema.names:
+            yield _lines(pa.record_batch([[name] for name in schema.names], schema.names), form)
+        yield from text(first.rows)
+        if not first.is_sample or (where and not left):
             return
-        whole = scan(inputs, request, context)
-        if changed := [f.name for f in whole.rows.schema if f not in list(first.rows.schema)]:
-            if form != "jsonl" and whole.rows.schema.names != first.rows.schema.names:
+        whole = reader.scan(scanned_limit)
+        later = reader.columns_of(whole).output
+        if changed := [field.name for field in later if field not in list(schema)]:
+            if form != "jsonl" and later.names != schema.names:
                 raise DataError(
                     f"The columns {listed(changed)} show only after the CSV header was printed. "
                     "Use --to jsonl."
@@ -80,7 +83,7 @@ def stream_text(
         for notice in whole.notices:
             if notice not in first.notices:
                 reporter.notice(notice)
-        yield from _text(whole.rows.between(len(first.rows), len(whole.rows)), form, context)
+        yield from text(whole.rows.between(len(first.rows), len(whole.rows)))
 
 
 def _text(rows: Rows, form: str, context: Context) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any, overload
 
 import numpy as np
@@ -38,6 +39,25 @@ class Dataset:
     @property
     def schema(self) -> pa.Schema:
         return self._handle.rows.schema
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The rows in each split of the dataset, even where only one of them is open."""
+        return dict(manifest.splits) if (manifest := self._handle.manifest) else {}
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What `--stats` recorded, by split and column."""
+        return deepcopy(manifest.stats) if (manifest := self._handle.manifest) else {}
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """By column, the names that its integers stand for."""
+        return deepcopy(self._handle.classes)
+
+    def vocabulary(self, column: str) -> pa.Array:
+        """The values of a categorified column, indexed by id. The first two are null."""
+        return self._handle.vocabulary(column)
 
     def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order: `batch_size` at a time, or else a few megabytes at a time."""

@@ -6,23 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
 from shardtool._core.errors import DataError
+from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
 from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
+from shardtool._dataset.manifest import Manifest
+from shardtool._dataset.vocabularies import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._kernel import native
-from shardtool._options.columns import Columns
-from shardtool._options.declare import Given, parsed
-from shardtool._options.reading import Access, Reading
+from shardtool._loaders.reading import Reader
+from shardtool._options.declare import Given
 from shardtool._options.values import Names, as_names
-from shardtool._rows.materialise import InTurn, materialise, restaged
+from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rows import Rows
-from shardtool._sources.discovery.inputs import Inputs
-from shardtool._sources.reader import Request
-from shardtool._sources.scan import scan
 from shardtool._sources.shards import ShardPiece
 
 
@@ -42,6 +43,8 @@ class _Opened:
     context: Context
     nulls: list[str] | None
     mark: tuple[int, str]  # tells a dataset from one that replaced it
+    classes: dict[str, list[str]]
+    dataset: tuple[Place, Manifest] | None  # where it is one dataset, or a split of one
 
 
 class Handle:
@@ -72,13 +75,8 @@ class Handle:
         address = self._address
         scratch = Scratch(Place(address.scratch) if address.scratch else None)
         context = Context.of(budget_from(address.max_memory), scratch)
-        how = parsed(Reading, address.options)
-        inputs = Inputs(
-            address.paths, parsed(Access, address.options).storage_options, scratch, address.split
-        )
-        inputs.identify(how.input_format)
-        request = Request(how, Columns(keep=address.columns), trust_manifest=True)
-        source = scan(inputs, request, context)
+        reader = Reader(address.paths, address.options, context, address.columns, address.split)
+        inputs, source = reader.inputs, reader.scan()
         manifests = list(inputs.datasets.values())
         marks = [f.shard.sha256 if f.shard else f.stat.stamp for f in inputs.files]
         mark = len(source.rows), hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
@@ -87,19 +85,36 @@ class Handle:
         for notice in source.notices if self._mark is None else ():
             Log().notice(notice)
         is_one_dataset = len(manifests) == 1 and all(file.shard for file in inputs.files)
-        rows = materialise(
-            source.rows,
-            restaged,
-            InTurn(context),
-            "Staging",
-            is_chosen=lambda part: part.piece.memory > context.reader_bytes,
+        rows = restaged(
+            source.rows, lambda piece: piece.memory > context.reader_bytes, InTurn(context)
         )
         nulls = manifests[0].nulls if is_one_dataset else None
-        return _Opened(rows, context, nulls, mark)
+        classes, dataset = (
+            reader.columns_of(source).output_classes,
+            next(iter(inputs.datasets.items())) if is_one_dataset else None,
+        )
+        return _Opened(reader.prepared(rows, Log()), context, nulls, mark, classes, dataset)
 
     @property
     def rows(self) -> Rows:
         return self._opened.rows
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        return self._opened.classes
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self._opened.dataset[1] if self._opened.dataset else None
+
+    def vocabulary(self, column: str) -> pa.Array:
+        fitted = self.manifest.fitted if self.manifest else {}
+        known = [name for name, entry in fitted.items() if "file" in entry]
+        if not self._opened.dataset or column not in known:
+            raise unknown(column, known, "vocabulary()", "categorified column")
+        return pa.concat_arrays(
+            [batch.column(0) for batch in read_vocabulary(*self._opened.dataset, column)]
+        )
 
     @property
     def context(self) -> Context:

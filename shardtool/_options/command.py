@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from shardtool._options.declare import Given, Option, options_of, parsed
 from shardtool._options.reading import Access
 from shardtool._options.running import Running
 from shardtool._options.spec import Spec
+from shardtool._options.values import as_definitions
 
 
 def flags_for(given: Given) -> list[str]:
@@ -31,11 +33,15 @@ def _words(declared: Option, value: Any) -> Iterator[str]:
     if declared.takes in (bool, bool | None):
         if bool(value) != declared.default:
             yield flag if value else f"--no-{flag[2:]}"
+    elif declared.is_path and declared.takes == list[str]:
+        for name, path in declared.value_of(value):
+            is_here = os.path.exists(path) or re.search(r"[*?\[]", path)  # or a tokenizer's name
+            yield f"{flag}={name}={public_url(from_anywhere(path) if is_here else path)}"
     elif declared.is_path:
         if isinstance(value, str | os.PathLike):
             yield from (flag, public_url(from_anywhere(value)))
     elif isinstance(value, Mapping):
-        yield from (f"{flag}={key}={inner}" for key, inner in value.items())
+        yield from (f"{flag}={key}={inner}" for key, inner in as_definitions(value, flag, ""))
     else:
         each = value if isinstance(value, list | tuple) else [value]
         yield from (f"{flag}={one}" for one in each)

@@ -4,12 +4,13 @@ The field's name is the option's keyword and, with dashes, its flag. Its type sa
 flag takes. The command line, the Python keywords and printed commands are all made from this.
 """
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
-from shardtool._options.values import as_names, as_pairs, check_choice, check_least
+from shardtool._options.values import as_definitions, as_names, as_pairs, check_choice, check_least
 
 T = TypeVar("T")
 Given = Mapping[str, Any]  # by keyword, as the user gave them; None counts as not given
@@ -28,6 +29,7 @@ class Option:
     choices: Iterable[str] | None = None
     least: int | None = None
     is_path: bool = False
+    is_hashed: bool = True  # or else what it names is a part of the identity, and not its spelling
     default: Any = None
 
     def value_of(self, given: Any) -> Any:
@@ -59,6 +61,19 @@ def pairs(help: str, metavar: str, **how: Any) -> Any:
         return as_pairs(given, declared.flag, metavar)
 
     return option(help, metavar, default=(), parse=parse, **how)
+
+
+def definitions(help: str, metavar: str, **how: Any) -> Any:
+    def parse(given: Any, declared: Option) -> Any:
+        return as_definitions(given, declared.flag, metavar)
+
+    return option(help, metavar, default=(), parse=parse, **how)
+
+
+def path(help: str, metavar: str, **how: Any) -> Any:
+    return option(
+        help, metavar, parse=lambda given, _: os.fspath(given), is_path=True, is_hashed=False, **how
+    )
 
 
 def _completed(each: Field, panel: str) -> Option:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
-from shardtool._options.declare import Option, flag, option
+from shardtool._options.declare import Option, flag, names, option, path
 from shardtool._options.values import as_names
 
 WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs
@@ -64,14 +64,37 @@ class Reading:
     skip_rows: int | None = option("CSV: lines above the header.", "N", least=0)
     header: bool | None = option("CSV: whether the first row has the names.")
     null_values: tuple[str, ...] | None = option("CSV: what means null.", "A,B", parse=_words)
-    skip_bad_rows: bool = flag("Drop and count malformed lines.")
-    hdf5_group: str | None = option("The group or dataset with the rows.", "PATH")
+    skip_bad_rows: bool = flag("Drop and count rows that cannot be read or cast.")
+    hdf5_group: str | None = option(
+        "The group with the rows, or a pattern: `'data/demo_*'`.", "PATH"
+    )
     hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.")
     zip: bool = flag("Put the files side by side, row with row.")
+    hdf5_rows: str = option(
+        "axis (default), or group: each group or file is one row.",
+        "KIND",
+        default="axis",
+        choices=("axis", "group"),
+    )
+    hdf5_attrs: tuple[str, ...] = option(
+        "Attributes that become columns.", "NAMES", default=(), parse=_words
+    )
+    source_column: str | None = option("Add a column with each row's file.", "NAME")
+    embed: tuple[str, ...] = names("Replace paths by their files' bytes.")
+    embed_root: str | None = path("Where those paths start, and must stay.", "DIR")
+    max_bad_rows: int | None = option("Skip bad rows, but fail past this many.", "N", least=0)
 
     def __post_init__(self) -> None:
+        if self.max_bad_rows is not None:
+            object.__setattr__(self, "skip_bad_rows", True)
         if self.zip and self.skip_bad_rows:
             raise UsageError("--skip-bad-rows would put the rows of --zip out of step.")
+        if self.zip and self.source_column:
+            raise UsageError("With --zip a row has several files, so --source-column has none.")
+        if self.source_column == "":
+            raise UsageError("--source-column takes the name for a new column.")
+        if self.embed_root is not None and not self.embed:
+            raise UsageError("--embed-root needs --embed, which names the column of paths.")
 
 
 def _storage_options(given: Mapping[str, Any] | list[str], declared: Option) -> Mapping[str, Any]:

@@ -1,9 +1,8 @@
 """How a job runs. None of this changes the output's bytes, or is a part of the job's identity."""
 
-import os
 from dataclasses import dataclass
 
-from shardtool._options.declare import flag, option
+from shardtool._options.declare import flag, option, path
 from shardtool._options.output import as_size
 
 
@@ -17,10 +16,9 @@ class Running:
         "For all processes. Default: half the machine's.", "SIZE", parse=as_size
     )
     workers: int | None = option("Cores to use. Default: all.", "N", least=1)
-    scratch: str | None = option(
-        "For temporary data.", "DIR", parse=lambda given, _: os.fspath(given), is_path=True
-    )
+    scratch: str | None = path("For temporary data.", "DIR")
     engine: str = option(
         "local (default) or ray.", "NAME", default="local", choices=("local", "ray")
     )
     dry_run: bool = flag("Show the plan; write nothing.")
+    rejects: str | None = path("List the bad rows here, as JSON lines.", "FILE", panel="Reading")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from shardtool._core.errors import UsageError
 from shardtool._core.names import unknown
+from shardtool._core.storage.secrets import public_url
 
 Names = str | Iterable[str] | None
 Pairs = str | Iterable[str] | Mapping[str, object] | None
@@ -42,6 +43,21 @@ def as_pairs(given: Pairs, flag: str, shape: str) -> tuple[tuple[str, str], ...]
             if not (rest := rest[end + 1 :].lstrip()):
                 break
     return tuple(pairs)
+
+
+def as_definitions(given: Pairs, flag: str, shape: str) -> tuple[tuple[str, str], ...]:
+    """Pairs from a mapping, or from texts with one each, whose value may hold any mark."""
+    if isinstance(given, Mapping):
+        return tuple((str(name), one) for name, value in given.items() for one in _each(value))
+    found = [text.partition("=") for text in as_names(given)]
+    for name, equals, value in found:
+        if not (name.strip() and value.strip()):
+            raise UsageError(f"{flag} takes {shape}, not {public_url(name + equals + value)!r}.")
+    return tuple((name.strip(), value.strip()) for name, _, value in found)
+
+
+def _each(value: object) -> list[str]:
+    return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
 
 
 def _value_end(text: str) -> int:

@@ -31,10 +31,12 @@ class Demand:
     ) -> "Demand":
         each = max((part.piece.column_memory for part in rows.parts), default=0)
         leaves = max(width_and_leaves(schema)[1] for schema in (rows.selection.plain, format.plain))
-        budget = replace(
-            budget, columns=each * leaves, shards=shard_count(len(rows), spec.sharding)
-        )
+        budget = replace(budget, columns=each * leaves, shards=_expected_shards(len(rows), spec))
         return cls(spec, budget, rows, steps, format, rows.heaviest_row)
+
+    @property
+    def sorts(self) -> bool:
+        return any(step.sorts for step in self.steps)
 
     def _most(self, figure: str) -> int:
         return max((getattr(part.piece, figure) for part in self.rows.parts), default=0)
@@ -58,7 +60,9 @@ class Demand:
             },
             "writing": beside | self.format.writing_memory(row),
         }
-        if self.spec.order.moves_rows:
+        if any(step.has_pass for step in self.steps):
+            stages["preparing"] = beside | {"a heavy row": memory.STEP_COPIES * heavy(row)}
+        if self.sorts:
             stages["ordering"] = beside | {
                 "a heavy row": memory.SORTING_COPIES * heavy(row + memory.SORTING_KEY)
             }
@@ -79,7 +83,7 @@ class Demand:
 
     def room_for_reader(self) -> int:
         """What a reader may hold in place, in the stage that reads from it."""
-        stage = self.stages["ordering" if self.spec.order.moves_rows else "writing"]
+        stage = self.stages["ordering" if self.sorts else "writing"]
         return self.budget.working() - sum(stage.values()) + stage["the reader"]
 
     def refusal(self, problem: str = "") -> ShardtoolError:
@@ -110,8 +114,18 @@ class Demand:
         }
 
 
+def _expected_shards(rows: int, spec: Spec) -> int:
+    """Packing may make more rows than it takes."""
+    return shard_count(
+        max(rows, spec.sharding.count or 0) if spec.preparing.pack else rows, spec.sharding
+    )
+
+
 def too_little(budget: Budget, purpose: str, advice: str) -> UsageError:
-    many = f"{counted(budget.files, 'file')} and {counted(budget.shards or 1, 'shard')}"
+    many = (
+        f"{counted(budget.files + budget.listed_files, 'file')} and "
+        f"{counted(budget.shards or 1, 'shard')}"
+    )
     purpose += f", with {format_size(budget.lists)} to list {many}" if budget.lists else ""
     return UsageError(
         f"--max-memory {format_size(budget.memory)} is too little {purpose}. {advice}"

@@ -11,7 +11,13 @@ from shardtool._sources.files import InputFile
 
 
 def check_unchanged(files: list[InputFile]) -> None:
-    files = [file for file in files if file.spool is None and not file.is_copy]
+    """Each file of a folder of media is checked as it is read, so only its metadata is here."""
+    described = [
+        InputFile(str(file.place / path), file.place / path, stat)
+        for file in files
+        for path, stat in (file.listing.metadata if file.listing else ())
+    ]
+    files = [f for f in files if f.spool is None and not (f.is_copy or f.listing)] + described
     threads = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
     for file, now in zip(files, ordered_map(lambda f: f.place.stat(), files, threads), strict=True):
         if now is None or (now.size, now.stamp) != (file.stat.size, file.stat.stamp):
@@ -26,7 +32,7 @@ def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
     target = output.resolved()
     shard = (output / f"part-00000-of-00001{extension}").path.split("/")
     files = [file for file in inputs.files + inputs.companions if file.spool is None]
-    for place in (*inputs.roots, *(file.place for file in files)):
+    for place in (*inputs.roots, *(file.place for file in files if not file.listing)):
         found = place.resolved()
         is_pattern = re.search(r"[*?\[]", place.path) and place.is_local == output.is_local
         if (
@@ -36,6 +42,16 @@ def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
         ):
             raise UsageError(
                 f"The output {output} overlaps the input {place}. Choose a separate folder for -o."
+            )
+
+
+def check_rejects_apart(rejects: Place, inputs: Inputs) -> None:
+    for root in inputs.roots:
+        if root.resolved().holds(rejects.resolved()) or _could_reach(
+            root.path.split("/"), rejects.path.split("/")
+        ):
+            raise UsageError(
+                f"--rejects {rejects} would be a part of the input {root}. Choose another place."
             )
 
 

@@ -14,6 +14,8 @@ from shardtool._options.output import DEFAULT_SHARD_SIZE, Sharding
 from shardtool._options.reading import Access
 from shardtool._options.running import Running
 from shardtool._options.spec import Spec
+from shardtool._steps import steps_for
+from shardtool._steps.base import Step
 
 STANDARD_OUTPUT = "-"
 
@@ -26,22 +28,34 @@ class Job:
     running: Running
     storage_options: Mapping[str, Any] | None
     command: list[str]
+    steps: list[Step]
+
+    @property
+    def must_look(self) -> bool:
+        """Whether its rows must be read even if its dataset seems to be up to date."""
+        return bool(self.spec.reading.embed or self.running.rejects)
 
 
 def make_job(inputs: Paths | None, output: str | os.PathLike, given: Given) -> Job:
     """Wrong options are refused here."""
     paths, output = None if inputs is None else as_paths(inputs), os.fspath(output)
     spec, running = parsed(Spec, given), parsed(Running, given)
+    if running.rejects is not None and not spec.reading.skip_bad_rows:
+        raise UsageError("--rejects lists the rows that --skip-bad-rows drops, so it needs that.")
+    if spec.order.split_input and paths != []:
+        raise UsageError("With --split-input, every input needs a split. Give them all that way.")
+    is_seeded = spec.order.shuffle or spec.preparing.sample
     spec = replace(
         spec,
-        order=spec.order if spec.order.shuffle else replace(spec.order, seed=0),
+        order=spec.order if is_seeded else replace(spec.order, seed=0),
         sharding=_one_shard(spec, running) if output == STANDARD_OUTPUT else _sharding(spec),
         encoding=settle(spec.encoding),
     )
     storage_options = parsed(Access, given).storage_options
-    return Job(
-        paths, output, spec, running, storage_options, command_for(paths, given) if paths else []
-    )
+    command = [] if paths is None else command_for(paths, given)
+    paths = [path for _, path in spec.order.split_input] or paths
+    steps = steps_for(spec, storage_options)
+    return Job(paths, output, spec, running, storage_options, command, steps)
 
 
 def _sharding(spec: Spec) -> Sharding:
@@ -50,9 +64,15 @@ def _sharding(spec: Spec) -> Sharding:
 
 def _one_shard(spec: Spec, running: Running) -> Sharding:
     is_one = spec.sharding in (Sharding(), Sharding(count=1))
-    if not is_one or spec.order.splits or spec.stats or running.engine != "local":
+    if (
+        not is_one
+        or spec.order.has_splits
+        or spec.stats
+        or spec.preparing.is_fitting
+        or running.engine != "local"
+    ):
         raise UsageError(
             "-o - streams one shard and no manifest, so it takes no --num-shards, "
-            "--shard-rows, --shard-size, --split, --stats or --engine."
+            "--shard-rows, --shard-size, --split, --stats, --categorify, --standardize or --engine."
         )
     return Sharding(count=1)

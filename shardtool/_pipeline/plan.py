@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from shardtool._core.errors import TooHeavy
+from shardtool._core.errors import TooHeavy, UsageError
 from shardtool._core.words import format_size
 from shardtool._formats import Recipe
 from shardtool._pipeline.admission import Demand
-from shardtool._pipeline.order.keys import Key
+from shardtool._pipeline.read import request_of
 from shardtool._pipeline.site import Work
+from shardtool._rows.selection import Selection
 from shardtool._sources.scan import Source
-from shardtool._steps import plan_steps
+from shardtool._steps import output_of, plan_steps
 from shardtool._steps.base import Step
+from shardtool._steps.embed import Embed
 
 _MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 
@@ -21,15 +23,18 @@ _MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 class Plan:
     source: Source
     steps: list[Step]
-    key: Key
+    classes: dict[str, list[str]]
     recipe: Recipe
     demand: Demand
 
 
 def make_plan(source: Source, work: Work) -> Plan:
     spec = work.job.spec
-    steps, columns = plan_steps(spec, source.rows.selection)
-    recipe = Recipe(columns.output, spec.encoding)
+    steps, columns = plan_steps(work.job.steps, source.rows.selection)
+    output = output_of(columns, request_of(work.job))
+    if not len(output) and len(columns.schema):
+        raise UsageError("--drop leaves no column.")
+    recipe = Recipe(output, spec.encoding, _media_columns(source, steps, columns))
     format = recipe.build()
     demand = Demand.of(spec, work.budget, source.rows, steps, format)
     if source.too_heavy:
@@ -37,12 +42,18 @@ def make_plan(source: Source, work: Work) -> Plan:
         raise demand.with_row(int(size * _MEASURING_ERROR)).refusal(
             f"{where} takes {format_size(size)}."
         )
-    key = Key.resolve(spec.order, columns)
     if demand.least > work.budget.memory:
         raise demand.refusal()
     work.engine.reserve(demand.budget, demand.working)
     work.tell(format.notices)
-    return Plan(source, steps, key, recipe, demand)
+    return Plan(source, steps, columns.output_classes, recipe, demand)
+
+
+def _media_columns(source: Source, steps: list[Step], columns: Selection) -> frozenset[str]:
+    """Those whose values are whole files."""
+    embedded = [name for step in steps if isinstance(step, Embed) for name in step.names]
+    listed = (columns.renamed.get(listing.kind) for listing in source.listings)
+    return frozenset(embedded).union(filter(None, listed))
 
 
 @contextmanager

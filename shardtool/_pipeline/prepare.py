@@ -1,31 +1,116 @@
 """From the rows as they were read to the rows as they will be written."""
 
 import math
+from collections import Counter
+from dataclasses import replace
+from itertools import takewhile
 
-from shardtool._core.words import MB
-from shardtool._pipeline.order import partition
+from shardtool._core.arrow import compute as pc
+from shardtool._core.errors import DataError
+from shardtool._core.storage import Place
+from shardtool._core.words import MB, counted
 from shardtool._pipeline.plan import Plan
-from shardtool._pipeline.shards.cut import Stretch
+from shardtool._pipeline.shards.cut import shard_count
 from shardtool._pipeline.site import Work
-from shardtool._rows.materialise import materialise, restaged
-from shardtool._rows.rows import Part, Rows
+from shardtool._rows.materialise import restaged
+from shardtool._rows.piece import Piece
+from shardtool._rows.references import store_of
+from shardtool._rows.rejects import check_bad_rows
+from shardtool._rows.rows import Rows
+from shardtool._rows.stretch import Stretch
+from shardtool._sources.scan import Source
+from shardtool._steps import run_steps
+from shardtool._steps.base import Step
+from shardtool._steps.ledger import BAD, Embedded, Ledger
 
 
-def run_steps(plan: Plan, work: Work) -> Rows:
-    rows = _staged_where_needed(plan, work)
-    for step in plan.steps:
-        rows = step.apply(rows, work.engine)
-    return rows
+def open_ledger(source: Source, work: Work) -> Ledger:
+    order, running = work.job.spec.order, work.job.running
+    splits = [name for name, _ in order.split_input] or source.splits
+    return Ledger(
+        work.engine,
+        running.dry_run,
+        splits=dict.fromkeys(splits if order.splits_by_file else (), 0.0),
+        dropped=Counter({BAD: source.skipped_rows}),
+        rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
+        embedded=_listed_files(source),
+    )
+
+
+def _listed_files(source: Source) -> Embedded:
+    sizes = [listing.files["size"] for listing in source.listings]
+    return Embedded(
+        [store_of(listing.root) for listing in source.listings[:1]],
+        usual_bytes=max((pc.mean(each).as_py() for each in sizes), default=0),
+        most_bytes=max((pc.max(each).as_py() for each in sizes), default=0),
+    )
+
+
+def _checks_and_others(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+    count = max((at + 1 for at, step in enumerate(steps) if step.finds_bad_rows), default=0)
+    return steps[:count], steps[count:]
+
+
+def check_rows(plan: Plan, ledger: Ledger, work: Work) -> list[Stretch]:
+    """The steps up to the last that can find a row bad. --rejects is written even on failure."""
+    job = work.job
+    try:
+        check_bad_rows(ledger.dropped[BAD], job.spec.reading.max_bad_rows)
+        whole = Stretch(None, 0, _staged_where_needed(plan, work))
+        return run_steps(_checks_and_others(plan.steps)[0], [whole], ledger)
+    finally:
+        if job.running.rejects and ledger.rejects is not None:
+            _join(ledger.rejects, Place.parse(job.running.rejects, job.storage_options))
+
+
+def _join(parts: list[Place], target: Place) -> None:
+    if target.is_local:
+        target.parent.make_folder()
+    with target.create(durable=False) as sink:
+        for part in parts:
+            sink.write(part.read())
+
+
+def finish_steps(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Work) -> list[Stretch]:
+    """The other steps, which leave a stretch of the output's columns for each split."""
+    steps = _checks_and_others(plan.steps)[1]
+    if ledger.is_dry and any(step.is_slow for step in steps):
+        return run_steps(list(takewhile(lambda step: not step.is_slow, steps)), stretches, ledger)
+    stretches, names = run_steps(steps, stretches, ledger), plan.recipe.schema.names
+    _check_what_is_left(stretches, plan, ledger, work)
+    return [
+        s if s.rows.schema.names == names else replace(s, rows=s.rows.only(names))
+        for s in stretches
+    ]
+
+
+def _check_what_is_left(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Work) -> None:
+    if not stretches[-1].stop and not work.job.running.allow_empty:
+        losses = ", ".join(f"{step}: {count:,}" for step, count in ledger.dropped.items() if count)
+        raise DataError(
+            f"No rows are left of {counted(rows_read(plan.source), 'row')} (dropped by "
+            f"{losses or 'none'}), "
+            "so nothing was written. --allow-empty accepts that."
+        )
+    shard_count(stretches[-1].stop, work.job.spec.sharding)
+    empty = [str(s.split) for s in stretches if s.split and not len(s.rows)]
+    if empty and not ledger.is_dry:
+        work.tell([f"No row fell into the split {', '.join(empty)}, so it has no shard."])
+
+
+def rows_read(source: Source) -> int:
+    return len(source.rows) + source.skipped_rows
 
 
 def _staged_where_needed(plan: Plan, work: Work) -> Rows:
     """Pieces that cannot be read in place, within memory or in good time, go to scratch."""
     spec, engine, rows = work.job.spec, work.engine, plan.source.rows
-    if work.job.running.dry_run and not spec.sharding.size:
+    has_pass = any(step.has_pass for step in plan.steps)
+    if work.job.running.dry_run and not (spec.sharding.size or has_pass):
         return rows
     context = engine.context
     room = plan.demand.room_for_reader() - (context.whole_memory - context.memory)
-    room = min(room, context.reader_bytes) if spec.order.moves_rows else room
+    room = min(room, context.reader_bytes) if plan.demand.sorts or has_pass else room
     # Reads start in the middle of a piece where a shard missed its size, and in other processes.
     most_seek_cost = math.inf
     if spec.sharding.size and not spec.order.moves_rows:
@@ -33,19 +118,7 @@ def _staged_where_needed(plan: Plan, work: Work) -> Rows:
     elif engine.lanes > 1:
         most_seek_cost = max(128 * MB, rows.size / engine.lanes)
 
-    def is_needed(part: Part) -> bool:
-        piece = part.piece
+    def is_needed(piece: Piece) -> bool:
         return piece.memory > max(room, piece.staged_memory) or piece.seek_cost > most_seek_cost
 
-    return materialise(rows, restaged, engine, "Staging", is_chosen=is_needed)
-
-
-def put_in_order(rows: Rows, plan: Plan, work: Work) -> list[Stretch]:
-    order, engine = work.job.spec.order, work.engine
-    if not order.moves_rows:
-        return [Stretch(None, 0, rows)]
-    names: list[str | None] = [name for name, _ in order.splits] or [None]
-    stretches = partition(rows, plan.key, names, plan.recipe.schema.names, engine)
-    if empty := [str(s.split) for s in stretches if s.split and not len(s.rows)]:
-        work.tell([f"No row fell into the split {', '.join(empty)}, so it has no shard."])
-    return stretches
+    return restaged(rows, is_needed, engine)

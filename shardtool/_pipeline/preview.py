@@ -10,11 +10,11 @@ from shardtool._core.arrow.schema import schema_to_json
 from shardtool._dataset.manifest import shard_name
 from shardtool._formats import format_named
 from shardtool._pipeline.plan import Plan
-from shardtool._pipeline.shards.cut import Stretch, fixed_edges
+from shardtool._pipeline.shards.cut import fixed_edges
 from shardtool._pipeline.shards.size import Sizer
 from shardtool._pipeline.shards.write import guesses_for
 from shardtool._pipeline.site import Work
-from shardtool._rows.rows import Rows
+from shardtool._rows.stretch import Stretch
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Preview:
     shards: list[dict[str, Any]]
     is_estimate: bool  # sizes, splits and groups settle the cuts only as rows are written
     memory: dict[str, Any]
+    steps: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -33,6 +34,7 @@ class Preview:
             "format": self.format,
             "compression": self.compression,
             "rows": self.rows,
+            "steps": self.steps,
             "schema": schema_to_json(self.schema),
             "estimated": self.is_estimate,
             "memory": self.memory,
@@ -40,19 +42,32 @@ class Preview:
         }
 
 
-def preview(rows: Rows, plan: Plan, work: Work) -> Preview:
-    spec, context, rows = work.job.spec, work.engine.context, rows.only(plan.recipe.schema.names)
-    whole, stretches, share = Stretch(None, 0, rows), [], 0.0
-    for name, fraction in spec.order.splits or [(None, 1.0)]:
-        start, stop = round(share * len(rows)), round((share := share + fraction) * len(rows))
-        stretches.append(Stretch(name, start, rows.between(start, stop)))
+def preview(stretches: list[Stretch], plan: Plan, work: Work) -> Preview:
+    """A slow step has not run, so the rows are those that it would take, and no shard is known."""
+    spec, is_cut_short = work.job.spec, any(step.is_slow for step in plan.steps)
+    splits_by_row = spec.order.has_splits and not spec.order.splits_by_file
+    return Preview(
+        spec.encoding.format,
+        str(spec.encoding.compression),
+        stretches[-1].stop,
+        plan.recipe.schema,
+        [] if is_cut_short else _shards(stretches, plan, work),
+        bool(spec.sharding.size or splits_by_row or spec.order.group_by or is_cut_short),
+        plan.demand.to_json(),
+        [step.says for step in plan.steps],
+    )
+
+
+def _shards(stretches: list[Stretch], plan: Plan, work: Work) -> list[dict[str, Any]]:
+    spec, context = work.job.spec, work.engine.context
     if size := spec.sharding.size:
-        (guess,) = guesses_for([whole], plan.recipe, size, work.engine)
+        largest = max(stretches, key=lambda stretch: len(stretch.rows))
+        (guess,) = guesses_for([largest], plan.recipe, size, work.engine)
         all_edges = [list(Sizer(s, size, guess).edges(s.start, context)) for s in stretches]
     else:
         all_edges = fixed_edges(stretches, spec.sharding, context)
     extension = format_named(spec.encoding.format).extension_for(spec.encoding)
-    shards = [
+    return [
         {
             "path": shard_name(stretch.split, number, len(edges) - 1, extension),
             "split": stretch.split,
@@ -62,14 +77,3 @@ def preview(rows: Rows, plan: Plan, work: Work) -> Preview:
         for stretch, edges in zip(stretches, all_edges, strict=True)
         for number, (start, stop) in enumerate(pairwise(edges))
     ]
-    is_estimate = bool(size or spec.order.splits or spec.order.group_by)
-    codec = str(spec.encoding.compression)
-    return Preview(
-        spec.encoding.format,
-        codec,
-        len(rows),
-        rows.schema,
-        shards,
-        is_estimate,
-        plan.demand.to_json(),
-    )

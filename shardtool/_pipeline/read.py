@@ -7,17 +7,17 @@ from functools import partial
 import pyarrow as pa
 
 from shardtool._core.errors import DataError
-from shardtool._core.notices import Notice, summarised
-from shardtool._core.words import MB
+from shardtool._core.words import MB, listed
 from shardtool._formats import Recipe
-from shardtool._options.output import Encoding
 from shardtool._options.spec import Spec
 from shardtool._pipeline.admission import too_little
-from shardtool._pipeline.order.keys import key_patterns
+from shardtool._pipeline.job import Job
 from shardtool._pipeline.site import Work
+from shardtool._rows.references import store_of
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.scan import Source, is_read_in_place, scan, source_of
+from shardtool._steps import request_for
 
 _LONG_READ = 100 * MB
 
@@ -32,28 +32,35 @@ def read(inputs: Inputs, work: Work) -> Source:
     engine.reporter.step("Reading", size=size if is_known else None)
     source = scan(
         inputs,
-        request_for(spec),
+        request_of(work.job, inputs),
         replace(engine.context, advance=engine.reporter.advance),
         partial(engine.map, side_by_side=True),
     )
-    work.tell([*source.notices, *_not_carried_over(inputs, spec.encoding)])
+    work.tell([*source.notices, *_not_carried_over(inputs, source, spec)])
     return _with_rows(source, work)
 
 
 def take(given: Scanned, work: Work) -> Source:
     """Rows from a Python caller, which are in scratch already."""
-    source = source_of([given], request_for(work.job.spec))
+    source = source_of([given], request_of(work.job))
     work.tell(source.notices)
     return _with_rows(source, work)
 
 
-def request_for(spec: Spec) -> Request:
-    keys = key_patterns(spec.order)
-    return Request(spec.reading, spec.columns, keys, spec.limit, may_lack_rows=True)
+def request_of(job: Job, inputs: Inputs | None = None) -> Request:
+    spec, files = job.spec, inputs.files if inputs else []
+    is_media = all(file.listing for file in files) and len({store_of(f.place) for f in files}) == 1
+    return request_for(
+        spec,
+        job.steps,
+        may_lack_rows=True,
+        lists_rejects=bool(job.running.rejects),
+        postpones_files=is_media and spec.order.moves_rows and not spec.reading.embed,
+    )
 
 
 def _with_rows(source: Source, work: Work) -> Source:
-    if not (len(source.rows) or source.too_heavy or work.job.running.allow_empty):
+    if not (len(source.rows) or source.too_heavy or source.rejects or work.job.running.allow_empty):
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."
         )
@@ -75,12 +82,14 @@ def _foresee_refusal(size: int, work: Work) -> None:
         )
 
 
-def _not_carried_over(inputs: Inputs, encoding: Encoding) -> Iterator[str]:
-    text = "the splits are read as one. To keep them apart, convert each by a glob, such as {names}"
-    with_splits = [(f, [*m.splits]) for f, m in inputs.datasets.items() if len(m.splits) > 1]
-    yield from summarised(
-        (str(f), Notice(text, (f"{f}/{names[0]}-*",))) for f, names in with_splits
-    )
+def _not_carried_over(inputs: Inputs, source: Source, spec: Spec) -> Iterator[str]:
+    encoding = spec.encoding
+    recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]
+    if (
+        len(splits := dict.fromkeys([*recorded, *source.splits])) > 1
+        and not spec.order.splits_by_file
+    ):
+        yield f"The splits {listed(splits)} are read as one. --keep-splits keeps them apart."
     is_repacked = encoding.format == "webdataset" and not (encoding.key or encoding.members)
     if is_repacked and any(file.format == "webdataset" for file in inputs.files):
         yield (

@@ -6,9 +6,9 @@ from typing import Any
 from shardtool._core.runtime.context import Reporter
 from shardtool._dataset.manifest import Manifest
 from shardtool._pipeline.job import Job
-from shardtool._pipeline.output import describe, stream_shard, write_shards
+from shardtool._pipeline.output import describe, stream_shard, with_side_files, write_shards
 from shardtool._pipeline.plan import make_plan, refusing_once
-from shardtool._pipeline.prepare import put_in_order, run_steps
+from shardtool._pipeline.prepare import check_rows, finish_steps, open_ledger
 from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.read import read, take
 from shardtool._pipeline.site import Site, opened, started
@@ -37,15 +37,23 @@ def finish(site: Site) -> Done | Preview:
         source = read(site.inputs, work) if site.given is None else take(site.given, work)
         plan = make_plan(source, work)
         with refusing_once(plan):
-            rows = run_steps(plan, work)
+            ledger = open_ledger(source, work)
+            checked = check_rows(plan, ledger, work)
+            if (
+                site.output
+                and site.job.must_look
+                and (old := site.output.confirm(ledger.embedded.digest))
+            ):
+                return Done(old, str(site.folder), was_up_to_date=True)
+            stretches = finish_steps(checked, plan, ledger, work)
             if site.job.running.dry_run:
-                return preview(rows, plan, work)
-            stretches = put_in_order(rows, plan, work)
+                return preview(stretches, plan, work)
             if site.output is None:
                 streamed = stream_shard(stretches, plan, work)
-                return Done(describe(streamed, plan, work), "standard output")
+                return Done(describe(streamed, plan, ledger, work), "standard output")
             written = write_shards(stretches, site.output.staging, plan, work)
-            manifest = describe(written, plan, work, site.output.job)
+            written = with_side_files(written, site.output.staging, ledger)
+            manifest = describe(written, plan, ledger, work, site.output.job)
     site.reporter.step("Committing")
     site.output.commit(manifest, written.files)
     return Done(manifest, str(site.folder), written.resumed)

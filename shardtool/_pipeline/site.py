@@ -19,11 +19,12 @@ from shardtool._dataset.manifest import WORK_FOLDER, Manifest
 from shardtool._formats import format_named
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
-from shardtool._pipeline.guards import check_apart, check_unchanged
+from shardtool._pipeline.guards import check_apart, check_rejects_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
+from shardtool._sources.splits import folder_above
 
 _CHECKED_INPUTS = 50
 
@@ -59,14 +60,24 @@ def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
     with ExitStack() as stack:
         folder, scratch = _places_of(job)
         stack.callback(scratch.close)
-        inputs = Inputs(job.inputs, job.storage_options, scratch)
+        inputs = Inputs(
+            job.inputs,
+            job.storage_options,
+            scratch,
+            how=job.spec.reading,
+            splits=[name for name, _ in job.spec.order.split_input],
+        )
         inputs.companions = companions(inputs.files, job.spec.reading)
         site = Site(job, inputs, scratch, reporter, folder)
+        if job.running.rejects:
+            check_rejects_apart(Place.parse(job.running.rejects, job.storage_options), inputs)
         if folder:
             output = _output_for(job, inputs, folder)
             if not job.running.dry_run:
                 stack.enter_context(output)
-                site = replace(site, output=output, finished=output.begin(job.command))
+                site = replace(
+                    site, output=output, finished=output.begin(job.command, job.must_look)
+                )
                 for notice in output.notices:
                     reporter.notice(notice)
             elif output.would_refuse():
@@ -79,11 +90,18 @@ def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
 def _output_for(job: Job, inputs: Inputs, folder: Place) -> Output:
     spec = job.spec
     check_apart(inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding))
-    files = inputs.files + inputs.companions
-    fingerprints = (file.fingerprint(spec.limit is None) for file in files)
-    # Nothing tells whether a caller's rows are those of an earlier job.
-    identity = job_identity(spec, [[uuid.uuid4().hex]] if job.inputs is None else fingerprints)
-    return Output(folder, identity, job.running.overwrite)
+    return Output(folder, job_identity(spec, _fingerprints(job, inputs)), job.running.overwrite)
+
+
+def _fingerprints(job: Job, inputs: Inputs) -> Iterator[list[Any]]:
+    spec = job.spec
+    if job.inputs is None:  # nothing tells whether a caller's rows are those of an earlier job
+        yield [uuid.uuid4().hex]
+    for file in inputs.files + inputs.companions:
+        yield file.fingerprint(spec.limit is None)
+        if spec.reading.source_column or spec.order.splits_by_file:
+            yield [file.relative, file.split, folder_above(file) * spec.order.keep_splits]
+    yield from (list(step.fingerprint) for step in job.steps if step.fingerprint)
 
 
 @contextmanager
@@ -141,11 +159,15 @@ def _shared_scratch(scratch: Scratch) -> Iterator[None]:
 def _budget_for(site: Site) -> Budget:
     files, running = site.inputs.files, site.job.running
     places = [site.scratch.parent, *filter(None, [site.folder]), *(file.place for file in files)]
+    named = (site.job.spec.reading.embed_root, site.job.spec.preparing.fitted, running.rejects)
+    places += [Place.parse(path, site.job.storage_options) for path in named if path]
     libraries = RAY_WORKER * _uses_ray(site.job)
     libraries += REMOTE_CLIENT * any(not place.is_local for place in places)
     libraries += HDF5_LIBRARY * any(file.format == "hdf5" for file in files)
+    libraries += sum({step.resident for step in site.job.steps})  # several may share one library
+    listed = sum(len(file.listing.files) for file in files if file.listing)
     budget = budget_from(running.max_memory, running.workers)
-    return replace(budget, libraries=libraries, files=len(files))
+    return replace(budget, libraries=libraries, files=len(files), listed_files=listed)
 
 
 @contextmanager
@@ -165,7 +187,7 @@ def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
         if _uses_ray(job) and output:
             from shardtool._pipeline.engines.ray.checks import check_nodes
 
-            files = [file for file in inputs.files if file.spool is None]
+            files = [file for file in inputs.files if file.spool is None and not file.listing]
             sample = files[:: len(files) // _CHECKED_INPUTS + 1]
             shared = {"output": output.staging, "scratch folder": scratch.folder}
             check_nodes(engine.nodes, [(file.place, file.stat.size) for file in sample], shared)

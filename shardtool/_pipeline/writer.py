@@ -14,11 +14,13 @@ from shardtool._core.storage import Place
 from shardtool._options.declare import Given, fields_of
 from shardtool._options.reading import Reading
 from shardtool._pipeline.job import Job, make_job
-from shardtool._pipeline.read import request_for
+from shardtool._pipeline.read import request_of
 from shardtool._pipeline.run import finish, run
 from shardtool._pipeline.site import opened
 from shardtool._sources.objects import Gatherer
 from shardtool._sources.objects.tables import is_table
+
+_FOR_ANY_ROWS = {"embed", "embed_root", "skip_bad_rows", "max_bad_rows"}
 
 
 class Writing:
@@ -31,7 +33,7 @@ class Writing:
         self.is_open = True
         with self._or_nothing():
             budget = budget_from(job.running.max_memory, job.running.workers)
-            self._gatherer = Gatherer(request_for(job.spec), Context.of(budget, self._site.scratch))
+            self._gatherer = Gatherer(request_of(job), Context.of(budget, self._site.scratch))
 
     @contextmanager
     def _or_nothing(self) -> Iterator[None]:
@@ -75,6 +77,7 @@ class Writing:
 
 def convert_any(inputs: Any, output: str | os.PathLike, given: Given) -> dict[str, Any]:
     """Paths are told from rows by the first item."""
+    inputs = [] if inputs is None else inputs
     if not isinstance(inputs, Iterable | os.PathLike) and not is_table(inputs):
         raise UsageError(f"A {type(inputs).__name__} is no path, table or iterable of rows.")
     items = iter([inputs] if isinstance(inputs, str | os.PathLike) or is_table(inputs) else inputs)
@@ -88,8 +91,10 @@ def convert_any(inputs: Any, output: str | os.PathLike, given: Given) -> dict[st
 
 def _checked(job: Job) -> Job:
     for name, declared in fields_of(Reading).items():
-        if getattr(job.spec.reading, name) != declared.default:
+        if getattr(job.spec.reading, name) != declared.default and name not in _FOR_ANY_ROWS:
             raise UsageError(f"{declared.keyword} is for reading files, not for Python objects.")
+    if job.spec.order.keep_splits:
+        raise UsageError("keep_splits is for reading files, not for Python objects. See split_by.")
     scratch = job.running.scratch
     if job.running.engine != "local" or (scratch and not Place.parse(scratch).is_local):
         raise UsageError(

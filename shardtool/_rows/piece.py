@@ -41,6 +41,10 @@ class Piece(ABC):
         """Rows at which a read starts without waste."""
         return [0]
 
+    def row_in_file(self, row: int) -> int:
+        """For messages: the number that a row had before any step left others out."""
+        return row
+
     def staged(self, context: Context) -> "Piece":
         """The same rows, copied to scratch so that they seek freely and need little memory."""
         return self
@@ -74,6 +78,11 @@ def side_by_side(streams: Sequence[Iterator[Any]]) -> Iterator[list[Any]]:
 
 def joined_side_by_side(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
     """Batches with the columns of all the streams."""
-    for batches in side_by_side(streams):
-        columns = [column for batch in batches for column in batch.columns]
-        yield pa.record_batch(columns, [name for batch in batches for name in batch.schema.names])
+    return map(joined, side_by_side(streams))
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(having := [batch for batch in batches if batch.num_columns]) == 1:
+        return having[0]
+    columns = [column for batch in batches for column in batch.columns]
+    return pa.record_batch(columns, [name for batch in batches for name in batch.schema.names])

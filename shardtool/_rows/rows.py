@@ -1,7 +1,7 @@
 """All the input's rows as one numbered sequence, under one schema."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain
@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from shardtool._core.errors import BadValue, DataError, Malformed, reading
 from shardtool._core.runtime.context import Context
+from shardtool._core.storage import Place
 from shardtool._rows.piece import Piece
 from shardtool._rows.selection import Selection
 
-_NULL_BATCH_ROWS = 10_000
+Convert = Callable[[pa.RecordBatch], pa.RecordBatch]
+_NULL_BATCH_ROWS = 100_000
 _LEAST_COLUMN_BYTES = 8000  # in a batch
 
 
@@ -24,7 +26,9 @@ class Origin:
     name: str
     kind: str
     columns: frozenset[str]
-    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # from Hive folders
+    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # such as those of Hive folders
+    folder: Place | None = None  # where the paths that it names start
+    split: str | None = None  # where all its rows go to one
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,9 @@ class Part:
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def row_in_file(self, row: int) -> int:
+        return self.first_row + self.piece.row_in_file(self.start + row)
 
     @property
     def size(self) -> int:
@@ -78,7 +85,7 @@ class Rows:
         """As far as is known, and beyond the width that the schema fixes."""
         return max((part.piece.heaviest_row for part in self.parts), default=0)
 
-    def only(self, columns: list[str]) -> "Rows":
+    def only(self, columns: Sequence[str]) -> "Rows":
         return Rows(self.parts, self.selection.only(columns))
 
     def between(self, start: int, stop: int) -> "Rows":
@@ -95,20 +102,28 @@ class Rows:
             yield part
             start, number = end, number + 1
 
-    def read(self, context: Context, start: int = 0, stop: int = 2**63) -> Iterator[pa.RecordBatch]:
-        """Plain batches, and an error if the rows are not all there."""
-        least = min(_LEAST_COLUMN_BYTES * len(self.selection.sources), context.batch_bytes)
-        return _small_ones_joined(self._batches(start, stop, context), least)
+    def read(
+        self, context: Context, start: int = 0, stop: int = 2**63, convert: Convert | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Plain batches, and an error if the rows are not all there.
 
-    def _batches(self, start: int, stop: int, context: Context) -> Iterator[pa.RecordBatch]:
+        `convert` takes the batches as the pieces give them, in place of the selection.
+        """
+        least = min(_LEAST_COLUMN_BYTES * len(self.selection.sources), context.batch_bytes)
+        batches = self._batches(start, stop, context, convert or self.selection.apply)
+        return _small_ones_joined(batches, least)
+
+    def _batches(
+        self, start: int, stop: int, context: Context, convert: Convert
+    ) -> Iterator[pa.RecordBatch]:
         for part in self._parts(start, stop):
             origin, done = part.origin, 0
             with reading(origin.name, origin.kind):
                 for batch in self._read(part, context):
                     try:
-                        batch = self.selection.apply(batch)
+                        batch = convert(batch)
                     except BadValue as bad:
-                        raise bad.located(part.first_row + part.start + done, origin.name) from None
+                        raise bad.at(origin.name, part.row_in_file(done + bad.row)) from None
                     done += batch.num_rows
                     yield batch
                 if done != len(part):
@@ -126,13 +141,18 @@ class Rows:
             batches = (pa.record_batch([pa.nulls(count)], [""]).select([]) for count in counts)
         for batch in chain.from_iterable(map(self.selection.within_size, batches)):
             for name, value in origin.constants:
-                batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
+                if name in self.selection.source_names:
+                    batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
             yield batch
+
+    def place_of(self, row: int) -> tuple[str, int]:
+        """A row's file, and its number there."""
+        part = next(self._parts(row, len(self)))
+        return part.origin.name, part.row_in_file(0)
 
     def blame(self, bad: BadValue, first_row: int) -> DataError:
         """Name the file and row of a bad value in a batch that starts at `first_row`."""
-        part = next(self._parts(first_row + bad.row, len(self)))
-        return bad.located(part.first_row + part.start - bad.row, part.origin.name)
+        return bad.at(*self.place_of(first_row + bad.row))
 
 
 def _small_ones_joined(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,6 @@
 """Which columns are read from the pieces, and under which names and types they come out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -23,6 +23,8 @@ from shardtool._core.errors import BadValue, DataError
 from shardtool._core.memory import inflated_batch
 from shardtool._core.words import brief, listed
 
+Conversion = Callable[[pa.Array], pa.Array]
+_SKIP = "--skip-bad-rows drops such rows."
 _SPELLED_ITEM = 24  # bytes for an item of a list, as JSON text
 
 
@@ -34,15 +36,74 @@ class Selection:
     as_json: tuple[tuple[str, pa.DataType], ...] = ()  # output names, with their types before
     unwritten: frozenset[str] = frozenset()  # the inputs' columns that the output is not to have
     clashes: tuple[tuple[str, str], ...] = ()  # sources whose types no cast has united, and how
+    earlier_names: tuple[tuple[str, str], ...] = ()  # with the present ones, past a step
+    classes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by source: what its integers stand for
 
     @classmethod
     def whole(cls, schema: pa.Schema) -> "Selection":
         return cls(schema, tuple(schema.names))
 
     def only(self, kept: Sequence[str]) -> "Selection":
-        positions = [self.schema.get_field_index(name) for name in kept]
-        schema = pa.schema([self.schema.field(position) for position in positions])
-        return Selection(schema, tuple(self.sources[p] for p in positions), self.cast, self.as_json)
+        if (key := tuple(kept)) not in self._subsets:
+            positions = list(map(self.schema.get_field_index, key))
+            schema = pa.schema(map(self.schema.field, positions))
+            sources = tuple(self.sources[position] for position in positions)
+            self._subsets[key] = Selection(schema, sources, self.cast, self.as_json)
+        return self._subsets[key]
+
+    @cached_property
+    def _subsets(self) -> dict[tuple[str, ...], "Selection"]:
+        """Each of thousands of parts may ask for the same."""
+        return {}
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The present name of each column that users can name, by every name that it has had."""
+        pairs = [*self.earlier_names, *zip(self.sources, self.schema.names, strict=True)]
+        return either_name({old: new for old, new in pairs if not names.is_internal(new)})
+
+    def pick(self, patterns: Sequence[str], flag: str) -> list[str]:
+        """For a step. A pattern passes over unwritten columns, unless it matches no other."""
+        known, written, picked = self.renamed, set(self.written.values()), []
+        for pattern in names.separated(patterns, known):
+            found = [known[name] for name in names.match([pattern], list(known), flag)]
+            picked += [name for name in found if name in written] or found
+        return list(dict.fromkeys(picked))
+
+    def changed(
+        self, new: Sequence[pa.Field] = (), hidden: Collection[str] = (), gone: Collection[str] = ()
+    ) -> "Selection":
+        """What comes out of a step that adds or replaces columns. `hidden` ones are not written."""
+        made = {field.name: field for field in new}
+        fields = {field.name: field for field in self.schema if field.name not in gone} | made
+        present = dict(zip(self.sources, self.schema.names, strict=True))
+        return Selection(
+            pa.schema(fields.values()),
+            tuple(fields),
+            unwritten=self.hidden.difference(made)
+            | {name for name in made if name in hidden or names.is_internal(name)},
+            earlier_names=tuple((o, n) for o, n in self.renamed.items() if o != n and n in fields),
+            classes=tuple(
+                (present[source], labels)
+                for source, labels in self.classes
+                if source in present and present[source] in fields.keys() - made.keys()
+            ),
+        )
+
+    @cached_property
+    def hidden(self) -> frozenset[str]:
+        """The present names of the columns that are read and not written."""
+        return frozenset(self.schema.names) - frozenset(self.written.values())
+
+    @property
+    def output_classes(self) -> dict[str, list[str]]:
+        """Of the written columns that are still integers."""
+        return {
+            name: list(labels)
+            for source, labels in self.classes
+            if (name := self.written.get(source))
+            and pa.types.is_integer(self.schema.field(name).type)
+        }
 
     @cached_property
     def written(self) -> dict[str, str]:
@@ -57,11 +118,12 @@ class Selection:
     def retyped(self, fields: Sequence[pa.Field]) -> "Selection":
         """Readers are asked for these types, so that text is cast from its own spelling."""
         new = {field.name: field for field in fields}
+        present = dict(zip(self.sources, self.schema.names, strict=True))
         return replace(
             self,
             schema=pa.schema(new.get(field.name, field) for field in self.schema),
             cast=self.cast.union(new),
-            clashes=tuple(each for each in self.clashes if self.written.get(each[0]) not in new),
+            clashes=tuple(each for each in self.clashes if present[each[0]] not in new),
         )
 
     def checked(self) -> "Selection":
@@ -95,7 +157,7 @@ class Selection:
         least, wanted = _SPELLED_ITEM * bool(self.as_json), self.wanted
         sizes = np.full(batch.num_rows, width, np.int64)
         for field, column in zip(batch.schema, batch.columns, strict=True):
-            if is_nested(field.type) and field.name in self._source_names:
+            if is_nested(field.type) and field.name in self.source_names:
                 sizes += item_bytes(column, wanted.field(field.name).type, least)
         total = arrays.edges_of(sizes)
         marks = np.arange(0, total[-1], inflated_batch(leaves))
@@ -103,7 +165,7 @@ class Selection:
             yield batch.slice(start, stop - start)
 
     @cached_property
-    def _source_names(self) -> frozenset[str]:
+    def source_names(self) -> frozenset[str]:
         return frozenset(self.sources)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -111,14 +173,20 @@ class Selection:
         if batch.schema.equals(self.wanted) and not self._checks_values:
             same_names = self.wanted.equals(self.plain)
             return batch if same_names else batch.rename_columns(self.plain.names)
+        columns = [convert(column) for column, convert in self.conversions(batch)]
+        return pa.RecordBatch.from_arrays(columns, schema=self.plain)
+
+    def conversions(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.Array, Conversion]]:
+        """Each column as a piece gave it, and what brings it to its type or raises BadValue."""
         given = dict(zip(batch.schema.names, batch.columns, strict=True))
-        absent, columns = pa.nulls(batch.num_rows), []
+        absent = pa.nulls(batch.num_rows)
         for source, field, kind in zip(self.sources, self.schema, self.plain.types, strict=True):
             column = given.get(source, absent)
-            if column.type != kind or field.name in self.cast:
-                column = self._converted(column, field, kind)
-            columns.append(column)
-        return pa.RecordBatch.from_arrays(columns, schema=self.plain)
+            is_ready = column.type == kind and field.name not in self.cast
+            yield (
+                column,
+                _as_it_is if is_ready else partial(self._converted, field=field, kind=kind),
+            )
 
     def _converted(self, column: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
         if field.name in dict(self.as_json):
@@ -126,7 +194,7 @@ class Selection:
         asked = field.name in self.cast
         if asked and not field.nullable and column.null_count:
             row = int(arrays.numbers(column.is_null()).argmax())
-            raise BadValue(row, field.name, "a null, where --schema says there are none.")
+            raise BadValue(row, field.name, "a null, where --schema says there are none", _SKIP)
         convert = partial(conform, kind=kind, leaf=rounding if asked else exactly)
         with suppress(*FAILURES):
             return convert(column)
@@ -135,9 +203,13 @@ class Selection:
             convert(column[row : row + 1])
         except FAILURES as error:  # for this value alone, or Arrow may speak of another
             reason = " (" + str(error).partition("\n")[0][:200] + ")"
-        hint = "Choose another type." if asked else "Choose its type with --cast."
-        problem = f"cannot cast {_shown(column[row])} to {format_type(field.type)}{reason}."
-        raise BadValue(row, field.name, f"{problem} {hint}")
+        hint = f"Choose another type. {_SKIP}" if asked else "Choose its type with --cast."
+        problem = f"cannot cast {_shown(column[row])} to {format_type(field.type)}{reason}"
+        raise BadValue(row, field.name, problem, hint)
+
+
+def _as_it_is(column: pa.Array) -> pa.Array:
+    return column
 
 
 def _shown(value: pa.Scalar) -> str:
@@ -156,9 +228,3 @@ def unusable(problems: dict[str, str]) -> DataError:
 def either_name(renamed: dict[str, str]) -> dict[str, str]:
     """A renamed column answers to its old name too, unless another has taken it."""
     return renamed | {new: new for new in renamed.values()}
-
-
-def by_either_name(patterns: Sequence[str], renamed: dict[str, str], flag: str) -> list[str]:
-    """The output names of the columns that these patterns match."""
-    known = either_name(renamed)
-    return list(dict.fromkeys(known[name] for name in names.match(patterns, list(known), flag)))

@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from shardtool._core.errors import DataError, reading
+from shardtool._core.errors import DataError, UsageError, reading
 from shardtool._core.storage import Place, Stat
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
@@ -24,6 +24,9 @@ from shardtool._sources.registry import (
     format_of_text,
 )
 from shardtool._sources.spool import Spool
+
+if TYPE_CHECKING:
+    from shardtool._sources.discovery.listing import Listing
 
 _OTHERS = {
     rb"MATLAB 5": "a MATLAB file older than 7.3. Save it with -v7.3",
@@ -50,6 +53,9 @@ class InputFile:
     spool: Spool | None = field(default=None, compare=False)
     is_copy: bool = False  # of a stream
     read_ahead: int = 4 * MB  # in a remote store
+    relative: str = ""  # its path from the input that holds it
+    split: str | None = None  # that --split-input gives it, or the folder's own records
+    listing: "Listing | None" = field(default=None, compare=False)  # where it is a folder of media
 
     @property
     def kind(self) -> InputFormat:
@@ -100,6 +106,8 @@ def identified(file: InputFile, forced: str | None) -> InputFile:
     check_choice(forced, INPUT_FORMATS, "--input-format")
     if file.format:
         return file
+    if forced == "files":
+        raise UsageError("--input-format files takes folders and files, and not a stream.")
     with reading(file.name, "an input"):
         with file.open(HEAD) as raw:
             head = raw.read(HEAD)
@@ -148,7 +156,7 @@ def _text_format(file: InputFile, head: bytes) -> str:
     if named:
         return named
     if is_binary:
-        known = ", ".join(each.label for each in INPUT_FORMATS.values())
+        known = ", ".join(each.label for each in INPUT_FORMATS.values() if each.extensions)
         raise DataError(
             f"{file.name} is in no format that shardtool knows ({known}). "
             "If it is one of them, name it with --input-format."

@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.names import match_any
+from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
+from shardtool._core.storage import Place
 from shardtool._options.columns import Columns
 from shardtool._options.reading import Reading
 from shardtool._rows.piece import Piece
@@ -21,15 +22,25 @@ class Request:
     reading: Reading = field(default_factory=Reading)
     columns: Columns = field(default_factory=Columns)
     keys: tuple[str, ...] = ()  # needed for ordering, even if they are dropped
+    uses: tuple[str, ...] = ()  # needed by steps: dropped ones too, where no other matches
+    made: frozenset[str] = frozenset()  # by steps, so --columns and --drop may name them
     limit: int | None = None
     sample: int | None = None  # stop after about so many bytes of what must be read to be counted
     keep_rows: bool = True  # or else only count them and find their types
     may_lack_rows: bool = False  # that are too heavy, since the caller will refuse the job
     trust_manifest: bool = False  # and do not open each shard
+    keeps_splits: bool = False
+    lists_rejects: bool = False
+    postpones_files: bool = False  # whose bytes a later step reads, once the rows have moved
 
     def chosen(self, names: Sequence[str]) -> set[str]:
         kept = match_any(self.columns.keep, names) if self.columns.keep else set(names)
-        return kept - match_any(self.columns.drop, names) | match_any(self.keys, names)
+        return kept - match_any(self.columns.drop, names) | match_any(self.keys + self.uses, names)
+
+    def needed_beside(self, kept: set[str], names: Sequence[str]) -> set[str]:
+        """The columns that are read and not written."""
+        used = (match_any([pattern], names) for pattern in separated(self.uses, set(names)))
+        return match_any(self.keys, names).union(*filter(kept.isdisjoint, used)) - kept
 
 
 @dataclass(slots=True)
@@ -43,6 +54,16 @@ class Scanned:
     details: tuple[tuple[str, Any], ...] = ()  # for `inspect`
     findings: Any = None  # what its reader needs to settle types across files
     too_heavy: tuple[int, str] | None = None  # the heaviest row that was left out, and where
+    rejects: Sequence[Place] = ()  # its bad rows, as JSON lines in scratch
+    # Where parts of a file differ in their columns or splits, these stand in for it.
+    sections: Sequence["Scanned"] = ()
+    split: str | None = None  # that the place of its rows inside the file tells
+    has_sources: bool = False  # the reader gives --source-column itself
+    classes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by column, what its integers stand for
+
+    @property
+    def flat(self) -> Sequence["Scanned"]:
+        return self.sections or [self]
 
     @property
     def located_notices(self) -> list[Located]:
@@ -50,4 +71,4 @@ class Scanned:
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece in self.pieces)
+        return sum(piece.rows for section in self.flat for piece in section.pieces)

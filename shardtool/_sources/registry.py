@@ -70,6 +70,7 @@ INPUT_FORMATS = {
     "webdataset": InputFormat("WebDataset", "webdataset", "tar tgz", _TAR),
     "numpy": InputFormat("NumPy", "npy", "npy npz", _starts_arrays, seeks=True),
     "arrow": InputFormat("Arrow", "arrow", "arrow arrows feather ipc", _ARROW),
+    "files": InputFormat("a folder of files", "media", "", in_place=True),
 }
 
 

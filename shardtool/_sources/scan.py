@@ -15,13 +15,16 @@ from shardtool._core.notices import Located, Notice, summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
+from shardtool._options.ordering import split_name_fault
 from shardtool._options.reading import Reading
 from shardtool._rows.rows import Rows
 from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.discovery.listing import Listing
 from shardtool._sources.files import InputFile, identified
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.registry import INPUT_FORMATS, format_by_name
 from shardtool._sources.shards import ShardPiece, embedded_header
+from shardtool._sources.splits import in_usual_order, split_of
 from shardtool._sources.uniting import unite
 from shardtool._sources.zipping import zipped
 
@@ -36,6 +39,9 @@ class Source:
     skipped_rows: int
     is_sample: bool = False
     too_heavy: tuple[int, str] | None = None  # the heaviest row that is left out, and its place
+    splits: Sequence[str] = ()  # that the inputs have, where those are asked for
+    rejects: Sequence[Place] = ()
+    listings: Sequence[Listing] = ()  # of its folders of media
 
 
 def is_read_in_place(file: InputFile) -> bool:
@@ -58,6 +64,8 @@ def companions(files: list[InputFile], how: Reading) -> list[InputFile]:
 
 def scan_file(file: InputFile, context: Context, request: Request) -> Scanned:
     with reading(file.name, file.kind.label):
+        if file.listing:
+            return file.kind.reader.scan(file, request, context)
         if not file.stat.size and file.spool is None and file.kind.in_place:
             raise DataError(f"{file.name} is empty (0 bytes), so it is not {file.kind.label}.")
         if file.format != "parquet" and (header := file.header or embedded_header(file)):
@@ -81,7 +89,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
     for format, group in by_format.items():
         INPUT_FORMATS[format].reader.settle(group, request.reading)
     for scanned in scans:
-        if not scanned.too_heavy and not scanned.rows and not scanned.schema.names:
+        if not (scanned.too_heavy or scanned.rows or scanned.flat[0].schema.names):
             scanned.notices.append(Notice("the file is empty"))
 
 
@@ -124,7 +132,18 @@ def scan(
         context.check_row(*too_heavy, too_heavy[0] * PARSING_COPIES)
     settle(scans, request)
     if_none = next((manifest.schema for manifest in inputs.datasets.values()), pa.schema([]))
+    classes = {
+        folder: tuple((n, tuple(c)) for n, c in m.classes.items())
+        for folder, m in inputs.datasets.items()
+    }
+    for scanned in scans if any(classes.values()) else ():
+        scanned.classes = classes.get(scanned.file.place.parent, ())
     source = source_of(scans, request, if_none, inputs.notices)
+    if request.keeps_splits:  # an empty split has no shard
+        recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]
+        source = replace(source, splits=list(dict.fromkeys([*recorded, *source.splits])))
+        if fault := split_name_fault(source.splits):
+            raise DataError(f"--keep-splits: {fault}")
     return replace(source, is_sample=is_sample(), too_heavy=too_heavy)
 
 
@@ -135,7 +154,12 @@ def source_of(
     earlier: Sequence[Located] = (),
 ) -> Source:
     is_zipped = request.reading.zip and scans and not any(each.too_heavy for each in scans)
-    rows, lacking = unite([zipped(scans, request.limit)] if is_zipped else scans, if_none, request)
+    sections = (
+        [zipped(scans, request.limit)] if is_zipped else [s for each in scans for s in each.flat]
+    )
+    for each in sections:
+        each.split = split_of(each) if request.keeps_splits else each.file.split
+    rows, lacking = unite(sections, if_none, request)
     if not request.columns.cast and request.columns.pinned is None:  # which may settle a clash
         rows.selection.checked()
     notices = [*earlier, *(each for one in scans for each in one.located_notices), *lacking]
@@ -143,4 +167,7 @@ def source_of(
         rows if request.limit is None else rows.between(0, request.limit),
         summarised(notices),
         sum(scanned.skipped_rows for scanned in scans),
+        splits=in_usual_order({each.split for each in sections if each.split}),
+        rejects=[place for scanned in scans for place in scanned.rejects],
+        listings=[scanned.file.listing for scanned in scans if scanned.file.listing],
     )

@@ -1,7 +1,7 @@
 """From what each file holds to one sequence of rows, under one schema."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import groupby
 
@@ -13,9 +13,11 @@ from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.notices import Located, Notice
 from shardtool._core.runtime.sharing import shared
+from shardtool._core.storage import Place
 from shardtool._core.words import listed
 from shardtool._rows.rows import Origin, Part, Rows
 from shardtool._rows.selection import Selection, unusable
+from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 
 _LACKING = "columns that only other files have are read as null: {names}"
@@ -31,29 +33,59 @@ def unite(scans: list[Scanned], if_none: pa.Schema, request: Request) -> tuple[R
     if len(scans) > 1 and not all(scanned.file.header for scanned in scans):
         fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
     partitions = _partition_types(scans)
+    source = request.reading.source_column
+    if source in partitions or any(
+        source in s.schema.names and not s.has_sources for s in _distinct_schemas(scans) if source
+    ):
+        raise UsageError(f"--source-column: there is a column {source!r} already.")
+    partitions |= {source: pa.string()} if source else {}
     for name, kind in partitions.items():
         fields.setdefault(name, pa.field(name, kind))
     names.check_column_count(len(fields), "The input")
-    kept = _kept(list(fields), request)
+    every = [name for name in fields if not names.is_internal(name)]
+    kept = _kept(every, request)
+    # A step may use a column that is not written, such as the id that decides the split.
+    hidden = request.needed_beside(set(kept), every) | fields.keys() - set(every)
+    sources = (*kept, *sorted(hidden))
     unreadable = {name: why for scanned in scans for name, why in scanned.unreadable.items()}
-    if problems := {name: unreadable[name] for name in kept if name in unreadable}:
+    if problems := {name: unreadable[name] for name in sources if name in unreadable}:
         raise unusable(problems)
-    # A key may be a column that is not written, such as the id that decides the split.
-    sources = (*kept, *sorted(names.match_any(request.keys, list(fields)) - set(kept)))
     selection = Selection(
         pa.schema(fields[name] for name in sources),
         sources,
         unwritten=frozenset(fields.keys() - kept),
-        clashes=tuple((name, clashing[name]) for name in kept if name in clashing),
+        clashes=tuple((name, clashing[name]) for name in sources if name in clashing),
+        classes=_classes(scans, sources),
     )
-    return Rows(list(_parts(scans, partitions)), selection), notices
+    return Rows(list(_parts(scans, partitions, request)), selection), notices
+
+
+def _classes(
+    scans: list[Scanned], sources: Sequence[str]
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """The same integer must stand for the same class in every input."""
+    first: dict[str, tuple[tuple[str, ...], str]] = {}
+    for scanned in scans:
+        for name, labels in scanned.classes:
+            known, where = first.setdefault(name, (labels, scanned.file.name))
+            if name in sources and known is not labels and known != labels:
+                raise DataError(
+                    f"The numbers in {name!r} stand for other classes in "
+                    f"{scanned.file.name} than in "
+                    f"{where}. Convert their folders of media together, or --drop it."
+                )
+    return tuple((name, labels) for name, (labels, _) in first.items() if name in sources)
 
 
 def _kept(every: list[str], request: Request) -> list[str]:
-    keep, drop = request.columns.keep, request.columns.drop
-    kept = names.match(keep, every, "--columns") if keep else every
-    dropped = set(names.match(drop, every, "--drop"))
-    if every and dropped.issuperset(kept):
+    def of_inputs(patterns: tuple[str, ...]) -> list[str]:
+        found = names.separated(patterns, known)
+        return [each for each in found if each in known or each.strip() not in request.made]
+
+    known, keep = set(every), request.columns.keep
+    kept = names.match(of_inputs(keep), every, "--columns") if keep else every
+    dropped = set(names.match(of_inputs(request.columns.drop), every, "--drop"))
+    if every and dropped.issuperset(kept) and not request.made:
         raise UsageError("--drop leaves no column.")
     return [name for name in kept if name not in dropped]
 
@@ -118,7 +150,14 @@ def _partition_types(scans: list[Scanned]) -> dict[str, pa.DataType]:
     return types
 
 
-def _parts(scans: list[Scanned], partitions: dict[str, pa.DataType]) -> Iterator[Part]:
+def _parts(
+    scans: list[Scanned], partitions: dict[str, pa.DataType], request: Request
+) -> Iterator[Part]:
+    def folder_of(file: InputFile) -> Place | None:
+        if not request.reading.embed or file.spool or file.is_copy:
+            return None
+        return file.place if file.listing else shared(file.place.parent)
+
     @cache
     def constant(name: str, value: str | None) -> tuple[str, pa.Scalar]:
         return name, pa.scalar(value, pa.string()).cast(partitions[name])
@@ -126,8 +165,12 @@ def _parts(scans: list[Scanned], partitions: dict[str, pa.DataType]) -> Iterator
     for scanned in scans:
         file, columns, first_row = scanned.file, shared(frozenset(scanned.schema.names)), 0
         # Some writers keep a folder's column in the file too.
-        constants = tuple(constant(*pair) for pair in file.partition if pair[0] not in columns)
-        origin = Origin(file.name, file.kind.label, columns, constants)
+        source = request.reading.source_column
+        pairs = [*file.partition, *([(source, file.relative or file.name)] if source else [])]
+        constants = tuple(constant(*pair) for pair in pairs if pair[0] not in columns)
+        origin = Origin(
+            file.name, file.kind.label, columns, constants, folder_of(file), scanned.split
+        )
         for piece in scanned.pieces:
             if piece.rows:
                 yield Part.whole(piece, origin, first_row)

@@ -61,11 +61,19 @@ class Zipped(Piece):
         return Zipped.of(list(map(staged, self.sides)), self.rows)
 
 
+def _as_one_table(scanned: Scanned) -> Scanned:
+    if len({section.schema for section in scanned.flat}) > 1:
+        raise DataError(f"--zip: the parts of {scanned.file.name} differ in their columns.")
+    pieces = [piece for section in scanned.flat for piece in section.pieces]
+    return replace(scanned, schema=scanned.flat[0].schema, pieces=pieces, sections=())
+
+
 def zipped(scans: list[Scanned], limit: int | None) -> Scanned:
     lengths = {s.file.name: s.rows if limit is None else min(s.rows, limit) for s in scans}
     if len(set(lengths.values())) > 1:
         shown = listed([f"{name} ({rows:,})" for name, rows in lengths.items()], 6)
         raise DataError(f"--zip needs files with the same number of rows, and has {shown}.")
+    scans = list(map(_as_one_table, scans))
     names = Counter(name for scanned in scans for name in scanned.schema.names)
     if repeated := [name for name, count in names.items() if count > 1]:
         raise DataError(

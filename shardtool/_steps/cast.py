@@ -8,7 +8,7 @@ from shardtool._core.arrow.schema import is_listlike, is_nested, item_type, plai
 from shardtool._core.arrow.typetext import parse_type
 from shardtool._core.errors import UsageError
 from shardtool._options.spec import Spec
-from shardtool._rows.selection import Selection, by_either_name
+from shardtool._rows.selection import Selection
 from shardtool._steps.base import Step
 
 _JSON = "json"
@@ -19,11 +19,12 @@ class Cast(Step):
     def is_asked(spec: Spec) -> bool:
         return bool(spec.columns.cast)
 
-    def columns(self, spec: Spec, before: Selection) -> Selection:
+    def columns(self, before: Selection) -> Selection:
+        self.says = "cast " + ", ".join(map("=".join, self.spec.columns.cast))
         fields: dict[str, pa.Field] = {}
         as_json: dict[str, pa.DataType] = {}
-        for patterns, text in spec.columns.cast:
-            for name in by_either_name([patterns], before.written, "--cast"):
+        for patterns, text in self.spec.columns.cast:
+            for name in before.pick([patterns], "--cast"):
                 field = fields.get(name, before.schema.field(name))
                 if text.lower() == _JSON:
                     as_json.setdefault(name, plain_type(field.type))

@@ -18,9 +18,10 @@ class Rename(Step):
     def is_asked(spec: Spec) -> bool:
         return bool(spec.columns.rename)
 
-    def columns(self, spec: Spec, before: Selection) -> Selection:
+    def columns(self, before: Selection) -> Selection:
+        self.says = "rename " + ", ".join(map("=".join, self.spec.columns.rename))
         renamed = {name: name for name in before.written.values()}
-        for old, new in spec.columns.rename:
+        for old, new in self.spec.columns.rename:
             if old not in renamed:
                 raise names.unknown(old, list(renamed), "--rename")
             renamed[old] = new

@@ -15,9 +15,10 @@ class PinSchema(Step):
     def is_asked(spec: Spec) -> bool:
         return spec.columns.pinned is not None
 
-    def columns(self, spec: Spec, before: Selection) -> Selection:
+    def columns(self, before: Selection) -> Selection:
+        self.says = "pin the schema"
         try:
-            pinned = schema_from_json(json.loads(spec.columns.pinned or ""))
+            pinned = schema_from_json(json.loads(self.spec.columns.pinned or ""))
         except ValueError as error:
             raise UsageError(f"--schema is not the output of `shardtool schema`: {error}") from None
         known = either_name(before.written)

@@ -6,6 +6,7 @@ import pytest
 
 from shardtool._core.storage import Place, Stat
 from shardtool._dataset.identity import job_identity
+from shardtool._options.declare import option
 from shardtool._options.spec import Spec
 from shardtool._pipeline.job import make_job
 from shardtool._sources.files import InputFile
@@ -95,11 +96,11 @@ def test_the_hashes_of_released_jobs(start, options):
 def test_a_new_option_counts_only_where_it_is_given():
     @dataclass(frozen=True)
     class Group:
-        count: int = 0
+        count: int = option(default=0)
 
     @dataclass(frozen=True)
     class Later(Spec):
-        flag: bool = False
+        flag: bool = option(default=False)
         group: Group = field(default_factory=Group)
 
     today = job_identity(Spec(), FILES)

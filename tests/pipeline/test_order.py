@@ -24,8 +24,8 @@ from random_tables import LEAVES, random_array
 
 import shardtool
 from shardtool._core.storage import scratch
-from shardtool._pipeline import order
-from shardtool._pipeline.order import hashing
+from shardtool._rows import order
+from shardtool._rows.order import hashing
 
 
 @pytest.fixture(params=["in memory", "spilled"])

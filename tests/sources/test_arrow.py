@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 import pytest
-from helpers import assert_same, columns, file, mixed, read, refused, run
+from helpers import assert_same, by_split, columns, converted, file, mixed, read, refused, run
 from random_tables import damaged, random_table
 
 import shardtool
@@ -83,7 +83,9 @@ def test_save_to_disk(caplog):
     )
     datasets.load_from_disk("hf/train").map(lambda row: row)  # leaves a cache with the same rows
     assert columns("hf/train") == {"n": list(range(6))}
-    assert len(read("hf")) == 8 and "read as one" in caplog.text
+    assert len(converted("hf")) == 8 and "read as one" in caplog.text
+    converted("hf", keep_splits=True)
+    assert by_split("n") == {"train": list(range(6)), "test": [6, 7]}
     file("hf/test/state.json", json.dumps({"_data_files": [{"filename": "../x.arrow"}]}))
     with refused("missing, though state.json lists it"):
         read("hf/test")

@@ -13,11 +13,11 @@ from helpers import (
     assert_same,
     columns,
     contents,
+    converted,
     each_format,
     exact,
     file,
     mixed,
-    read,
     refused,
     shards,
     tensor,
@@ -31,11 +31,6 @@ from shardtool._core.runtime.context import Context
 @pytest.fixture(params=[1, 10**6], ids=["row by row", "together"])
 def batching(request, monkeypatch):
     monkeypatch.setattr(Context, "batch_bytes", request.param)
-
-
-def converted(given, **options):
-    shardtool.convert(given, "out", overwrite=True, **options)
-    return read("out")
 
 
 @pytest.mark.parametrize("seed", range(12))

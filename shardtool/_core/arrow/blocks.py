@@ -35,6 +35,7 @@ class Scale:
         validity_bits = len(schema) // 8 + 1
         self.constant = extra + validity_bits + sum(filter(None, widths))
         self._varying = [position for position, width in enumerate(widths) if width is None]
+        self.is_even = not self._varying  # every row weighs `constant`
         labels = [
             _label(kind, paddings[position])
             for position in self._varying

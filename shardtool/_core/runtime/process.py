@@ -17,6 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # no matrices are multiplied
     "NUMPY_MADVISE_HUGEPAGE": "0",  # huge pages cost more to clear than they save
+    "TOKENIZERS_PARALLELISM": "false",  # our threads call it, and --workers says how many
 }
 if sys.platform == "linux":
     # One arena for all threads, so that what one frees the next can use. With Arrow's default

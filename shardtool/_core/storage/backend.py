@@ -1,6 +1,7 @@
 """What a store must offer. Every failure leaves a back end as a StorageError."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, BinaryIO, Self
@@ -66,6 +67,15 @@ class Backend(ABC):
 
     @abstractmethod
     def read(self, path: str) -> bytes | None: ...
+
+    def read_whole(self, path: str, size: int) -> tuple[bytes, str]:
+        """A file that had this size, and its stamp afterwards. Both are empty if it is gone."""
+        data, found = self.read(path), self.stat(path)
+        return data or b"", found.stamp if found else ""
+
+    def entries(self, path: str) -> Iterator[tuple[str, Stat]]:
+        """`children` one at a time, for a folder that may have millions."""
+        return iter(self.children(path).items())
 
     @abstractmethod
     def read_range(self, path: str, start: int, stop: int) -> bytes: ...

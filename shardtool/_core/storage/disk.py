@@ -37,29 +37,37 @@ def show(path: str) -> str:
     return path
 
 
+def _stamp_of(found: os.stat_result) -> str:
+    # ctime catches an edit that restored the old mtime, and the inode a twin of the file.
+    return f"{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
+
+
+def _stat_of(found: os.stat_result) -> Stat:
+    if stat.S_ISDIR(found.st_mode):
+        return Stat(is_folder=True)
+    is_stream = not stat.S_ISREG(found.st_mode)
+    return Stat(False, found.st_size, _stamp_of(found), found.st_mtime, is_stream)
+
+
 class Disk(Backend):
     def show(self, path: str) -> str:
         return show(path)
 
     def stat(self, path: str) -> Stat | None:
         with disk_errors("read", path), suppress(*_ABSENT):
-            found = os.stat(path)
-            if stat.S_ISDIR(found.st_mode):
-                return Stat(is_folder=True)
-            # ctime catches an edit that restored the old mtime, and the inode a twin of the file.
-            stamp = f"{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
-            is_stream = not stat.S_ISREG(found.st_mode)
-            return Stat(False, found.st_size, stamp, found.st_mtime, is_stream)
+            return _stat_of(os.stat(path))
         return None
 
     def children(self, path: str) -> dict[str, Stat]:
-        with disk_errors("list", path), suppress(*_ABSENT):
-            # A broken link stays in the list, so that it fails by name when read.
-            return {
-                name: self.stat(os.path.join(path, name)) or Stat(False, size=1)
-                for name in os.listdir(path)
-            }
-        return {}
+        return dict(self.entries(path))
+
+    def entries(self, path: str) -> Iterator[tuple[str, Stat]]:
+        with disk_errors("list", path), suppress(*_ABSENT), os.scandir(path) as found:
+            for entry in found:
+                try:
+                    yield entry.name, _stat_of(entry.stat())
+                except OSError:  # a broken link stays in the list, so that it fails by name
+                    yield entry.name, self.stat(entry.path) or Stat(False, size=1)
 
     def glob(self, pattern: str) -> dict[str, Stat]:
         paths = glob.glob(pattern, recursive=True)
@@ -73,6 +81,21 @@ class Disk(Backend):
         with disk_errors("read", path), suppress(*_ABSENT), open(path, "rb") as file:
             return file.read()
         return None
+
+    def read_whole(self, path: str, size: int) -> tuple[bytes, str]:
+        # Few calls and no objects, as there may be millions of small files.
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                data = os.read(descriptor, size)
+                while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                    data += more
+                return data, _stamp_of(os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
+        except OSError:
+            with disk_errors("read", path):
+                raise
 
     def read_range(self, path: str, start: int, stop: int) -> bytes:
         with disk_errors("read", path), open(path, "rb", buffering=0) as file:

@@ -5,7 +5,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, BinaryIO
@@ -92,6 +92,9 @@ class Place:
 
     def children(self) -> dict[str, Stat]:
         return self.backend.children(self.path)
+
+    def entries(self) -> Iterator[tuple[str, Stat]]:
+        return self.backend.entries(self.path)
 
     def glob(self) -> dict["Place", Stat]:
         return {replace(self, path=p): s for p, s in self.backend.glob(self.path).items()}

@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import fsspec.asyn
+
 from shardtool._core.errors import StorageError, import_extra
 from shardtool._core.storage.backend import REQUESTS_AT_ONCE, Sink
 from shardtool._core.storage.remote import Missing, Remote
@@ -82,6 +84,17 @@ class S3(Remote):
                 "Run the same command again to resume."
             )
         return super().explain(error)
+
+    def read_whole(self, path: str, size: int) -> tuple[bytes, str]:
+        """In one request, as the answer has the stamp."""
+        bucket, key, _ = self.fs.split_path(path)
+
+        async def get() -> tuple[bytes, str]:
+            answer = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **self.fs.req_kw)
+            async with answer["Body"] as body:
+                return await body.read(), answer["ETag"].strip('"')
+
+        return self.attempt("read", path, lambda: fsspec.asyn.sync(self.fs.loop, get))
 
     def create(self, path: str, durable: bool, expected_size: int) -> Sink:
         return _Upload(self, path, expected_size)

@@ -1,5 +1,6 @@
 """Parquet: a block is a row group."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, BinaryIO, ClassVar
 
@@ -39,8 +40,8 @@ class Parquet(Format):
     options: ClassVar = {"row_group_rows", "row_group_bytes", "lossless"}
     row_copies = 5
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
-        super().__init__(schema, encoding)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
+        super().__init__(schema, encoding, media)
         self.layout = {}
         self.scale = Scale(self.plain)
         self.block_rows = encoding.row_group_rows or self.block_rows

@@ -1,6 +1,6 @@
 """TFRecord: a row is a `tf.train.Example`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
@@ -25,8 +25,8 @@ class TFRecord(StreamFormat):
     row_copies = 4
     takes_slices = True
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
-        super().__init__(schema, encoding)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
+        super().__init__(schema, encoding, media)
         lossless = encoding.lossless
         self.layout = {"lossless": lossless, "features": feature_kinds(self.plain, lossless)}
         self.scale = Scale(self.plain, _padding)

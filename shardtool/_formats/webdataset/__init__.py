@@ -1,6 +1,6 @@
 """WebDataset: a row is a sample, a run of tar members that share a key."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
@@ -23,10 +23,10 @@ class WebDataset(StreamFormat):
     options: ClassVar = {"key", "members"}
     row_copies = 6
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding) -> None:
-        super().__init__(schema, encoding)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
+        super().__init__(schema, encoding, media)
         self._key = keys.key_column(self.plain, encoding.key)
-        self._members = plan_members(self.plain, encoding.members)
+        self._members = plan_members(self.plain, encoding.members, media)
         self._encoder = SampleEncoder(self.plain, self._members)
         self.layout = {"key": self._key, "members": self._members}
         self.scale = Scale(self.plain, self._padding)

@@ -1,6 +1,7 @@
 """Which columns get a tar member of their own. All others are fields of the `.json` member."""
 
 import re
+from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -16,7 +17,9 @@ INTEGER_EXTENSIONS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
 _PICKLE_EXTENSIONS = {"pkl", "pickle", "pyd", "pth"}
 
 
-def plan_members(schema: pa.Schema, chosen: tuple[tuple[str, str], ...]) -> Members:
+def plan_members(
+    schema: pa.Schema, chosen: tuple[tuple[str, str], ...], media: Collection[str]
+) -> Members:
     members: Members = {}
     for column, extension in chosen:
         if column not in schema.names:
@@ -35,6 +38,7 @@ def plan_members(schema: pa.Schema, chosen: tuple[tuple[str, str], ...]) -> Memb
     taken = sorted({m["name"].partition(".")[0] for m in members.values() if "." in m["name"]})
     for field, stem in zip(natural, distinct(taken + stems)[len(taken) :], strict=True):
         holds = _natural_content(field.type)
+        holds = "media" if holds == "bytes" and field.name in media else holds
         members[field.name] = {
             "name": stem + (".npy" if holds == "npy" else SNIFFED),
             "holds": holds,

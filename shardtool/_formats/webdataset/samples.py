@@ -15,11 +15,9 @@ from shardtool._core.arrow.conform import conform, first_failure
 from shardtool._core.arrow.joining import Part
 from shardtool._core.arrow.schema import inner_types, is_nested
 from shardtool._core.errors import BadValue
+from shardtool._formats.webdataset.extensions import extensions_for, sniff
 from shardtool._formats.webdataset.members import SHARED, SNIFFED, Members
 from shardtool._formats.webdataset.tar import Sample
-
-_SIGNATURES = {"jpg": {0: b"\xff\xd8\xff"}, "png": {0: b"\x89PNG"}, "wav": {0: b"RIFF", 8: b"WAVE"}}
-_EXTENSIONS = [*_SIGNATURES, "bin"]
 
 
 class SampleEncoder:
@@ -44,7 +42,8 @@ class SampleEncoder:
             contents = _contents(name, column, member["holds"])
             suffix = member["name"].removesuffix("*").encode()
             if member["name"].endswith(SNIFFED):
-                suffix = pa.array([suffix + e.encode() for e in _EXTENSIONS]).take(_sniff(contents))
+                known = pa.array([suffix + e.encode() for e in extensions_for(member["holds"])])
+                suffix = known.take(sniff(contents, member["holds"]))
             yield suffix, _npy_header(column.type) if member["holds"] == "npy" else b"", contents
 
 
@@ -76,16 +75,6 @@ def _tensor_bytes(column: pa.Array) -> pa.Array:
     values = arrays.numbers(items)
     edges = arrays.edges_of(sizes) * values.itemsize
     return arrays.binary(edges, values.view(np.uint8), arrays.validity(column))
-
-
-def _sniff(values: pa.Array) -> np.ndarray:
-    picks = np.full(len(values), len(_SIGNATURES))
-    for pick, signature in enumerate(_SIGNATURES.values()):
-        matches = np.ones(len(values), bool)
-        for at, magic in signature.items():
-            matches &= arrays.numbers(pc.equal(pc.binary_slice(values, at, at + len(magic)), magic))
-        picks[matches] = pick
-    return picks
 
 
 class SampleDecoder:
@@ -120,12 +109,12 @@ def _parse(texts: list[bytes], wire: pa.DataType) -> pa.Array:
 
 
 def _from_members(samples: list[Sample], kind: pa.DataType, name: str, holds: str) -> pa.Array:
-    names = [name[:-1] + e for e in _EXTENSIONS] if name.endswith(SNIFFED) else [name]
+    names = [name[:-1] + e for e in extensions_for(holds)] if name.endswith(SNIFFED) else [name]
     found = [next((s.members[n] for n in names if n in s.members), None) for s in samples]
     if holds == "json":
         return _from_json([text or b"null" for text in found], kind)
     contents = pa.array(found, pa.binary())
-    if holds == "bytes":
+    if holds in ("bytes", "media"):
         return contents.cast(kind)
     if holds == "text":
         return conform(contents.cast(pa.string()), kind, jsontext.from_wire)

@@ -1,66 +1,16 @@
 """Where shards begin and end."""
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
-
-from shardtool._core.arrow import arrays
 from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted
 from shardtool._dataset.receipt import Receipt
 from shardtool._options.output import Sharding
-from shardtool._rows.rows import Rows
+from shardtool._rows.stretch import Stretch
 
 _MAX_SHARDS = 10_000_000
-_GLANCE = 1 << 16  # rows
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Rows of one split, with the numbers that they have in the whole dataset."""
-
-    split: str | None
-    start: int
-    rows: Rows
-    group_starts: Rows | None = None  # one column that flags each group's first row
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.rows)
-
-    def between(self, start: int, stop: int) -> "Stretch":
-        inside = start - self.start, stop - self.start
-        flags = self.group_starts and self.group_starts.between(*inside)
-        return Stretch(self.split, start, self.rows.between(*inside), flags)
-
-    def nearest_cut(self, row: int, after: int, before: int, context: Context) -> int | None:
-        """The row nearest to `row`, strictly between the other two, at which a shard may start."""
-        if after + 1 >= before:
-            return None
-        row = min(max(row, after + 1), before - 1)
-        if self.group_starts is None:
-            return row
-        for reach in range(0, max(row - after, before - row), _GLANCE):
-            found = [
-                *self._group_starts(
-                    max(after + 1, row - reach - _GLANCE), row - reach, -1, context
-                ),
-                *self._group_starts(row + reach, min(before, row + reach + _GLANCE), 0, context),
-            ]
-            if found:
-                return min(found, key=lambda start: abs(start - row))
-        return None
-
-    def _group_starts(self, start: int, stop: int, which: int, context: Context) -> Iterator[int]:
-        assert self.group_starts is not None
-        batches = self.group_starts.read(context, start - self.start, stop - self.start)
-        flags = [arrays.numbers(batch.column(0)) for batch in batches]
-        if flags and len(found := np.flatnonzero(np.concatenate(flags))):
-            yield start + int(found[which])
 
 
 def shard_count(rows: int, sharding: Sharding) -> int:

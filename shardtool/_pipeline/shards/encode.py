@@ -15,7 +15,7 @@ from shardtool._core.words import MB, format_size
 from shardtool._dataset.receipt import Receipt
 from shardtool._formats.base import Encoded, Format, Write
 from shardtool._kernel import native
-from shardtool._pipeline.shards.cut import Stretch
+from shardtool._rows.stretch import Stretch
 
 
 @dataclass

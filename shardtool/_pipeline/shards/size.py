@@ -13,8 +13,8 @@ from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._formats import Recipe
-from shardtool._pipeline.shards.cut import Stretch
 from shardtool._pipeline.shards.encode import check_row
+from shardtool._rows.stretch import Stretch
 
 TOLERANCE = 0.17  # the promise is 20%
 _SHARDS_IN_A_RUN = 16
@@ -57,11 +57,7 @@ def run_edges(stretch: Stretch, guess: int, target: int, context: Context) -> li
     """Runs of shards, each cut on its own, so that a large job can spread over processes."""
     length = guess * max(_SHARDS_IN_A_RUN, _LEAST_RUN // target)
     count = max(1, len(stretch.rows) // length)
-    edges = [stretch.start]
-    for number in range(1, count):
-        aim = stretch.start + len(stretch.rows) * number // count
-        edges += filter(None, [stretch.nearest_cut(aim, edges[-1], stretch.stop, context)])
-    return [*edges, stretch.stop]
+    return [*(run.start for run in stretch.at_groups(count, context)), stretch.stop]
 
 
 @dataclass

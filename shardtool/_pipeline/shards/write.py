@@ -13,9 +13,9 @@ from shardtool._dataset.receipt import Receipt, load_receipts
 from shardtool._formats import Recipe
 from shardtool._formats.base import Format, Write
 from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.shards.cut import Stretch
 from shardtool._pipeline.shards.encode import Part, ShardFile, encoded_parts
 from shardtool._pipeline.shards.size import TOLERANCE, Miss, Sizer, guess_rows, run_edges
+from shardtool._rows.stretch import Stretch
 
 _EMPTY = "empty.staged"
 _TASKS_PER_LANE = 8

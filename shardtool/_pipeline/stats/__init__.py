@@ -23,11 +23,11 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.order.hashing import hash_values
-from shardtool._pipeline.shards.cut import Stretch
 from shardtool._pipeline.shards.encode import Part, shard_blocks
 from shardtool._pipeline.shards.write import tasks_of
 from shardtool._pipeline.stats.distinct import Distinct, precision_for
+from shardtool._rows.order.hashing import hash_values
+from shardtool._rows.stretch import Stretch
 
 types = pa.types
 _BLOCK_BYTES = 8 * MB

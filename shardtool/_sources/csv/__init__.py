@@ -48,7 +48,7 @@ def _scan(
     may_restart: bool = False,
 ) -> Scanned:
     reading = request.reading
-    bad = BadRows(file.name, reading.skip_bad_rows)
+    bad = BadRows(file.name, request, context)
     with file.stream() as stream:
         size = context.batch_bytes if request.limit is None else MB // 2
         text = Text(stream, file.name, reading.encoding, size)
@@ -57,6 +57,9 @@ def _scan(
         )
         if not layout.names:
             return Scanned(file, pa.schema([]), [])
+        if layout.units and reading.skip_bad_rows:
+            bad.found(first_line - 1, "it holds units, and no values", layout.units)
+            layout.units = b""
         chosen = request.chosen(layout.names) | {layout.names[0], *layout.names[layout.needed :]}
         wanted = [name for name in layout.names if name in chosen]
         split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
@@ -90,7 +93,15 @@ def _scan(
     }
     notices, shown = text.notices + bad.notices, shared(tuple(details.items()))
     return Scanned(
-        file, pa.schema([]), [piece], notices, {}, bad.count, shown, summary_of(findings)
+        file,
+        pa.schema([]),
+        [piece],
+        notices,
+        {},
+        bad.count,
+        shown,
+        summary_of(findings),
+        rejects=bad.rejects,
     )
 
 

@@ -53,7 +53,7 @@ class Cutting:
         self, rest: bytes, texts: Iterator[bytes], line: int, context: Context
     ) -> tuple[bytes, int]:
         """Measure a record that is too heavy to hold. Gives the text and the line after it."""
-        dialect, size, first_line = self._dialect, 0, line
+        dialect, size, first_line, start = self._dialect, 0, line, rest[:1000]
         while not self.last_record_end(rest):
             # A stand-in opens the same kind of cell. Marks at the very end may mean more yet.
             body = rest.rstrip(dialect.quote + dialect.delimiter + b"\\ \r")
@@ -62,7 +62,7 @@ class Cutting:
             context.can_parse(size, f"{self._name}, line {first_line:,},")
             if (text := next(texts, None)) is None:
                 if is_quoted and not rest.endswith(dialect.quote):
-                    self._bad.found(first_line, "a quote is never closed", QUOTE_HINT)
+                    self._bad.found(first_line, "a quote is never closed", start, QUOTE_HINT)
                 return b"", line
             rest = dialect.quote * is_quoted + b"x" + rest[len(body) :][-1000:] + text
         end = (dialect.record.match(rest) or LINE_END.search(rest)).end()  # type: ignore[union-attr]

@@ -16,7 +16,14 @@ from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import NULL_WORDS
 
-_SPOILED = "{names} became text: {examples} (--null-values or --cast can change that)"
+_SPOILED = (
+    "{names} became text: {examples} (--null-values or --cast can change that, and "
+    "--skip-bad-rows drops the rows that fail a cast)"
+)
+_UNITS = (
+    "{names} became text, as the first row seems to hold units: {examples} "
+    "(--skip-bad-rows drops it)"
+)
 
 
 @dataclass
@@ -101,7 +108,9 @@ def summary_of(findings: Findings) -> Summary:
     layout, readings = findings.layout, tuple(findings.readings.items())
     spoiled = [
         Notice(
-            _SPOILED, (name,), example=f"{brief(name)} has {brief(value, 45)} in row {row + 1:,}"
+            _UNITS if layout.units and not row else _SPOILED,
+            (name,),
+            example=f"{brief(name)} has {brief(value, 45)} in row {row + 1:,}",
         )
         for name, (row, value) in findings.spoilers.items()
     ]

@@ -117,3 +117,23 @@ def has_row_names(rows: list[Row], delimiter: bytes) -> bool:
         is_counted = labels == list(map(str, range(1, len(body) + 1)))
         is_like_r = delimiter != b"," and (is_counted or not any(map(looks_typed, labels)))
     return is_like_r and len(set(labels)) == len(labels) and any(row.cells[-1] for row in body)
+
+
+def holds_units(rows: list[Row], null_words: tuple[str, ...]) -> bool:
+    """Whether the first has words, or nothing, wherever the others have numbers or dates."""
+    blanks = {"", *NULL_WORDS, *null_words}
+    words = others = 0
+    for first, *below in (
+        zip(*(row.cells for row in rows[:20] if row.cells), strict=False)
+        if len(rows) > 1 and rows[0].cells
+        else ()
+    ):
+        values = [cell for cell in map(str.strip, below) if cell not in blanks]
+        if (first := first.strip()) in blanks or not any(map(str.isalnum, first.replace("%", "x"))):
+            continue
+        if looks_typed(first):
+            return False
+        is_typed = bool(values) and all(map(looks_typed, values))
+        words, others = words + is_typed, others + (not is_typed)
+    # One word beside a name is more likely an odd value.
+    return words > min(1, others)

@@ -94,18 +94,18 @@ class Records:
                 problem = "a quote is never closed" if is_open else "text follows a closing quote"
                 if self._may_restart and b"\\" + dialect.quote in raw:
                     raise LateBackslash
-                self._bad.found(line, f"{problem} in {_shown(raw)}", QUOTE_HINT)
+                self._bad.found(line, f"{problem} in {_shown(raw)}", raw, QUOTE_HINT)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
                 hint = "For one column of text, use --input-format text. " * (width == 1)
-                self._bad.found(line, problem, f"{hint}Check --delimiter and --skip-rows; ")
+                self._bad.found(line, problem, raw, f"{hint}Check --delimiter and --skip-rows; ")
             elif (
                 len(fields) < self._needed
                 and last_line == self._cutting.unended_line
                 and raw.strip()
             ):
                 problem = f"the file ends after {len(fields)} of {width} fields, as if cut short"
-                self._bad.found(line, problem)
+                self._bad.found(line, problem, raw)
             elif width == 1 or raw.strip(b" \r\n"):
                 if len(fields) < self._needed:
                     self.short.add(line, f"{len(fields)} of {width}")

@@ -10,7 +10,7 @@ from shardtool._core.words import brief
 from shardtool._options.reading import WHITESPACE, Reading
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
-from shardtool._sources.csv.header import has_header, has_row_names, named_share
+from shardtool._sources.csv.header import has_header, has_row_names, holds_units, named_share
 from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, squared, usual_width
 from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
@@ -30,6 +30,7 @@ class Layout:
     header: list[str] = field(default_factory=list)  # its cells, up to the last name
     needed: int = 0  # fields in a row; those past them have no name, and mostly no value
     usual: int = 0  # fields in a row
+    units: bytes = b""  # a row of them below the header. --skip-bad-rows starts the data past it
     notices: list[Notice] = field(default_factory=list)
 
     def note(self, text: str, *names: str, count: int = 0) -> None:
@@ -117,6 +118,9 @@ def find_layout(
         layout.notices.append(Notice(text, count=lines, example=brief(title, 40)))
         rows = rows[first:]
     _name_columns(layout, rows, name, reading)
+    if layout.has_header and holds_units(rows[1:], reading.null_values or ()):
+        layout.units = rows[1].raw.replace(STAND_IN, b" ")
+        layout.start = rows[1].stop if reading.skip_bad_rows else layout.start
     return layout
 
 

@@ -2,24 +2,29 @@
 
 import json
 import os
+import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice, zip_longest
 from typing import Any
 from urllib.parse import unquote
 
 from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError, reading
-from shardtool._core.names import unknown
+from shardtool._core.names import natural_order, path_order, unknown
 from shardtool._core.notices import Located, Notice
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
+from shardtool._core.words import listed
 from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
 from shardtool._dataset.shards import is_our_shard
 from shardtool._formats.header import Header
+from shardtool._options.reading import Reading
+from shardtool._sources.discovery.listing import is_media, list_media
 from shardtool._sources.discovery.series import gaps_in
 from shardtool._sources.discovery.table_logs import Table, Tables
 from shardtool._sources.files import InputFile, identified
@@ -39,7 +44,7 @@ _LEFT_OVER = re.compile(r"(.+?)(\.(part|partial|filepart|download|incomplete|te?
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
 _SAVED_STATE = "state.json"
-_SPLITS_AS_ONE = "the splits {names} are read as one. To keep them apart, convert each folder"
+_GLANCE = 1000  # entries of a folder, after which it may already be known as one of media
 _STRAYS = (
     "the manifest does not list {names}. Only its shards are read here, though a glob would match "
     "the others too"
@@ -55,9 +60,8 @@ class Unfinished(DataError):
     folder: Place
 
 
-def natural_order(name: str) -> tuple[list[Any], str]:
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+class _MetMedia(Exception):
+    """The input may be a folder of media, which is listed in another way."""
 
 
 class Inputs:
@@ -70,8 +74,13 @@ class Inputs:
         scratch: Scratch,
         split: str | None = None,
         strict: bool = True,
+        how: Reading = Reading(),  # noqa: B008 - it is frozen
+        splits: Sequence[str] = (),
     ) -> None:
-        """Where not `strict`, faults are gathered in `faults` and the search goes on."""
+        """Where not `strict`, faults are gathered in `faults` and the search goes on.
+
+        `split` picks one of a dataset's. `splits` has one for each path, from --split-input.
+        """
         self.files: list[InputFile] = []
         self.companions: list[InputFile] = []  # that those refer to, once they have been sought
         self.roots: list[Place] = []  # what was named: files, folders and patterns
@@ -79,22 +88,28 @@ class Inputs:
         self.faults: list[ShardtoolError] = []
         self.datasets: dict[Place, Manifest] = {}
         self._options, self._scratch, self._split = storage_options, scratch, split
-        self._strict = strict
+        self._strict, self._takes_any = strict, how.input_format == "files"
+        self._seeks_media = self._takes_any or not (how.input_format or how.embed)
         self._passed_over: list[str] = []
         self._tables = Tables()
         self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
         self.paths = [] if paths is None else as_paths(paths)
         if paths is not None and not self.paths:
             raise UsageError("No input was given.")
-        for path in self.paths:
-            self._add(path)
+        self._named_media: dict[str | None, dict[Place, Stat]] = {}  # by split
+        for path, own in zip_longest(self.paths, splits):
+            before = len(self.files)
+            self._add(path, own)
+            if own:
+                self.files[before:] = [replace(file, split=own) for file in self.files[before:]]
+        for own, named in self._named_media.items():
+            self._add_media(_common_folder(list(named)), named, own)
         self._drop_repeats()
+        self._relate_named_files()
         # One file that is named is often a sample, which was fetched alone.
         if [file.place for file in self.files if not file.shard] != self.roots[:1]:
             loose = (f.place for f in self.files if f.place.parent not in self.datasets)
             self.notices += gaps_in(loose)
-        if split is not None and not self.datasets:
-            raise UsageError(f"The split {split!r} was asked for, but the input is not a dataset.")
         if self._passed_over:
             self._note("", "Passed over as not data: {names}", self._passed_over)
 
@@ -112,7 +127,7 @@ class Inputs:
             raise error
         self.faults.append(error)
 
-    def _add(self, path: str) -> None:
+    def _add(self, path: str, split: str | None) -> None:
         if path == "-":
             spool = Spool(standard_input, "standard input", self._scratch)
             self.files.append(InputFile("standard input", Place("-"), Stat(False), spool=spool))
@@ -123,7 +138,13 @@ class Inputs:
         self.roots.append(place)
         before = len(self.files), len(self.datasets), len(self.faults)
         if found := place.stat():
-            self._add_entry(place, found, place if found.is_folder else None)
+            if found.is_folder:
+                self._add_either(place, {place: found}, partial(self._add_folder, place, place, 0))
+            elif self._is_media(place.name) and not (found.is_stream and place.is_local):
+                self._named_media.setdefault(split, {})[place] = found
+                return
+            else:
+                self._add_entry(place, found, None)
         elif re.search(r"[*?\[]", path):
             self._add_matches(place, path)
         else:
@@ -139,11 +160,46 @@ class Inputs:
         root = pattern
         while re.search(r"[*?\[]", root.path):
             root = root.parent
+        tops = {p: s for p, s in matches.items() if not (s.is_folder and "**" in typed)}
+        self._add_either(root, tops, partial(self._add_tables, pattern, root, tops))
+
+    def _is_media(self, name: str) -> bool:
+        return self._seeks_media and (self._takes_any or is_media(name))
+
+    def _add_either(
+        self, root: Place, tops: dict[Place, Stat], add_tables: Callable[[], None]
+    ) -> None:
+        """Media are looked for along the way, so that a folder of tables is listed only once."""
+        lists: tuple[list, ...] = (self.files, self.notices, self.faults, self._passed_over)
+        lengths, datasets = list(map(len, lists)), dict(self.datasets)
+        try:
+            if self._takes_any:
+                raise _MetMedia
+            add_tables()
+        except _MetMedia:
+            for each, length in zip(lists, lengths, strict=True):
+                del each[length:]
+            self.datasets = datasets
+            if not self._add_media(root, tops) and not self._takes_any:
+                self._seeks_media = False
+                add_tables()
+                self._seeks_media = True
+
+    def _add_media(self, root: Place, tops: dict[Place, Stat], split: str | None = None) -> bool:
+        entries = ((_relative(place, root), found) for place, found in tops.items())
+        if listing := list_media(root, entries, self._takes_any):
+            self.files.append(
+                InputFile(str(root), root, listing.stat, "files", split=split, listing=listing)
+            )
+        return bool(listing)
+
+    def _add_tables(self, pattern: Place, root: Place, matches: dict[Place, Stat]) -> None:
         named = set(pattern.path.split("/"))
-        for place in sorted(matches, key=lambda place: _path_order(place.path)):
+        for place in sorted(matches, key=lambda place: path_order(place.path)):
             below = place.path[len(root.path) :].split("/")
-            hidden = any(part.startswith((".", "_")) and part not in named for part in below)
-            if hidden or (matches[place].is_folder and "**" in typed):
+            if not matches[place].is_folder and self._is_media(place.name):
+                raise _MetMedia
+            if any(part.startswith((".", "_")) and part not in named for part in below):
                 continue
             if matches[place].is_folder or not self._is_stale(place, pattern.name):
                 self._add_entry(place, matches[place], root)
@@ -173,7 +229,7 @@ class Inputs:
         if found.is_folder:
             self._add_folder(place, root or place, depth)
             return
-        file = InputFile(str(place), place, found, partition=tuple(_partition(place, root)))
+        file = _file_below(root, place, found)
         if found.is_stream:
             file = replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
         elif SHARD_NAME.fullmatch(place.name) and place.name in self._listed_beside(place.parent):
@@ -206,7 +262,10 @@ class Inputs:
     def _add_folder(self, folder: Place, root: Place, depth: int) -> None:
         if depth > _DEEPEST or any(map(folder.resolved().__eq__, _parents(folder, depth))):
             return None  # a link that leads back up
-        children = folder.children()
+        entries = folder.entries()
+        children = dict(islice(entries, _GLANCE))
+        if not self._has_media(children):
+            children.update(entries)
         if MANIFEST in children:
             try:
                 manifest = read_manifest(folder)
@@ -214,6 +273,8 @@ class Inputs:
                 return self._fail(error)
             if manifest:
                 return self._add_dataset(folder, root, manifest, children)
+        if self._has_media(children):
+            raise _MetMedia
         if WORK_FOLDER in children or _holds_our_shard(folder, children):
             unfinished = Unfinished(
                 f"{folder} is an unfinished dataset: it has no {MANIFEST}. Run the command that "
@@ -226,23 +287,32 @@ class Inputs:
             return self._fail(_needs_its_log(table, folder))
         if _SAVED_STATE in children and any(name.endswith(".arrow") for name in children):
             return self._add_saved(folder, root, children)
-        if "dataset_dict.json" in children:
-            self._note(folder, _SPLITS_AS_ONE, [n for n in children if children[n].is_folder])
         has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
                 continue
-            describes = _NOT_DATA.fullmatch(name) or (
-                has_records and _BESIDE_RECORDS.fullmatch(name)
+            describes = (
+                _NOT_DATA.fullmatch(name)
+                or is_media(name)
+                or (has_records and _BESIDE_RECORDS.fullmatch(name))
             )
             if describes and not children[name].is_folder:
                 self._passed_over += [] if name.endswith(".crc") else [name]
             elif children[name].is_folder or not self._is_stale(folder / name):
                 self._add_entry(folder / name, children[name], root, depth + 1)
+        if "dataset_dict.json" in children:  # each of its folders is a split, under any name
+            self.files[before:] = [
+                replace(file, split=_relative(file.place, folder).partition("/")[0])
+                for file in self.files[before:]
+            ]
         if table and table.folder == folder:
             for name in sorted(table.listed - {f.place.name for f in self.files[before:]}):
                 self._fail(_missing(folder / name, "the table's log"))
         return None
+
+    def _has_media(self, children: dict[str, Stat]) -> bool:
+        files = (name for name, found in children.items() if not found.is_folder)
+        return self._seeks_media and MANIFEST not in children and any(map(is_media, files))
 
     def _add_saved(self, folder: Place, root: Place, children: dict[str, Stat]) -> None:
         """By Hugging Face's save_to_disk. Its caches lie beside the files, with the same rows."""
@@ -268,16 +338,45 @@ class Inputs:
             if shard.path not in children:
                 self._fail(_missing(place, "its manifest"))
             elif self._split in (None, shard.split):
-                partition = tuple(_partition(place, root))
-                file = InputFile(str(place), place, children[shard.path], partition=partition)
+                file = _file_below(root, place, children[shard.path])
                 self.files += filter(None, [self._as_shard(file, manifest, number)])
 
     def _drop_repeats(self) -> None:
-        first: dict[Place, InputFile] = {}
-        repeats = [f.name for f in self.files if first.setdefault(f.place, f) is not f]
+        first: dict[tuple[Place, str], InputFile] = {}
+        repeats = []
+        for file in self.files:
+            # Two patterns may pick different media in one folder.
+            earlier = first.setdefault((file.place, file.stat.stamp * bool(file.listing)), file)
+            if earlier.split != file.split:
+                both = listed([str(earlier.split), str(file.split)])
+                raise UsageError(f"--split-input puts {file.name} in two splits, {both}.")
+            repeats += [file.name] * (earlier is not file)
         if repeats:
             self.files = list(first.values())
             self._note("", "Named more than once, and read once: {names}", repeats)
+
+    def _relate_named_files(self) -> None:
+        """Files that were named one by one are told apart from the folder that holds them all."""
+        named = [at for at, f in enumerate(self.files) if not (f.relative or f.listing or f.spool)]
+        if not named:
+            return
+        root = _common_folder([self.files[at].place for at in named])
+        for at in named:
+            self.files[at] = replace(self.files[at], relative=_relative(self.files[at].place, root))
+
+
+def _common_folder(files: list[Place]) -> Place:
+    common = posixpath.commonpath(["/" + place.parent.path.lstrip("/") for place in files])
+    return replace(files[0], path=common if files[0].path.startswith("/") else common[1:])
+
+
+def _relative(place: Place, root: Place) -> str:
+    return place.path.removeprefix(root.path).lstrip("/")
+
+
+def _file_below(root: Place | None, place: Place, found: Stat) -> InputFile:
+    partition, relative = tuple(_partition(place, root)), _relative(place, root) if root else ""
+    return InputFile(str(place), place, found, partition=partition, relative=relative)
 
 
 def _missing(place: Place, lister: str) -> DataError:
@@ -300,10 +399,6 @@ def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
         if (SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format)
         and not children[name].is_folder
     ]
-
-
-def _path_order(path: str) -> list[Any]:
-    return [natural_order(part) for part in path.split("/")]
 
 
 def _parents(folder: Place, count: int) -> Iterator[Place]:

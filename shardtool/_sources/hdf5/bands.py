@@ -30,13 +30,16 @@ _SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
 
 
 class Bands:
-    def __init__(self, h5: h5py.File, stored: Stored) -> None:
-        dataset = h5[stored.path]
+    def __init__(self, h5: h5py.File, group: str, stored: Stored) -> None:
+        dataset = h5[path := stored.path_from(group)]
         self._dataset = RawStorage(dataset) if dataset.external else dataset
         load_filters(dataset)
         self._step = step = -1 if stored.rows_last else 1
         self.dtype = dataset.dtype
-        self.shape = dataset.shape[::step]
+        self.is_scalar = dataset.shape == ()
+        if self.is_scalar:
+            self._dataset = dataset[...][None]
+        self.shape = dataset.shape[::step] or (1,)
         chunk = dataset.chunks[::step] if dataset.chunks else (1, *self.shape[1:])
         self.chunk = tuple(max(1, min(pair)) for pair in zip(chunk, self.shape, strict=True))
         self.row_bytes = max(1, math.prod(self.shape[1:]) * self.dtype.itemsize)
@@ -52,7 +55,7 @@ class Bands:
             access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
             access.set_chunk_cache(521, 2 * self.chunk_bytes + MB // 8, 1.0)
             del dataset, self._dataset  # a dataset that is still open keeps its old cache
-            self._dataset = h5py.Dataset(h5py.h5d.open(h5.id, stored.path.encode(), access))
+            self._dataset = h5py.Dataset(h5py.h5d.open(h5.id, path.encode(), access))
 
     def box(self, box: Box) -> np.ndarray:
         """Rows first, whichever way they are stored."""

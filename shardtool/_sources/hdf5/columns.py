@@ -1,5 +1,6 @@
 """A column of an HDF5 file: where it lies, and how the tool that wrote it meant it."""
 
+import posixpath
 from dataclasses import dataclass
 from datetime import date
 
@@ -21,8 +22,11 @@ _CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 class Stored:
     """A dataset, and which of its axes counts rows."""
 
-    path: str
+    path: str  # from the group that is read; empty if that is the dataset itself
     rows_last: bool = False  # as in MATLAB, whose axes are reversed
+
+    def path_from(self, group: str) -> str:
+        return posixpath.join(group, self.path).removesuffix("/")
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,26 @@ import numpy as np
 
 from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
-from shardtool._sources.hdf5.files import Walk, check_beside, follow, load_filters, locate, opened
+from shardtool._sources.hdf5.files import Walk, check_beside, load_filters, locate, opened
+from shardtool._sources.hdf5.groups import Groups
 
 _DEEPEST = 64
 
 
 def other_files(file: InputFile, how: Reading) -> list[str]:
     """All that reading it may open."""
-    linked: list[str] = []
     with opened(file) as h5:
-        top = follow(file, h5, how.hdf5_group or "/", linked)
-        datasets = [top]
-        if not isinstance(top, h5py.Dataset):
-            walk = Walk(file, top)
-            datasets, linked = list(walk.datasets.values()), linked + walk.linked
-        for dataset in datasets:
-            with suppress(LookupError):  # it may be left out, and is refused if it is not
-                linked += sources_of(file, dataset)
+        groups = Groups(file, h5, how.hdf5_group)
+        linked = groups.linked
+        for path in groups.paths:
+            datasets = [top := groups.node(path)]
+            if not isinstance(top, h5py.Dataset):
+                walk = Walk(file, top)
+                datasets = list(walk.datasets.values())
+                linked += walk.linked
+            for dataset in datasets:
+                with suppress(LookupError):  # it may be left out, and is refused if it is not
+                    linked += sources_of(file, dataset)
     return sorted(set(map(os.path.abspath, linked)) - {file.place.path})
 
 

@@ -60,7 +60,7 @@ class Walk:
             if self._objects > _MOST_OBJECTS or len(above) > _DEEPEST:
                 raise DataError(
                     f"{self._file.name} has over {_MOST_OBJECTS:,} objects or {_DEEPEST} levels. "
-                    "Choose a part with --hdf5-group."
+                    "Choose a part with --hdf5-group, or many with a pattern such as 'data/*'."
                 )
             if isinstance(name, bytes):
                 self.broken[posixpath.join(path, name.decode("latin-1"))] = "its name is not UTF-8"

@@ -9,52 +9,70 @@ from pathlib import PurePosixPath
 import h5py
 import numpy as np
 
-from shardtool._core.errors import DataError, UsageError
+from shardtool._core.errors import DataError
+from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.words import counted, listed
 from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.columns import Column, Packing, Stored
-from shardtool._sources.hdf5.files import Walk, attribute, follow
+from shardtool._sources.hdf5.files import Walk, attribute
+from shardtool._sources.hdf5.groups import Groups, flags_for_repeats
 from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
 
-SINGLE_VALUES = "left out {names}, which hold a single value and no rows"
+AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
+SINGLE_VALUES = f"left out {{names}}, which hold a single value and no rows. {AS_ONE_ROW}"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
 _NETCDF_FILL = 9.969209968386869e36  # of a float that names none
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 class Layout:
-    def __init__(self, file: InputFile, h5: h5py.File, reading: Reading) -> None:
-        self._file, self._h5, self._reading = file, h5, reading
+    """Of one group, or of a dataset that stands for one."""
+
+    def __init__(self, file: InputFile, groups: Groups, top: str, reading: Reading) -> None:
+        self._file, self._groups, self._reading = file, groups, reading
+        self.top, self.linked = top, groups.linked
+        self.name = f"{file.name}, group {top!r}" if len(groups.paths) > 1 else file.name
         self.notices: list[Notice] = []
-        self.linked: list[str] = []
-        self._top = posixpath.normpath("/" + (reading.hdf5_group or "").strip("/"))
         self.columns = list(self._find())
+        try:
+            check_column_count(len(self.columns), self.name)
+        except DataError as error:
+            raise DataError(f"{error} {self.advice}".strip()) from None
+
+    @property
+    def has_single_values(self) -> bool:
+        return any(notice.text == SINGLE_VALUES for notice in self.notices)
+
+    @property
+    def flags_for_repeats(self) -> str:
+        if self._groups.is_pattern or len(self._groups.paths) > 1:
+            return ""
+        return flags_for_repeats(self.top, {column.stored.path for column, _ in self.columns})
+
+    @property
+    def advice(self) -> str:
+        flags = self.flags_for_repeats
+        return flags and f"Its groups are alike: {flags} reads them one after the other."
 
     def _note(self, text: str, name: str) -> None:
         self.notices.append(Notice(text, (name,)))
 
     def _find(self) -> Iterator[Found]:
-        try:
-            top = follow(self._file, self._h5, self._top, self.linked)
-        except LookupError as error:
-            raise UsageError(
-                f"--hdf5-group: in {self._file.name}, {error}. It has: {listed(self._h5, 20)}."
-            ) from None
-        if isinstance(top, h5py.Dataset):
-            yield from self._dataset_columns(posixpath.basename(self._top), self._top, top, True)
+        if isinstance(top := self._groups.node(self.top), h5py.Dataset):
+            name = "data" if self._groups.is_pattern else posixpath.basename(self.top)
+            yield from self._dataset_columns(name, "", top, True)
             return
         walk = Walk(self._file, top)
         self.linked += walk.linked
         is_alone = len(walk.datasets) + len(walk.frames) == 1
         for name, dataset in walk.datasets.items():
             if self._holds_rows(name, dataset):
-                path = posixpath.join(self._top, name)
-                yield from self._dataset_columns(name, path, dataset, is_alone)
+                yield from self._dataset_columns(name, name, dataset, is_alone)
         for name, group in walk.frames.items():
             try:
-                found = list(frame_columns(group, posixpath.join(self._top, name), self.notices))
+                found = list(frame_columns(group, name, self.notices))
             except (LookupError, TypeError) as error:  # h5py lacks a type
                 found = [(Column("values", Stored(name)), str(error))]
             for column, problem in found:
@@ -62,10 +80,13 @@ class Layout:
         for name, problem in walk.broken.items():
             yield Column(name, Stored(name)), problem
 
+    def _lacks_rows(self, dataset: h5py.Dataset) -> bool:
+        return dataset.shape is None if self._reading.hdf5_rows == "group" else not dataset.shape
+
     def _holds_rows(self, name: str, dataset: h5py.Dataset) -> bool:
         if attribute(dataset, "NAME").startswith("This is a netCDF dimension but not"):
             return False
-        if not dataset.shape or "MATLAB_empty" in dataset.attrs:
+        if self._lacks_rows(dataset) or "MATLAB_empty" in dataset.attrs:
             self._note(SINGLE_VALUES, name)
             return False
         is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
@@ -84,7 +105,7 @@ class Layout:
         except TypeError as error:
             yield column, f"h5py cannot read its type ({error})"
             return
-        if not dataset.shape:
+        if self._lacks_rows(dataset):
             yield column, "it is a single value, with no rows"
         elif attribute(dataset, "PSEUDOATOM") == "object":
             yield column, PICKLED
@@ -145,7 +166,7 @@ def _is_pytables_bool(dataset: h5py.Dataset) -> bool:
     return is_bits and attribute(dataset, "CLASS").endswith("ARRAY")
 
 
-def shared_length(name: str, lengths: dict[Column, int]) -> int:
+def shared_length(layout: Layout, lengths: dict[Column, int]) -> int:
     """Datasets of different lengths are never cut to fit."""
     by_length = defaultdict(list)
     for column, length in lengths.items():
@@ -158,13 +179,13 @@ def shared_length(name: str, lengths: dict[Column, int]) -> int:
     ]
     groups = defaultdict(set)
     for column, length in lengths.items():
-        for group in PurePosixPath(column.stored.path).parents:
+        for group in PurePosixPath(column.stored.path_from(layout.top)).parents:
             groups[str(group)].add(length)
     whole = [group for group, found in groups.items() if len(found) == 1]
-    choices = whole or sorted({column.stored.path for column in by_length[common[0]]})
-    raise DataError(
-        f"{name}: its datasets differ in length, so they are not the columns of one table.\n"
-        + "\n".join(lines)
-        + f"\nChoose a group or a dataset with --hdf5-group, such as {listed(choices, 5)}, "
-        "or datasets of one length with --columns."
+    choices = whole or sorted({c.stored.path_from(layout.top) for c in by_length[common[0]]})
+    advice = layout.advice or (
+        f"Choose a group or a dataset with --hdf5-group, such as {listed(choices, 5)}, "
+        f"or datasets of one length with --columns. {AS_ONE_ROW}."
     )
+    problem = f"{layout.name}: its datasets differ in length, so they are not columns of one table."
+    raise DataError("\n".join([problem, *lines, advice]))

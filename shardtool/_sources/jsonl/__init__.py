@@ -42,7 +42,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, Shape] = {}
-    bad = BadRows(file.name, request.reading.skip_bad_rows)
+    bad = BadRows(file.name, request, context)
     heaviest, most_objects, most_parsed = [0], [0], [0]  # of each chunk
 
     def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
@@ -88,7 +88,15 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     ):
         notices.append(_ONE_ROW)
     findings = known, max(most_objects)
-    return Scanned(file, pa.schema([]), [piece], notices, skipped_rows=bad.count, findings=findings)
+    return Scanned(
+        file,
+        pa.schema([]),
+        [piece],
+        notices,
+        skipped_rows=bad.count,
+        findings=findings,
+        rejects=bad.rejects,
+    )
 
 
 def _chunks(text: Text, name: str, context: Context) -> Iterable[Chunk | Objects]:
@@ -120,13 +128,13 @@ def _parse_each(
         try:
             found = list(_objects_in(line))
         except RecursionError:
-            bad.found(number, "the JSON nests too deeply")
+            bad.found(number, "the JSON nests too deeply", line)
         except UnicodeError:
-            bad.found(number, "a string holds half of a surrogate pair")
+            bad.found(number, "a string holds half of a surrogate pair", line)
         except json.JSONDecodeError as error:
-            bad.found(number, f"bad JSON at character {error.pos + 1} ({error.msg})")
+            bad.found(number, f"bad JSON at character {error.pos + 1} ({error.msg})", line)
         except ValueError as error:
-            bad.found(number, str(error))
+            bad.found(number, str(error), line)
         else:
             for text, value in found:
                 kept.append(text)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow import ragged
 from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
@@ -112,7 +113,7 @@ class Gatherer:
     def _united(self, name: str, kind: pa.DataType) -> pa.DataType:
         known = self._fields[name].type if name in self._fields else kind
         try:
-            return values.merged(known, kind)
+            return ragged.merged(known, kind)
         except ValueError:
             raise ValueError(f"{format_type(known)} and {format_type(kind)} do not mix") from None
 
@@ -169,7 +170,7 @@ class Gatherer:
             piece.finish, piece.heaviest_row = finish, self._heaviest
         lacking = tuple(name for name in self._fields if name in self._lacking)
         notices = [*self._notices, *[Notice(_LACKING, lacking)] * bool(lacking)]
-        file = InputFile(_NAME, Place("-"), Stat(False), "arrow")
+        file = InputFile(_NAME, Place("-"), Stat(False), "arrow", is_copy=True)
         return Scanned(file, schema, [*self._pieces], notices, self._unreadable)
 
 
@@ -183,5 +184,5 @@ class _Reshaping:
         present = set(batch.schema.names)
         if not (names := [name for name in wanted.names if name in present]):
             return batch.select([])
-        columns = [values.untensored(batch[name], self.schema.field(name).type) for name in names]
+        columns = [ragged.untensored(batch[name], self.schema.field(name).type) for name in names]
         return pa.record_batch(columns, names)

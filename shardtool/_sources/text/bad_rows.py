@@ -1,9 +1,14 @@
 """Malformed lines: an error by default, and a count with --skip-bad-rows."""
 
+import json
 import threading
 
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
+from shardtool._core.runtime.context import Context
+from shardtool._core.storage import Place
+from shardtool._rows.rejects import Rejects, check_bad_rows
+from shardtool._sources.reader import Request
 
 _SHOWN = 5
 
@@ -11,8 +16,8 @@ _SHOWN = 5
 class Lines:
     """How many lines of some kind there were, and the first few. Threads may add to it."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, unit: str = "line") -> None:
+        self.count, self._unit = 0, unit
         self._first: list[tuple[int, str]] = []
         self._adding = threading.Lock()
 
@@ -21,23 +26,40 @@ class Lines:
             self.count += 1
             self._first = sorted([*self._first, (line, note)])[:_SHOWN]
 
+    @property
+    def examples(self) -> str:
+        shown = "; ".join(f"{self._unit} {line:,}: {note}" for line, note in self._first)
+        return shown + ("; and more" if self.count > _SHOWN else "")
+
     def as_notices(self, text: str) -> list[Notice]:
-        shown = "; ".join(f"line {line:,}: {note}" for line, note in self._first)
-        example = shown + ("; and more" if self.count > _SHOWN else "")
-        return [Notice(text, count=self.count, example=example)] if self.count else []
+        return [Notice(text, count=self.count, example=self.examples)] if self.count else []
 
 
 class BadRows(Lines):
-    def __init__(self, name: str, skip: bool) -> None:
-        super().__init__()
-        self._name, self._skip = name, skip
+    def __init__(self, name: str, request: Request, context: Context, unit: str = "line") -> None:
+        super().__init__(unit)
+        self._name, self._how = name, request.reading
+        self._rejects = Rejects(context.scratch) if request.lists_rejects else None
 
-    def found(self, line: int, problem: str, hint: str = "") -> None:
-        if not self._skip:
+    def found(self, line: int, problem: str, content: object, hint: str = "") -> None:
+        unit = self._unit
+        if not self._how.skip_bad_rows:
             raise DataError(
-                f"{self._name}, line {line:,}: {problem}. {hint}--skip-bad-rows drops such lines."
+                f"{self._name}, {unit} {line:,}: {problem}. {hint}--skip-bad-rows drops "
+                f"such {unit}s."
             )
         self.add(line, problem)
+        if self._rejects is None:
+            check_bad_rows(self.count, self._how.max_bad_rows, f"{self._name}, {self.examples}")
+            return
+        if isinstance(content, bytes):
+            content = content.decode(errors="replace").rstrip("\r\n")
+        places = {"row": line, unit: line}
+        self._rejects.add(line, json.dumps(content), file=self._name, **places, reason=problem)
+
+    @property
+    def rejects(self) -> list[Place]:
+        return self._rejects.files() if self._rejects else []
 
     @property
     def notices(self) -> list[Notice]:

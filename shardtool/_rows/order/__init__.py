@@ -7,10 +7,11 @@ like anything else. With too many runs, groups of them are first merged into lon
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,11 @@ from shardtool._core.memory import SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
-from shardtool._pipeline.engines import Engine
-from shardtool._pipeline.order.keys import RANK, SPLIT, Key
-from shardtool._pipeline.shards.cut import Stretch
-from shardtool._rows.rows import Origin, Part, Rows
-from shardtool._rows.selection import Selection
+from shardtool._rows.materialise import Workers, as_rows, in_tasks, task_count
+from shardtool._rows.order.keys import RANK, SPLIT, Key
+from shardtool._rows.rows import Rows
 from shardtool._rows.staged import Staged, serialize, stage
+from shardtool._rows.stretch import Stretch
 
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SPANS_IN_A_LOAD = 128
@@ -61,42 +61,57 @@ class _Ordered:
 
 
 def partition(
-    rows: Rows,
-    key: Key,
-    names: list[str | None],
-    kept: list[str],
-    engine: Engine,
+    rows: Rows, key: Key, names: Sequence[str | None], kept: list[str], workers: Workers
 ) -> list[Stretch]:
     """A stretch of the columns `kept` for each of the splits `names`."""
-    context, weight = engine.context, rows.size + len(rows) * SORTING_KEY
-    context.scratch.require(2 * (rows.size + 16 * len(rows)), "putting the rows in order")
+    context, weight = workers.context, _weight(rows)
+    context.scratch.require(
+        2 * (weight - (SORTING_KEY - 16) * len(rows)), "putting the rows in order"
+    )
     load = context.sort_load(rows.memory, weight)
 
-    engine.reporter.step("Ordering", rows=len(rows))
-    count = 1 if engine.lanes == 1 else min(4 * engine.lanes, weight // load + 1)
-    edges = [len(rows) * number // count for number in range(count + 1)]
-    tasks = [(rows.between(start, stop), start) for start, stop in pairwise(edges)]
-    made = engine.map(partial(_make_runs, key=key, load=load), tasks)
-    runs = [[segment] for segments in made for segment in segments]
-
-    while len(groups := list(_mergeable(runs, load))) > 1:
-        engine.reporter.step("Merging", rows=len(rows))
-        merge = partial(_merge_to_segment, key=key, load=load)
-        runs = [_merged(group, merge, key, load, engine) for group in groups]
-
-    engine.reporter.step("Merging", rows=len(rows))
+    workers.reporter.step("Ordering", rows=len(rows))
+    tasks = in_tasks(rows, min(task_count(workers), weight // load + 1))
+    if key.only_splits:  # a load's rows need not meet those of any other
+        divide = partial(_divided, key=key, kept=kept)
+        found = chain.from_iterable(workers.map(partial(_each_load, divide, load), tasks))
+    else:
+        made = workers.map(partial(_each_load, partial(_run, key=key, load=load), load), tasks)
+        runs = [[segment] for segments in made for segment in segments]
+        found = chain(_merged_to_splits(runs, len(rows), key, kept, load, workers))
     by_split = defaultdict(list)
-    for found in _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, engine):
-        for ordered in found:
-            by_split[ordered.split].append(ordered)
+    for ordered in chain.from_iterable(found):
+        by_split[ordered.split].append(ordered)
     return _stretches([by_split[split] for split in range(len(names))], names, rows.only(kept))
+
+
+def in_order(rows: Rows, key: Key, kept: list[str], workers: Workers) -> Stretch:
+    """For a step that needs all rows, and no splits."""
+    return partition(rows, key, [None], kept, workers)[0]
+
+
+def _weight(rows: Rows) -> int:
+    """The pieces' sizes count all their columns, and a step may sort a few narrow ones."""
+    scale = _scale(rows.selection.plain)
+    return len(rows) * scale.constant if scale.is_even else rows.size + len(rows) * SORTING_KEY
+
+
+def _merged_to_splits(
+    runs: list[list[_Segment]], rows: int, key: Key, kept: list[str], load: int, workers: Workers
+) -> list[list[_Ordered]]:
+    while len(groups := list(_mergeable(runs, load))) > 1:
+        workers.reporter.step("Merging", rows=rows)
+        merge = partial(_merge_to_segment, key=key, load=load)
+        runs = [_merged(group, merge, key, load, workers) for group in groups]
+    workers.reporter.step("Merging", rows=rows)
+    return _merged(runs, partial(_merge_to_splits, key=key, kept=kept), key, load, workers)
 
 
 def _scale(schema: pa.Schema) -> Scale:
     return Scale(schema, extra=SORTING_KEY)
 
 
-def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) -> list[_Segment]:
+def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Context) -> list:
     rows, first_row = task
 
     def loads() -> Iterator[tuple[Block, int]]:
@@ -108,15 +123,26 @@ def _make_runs(task: tuple[Rows, int], context: Context, key: Key, load: int) ->
             at += block.rows
             del block
 
-    def sort(item: tuple[Block, int]) -> _Segment:
-        batch = key.attach(item[0].batch, item[1])
+    def one(item: tuple[Block, int]) -> Any:
+        batch = item[0].batch
         item[0].chunks.clear()
-        return _segment(batch, key.sort(batch)[0], key, load, context)
+        return work(batch, item[1], context)
 
     def cost(item: tuple[Block, int]) -> int:
         return SORTING_COPIES * item[0].weight if item[0].weight > load else 0
 
-    return list(ordered_map(sort, loads(), context.threads, cost, context.memory))
+    return list(ordered_map(one, loads(), context.threads, cost, context.memory))
+
+
+def _run(batch: pa.RecordBatch, first_row: int, context: Context, key: Key, load: int) -> _Segment:
+    batch = key.attach(batch, first_row)
+    return _segment(batch, key.sort(batch)[0], key, load, context)
+
+
+def _divided(
+    batch: pa.RecordBatch, first_row: int, context: Context, key: Key, kept: list[str]
+) -> list[_Ordered]:
+    return _by_split(batch, *key.sort(batch), key, kept, context)
 
 
 def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -166,10 +192,10 @@ def _mergeable(runs: list[list[_Segment]], load: int) -> Iterator[list[list[_Seg
 
 
 def _merged(
-    runs: list[list[_Segment]], merge: partial, key: Key, load: int, engine: Engine
+    runs: list[list[_Segment]], merge: partial, key: Key, load: int, workers: Workers
 ) -> list:
     are_light = all(heavy(_slack(run)) < load for run in runs)
-    results = list(engine.map(merge, list(_ranges(runs, key, load)), side_by_side=are_light))
+    results = list(workers.map(merge, list(_ranges(runs, key, load)), side_by_side=are_light))
     for segment in (segment for run in runs for segment in run):
         assert segment.staged.place
         segment.staged.place.remove()
@@ -224,11 +250,21 @@ def _merge_to_segment(task: _Range, context: Context, key: Key, load: int) -> _S
 
 
 def _merge_to_splits(task: _Range, context: Context, key: Key, kept: list[str]) -> list[_Ordered]:
-    batch, order, starts = _load(task, key)
-    splits = arrays.numbers(batch.column(SPLIT))[order] if key.fractions else np.zeros(len(order))
+    return _by_split(*_load(task, key), key, kept, context)
+
+
+def _by_split(
+    batch: pa.RecordBatch,
+    order: np.ndarray,
+    starts: np.ndarray | None,
+    key: Key,
+    kept: list[str],
+    context: Context,
+) -> list[_Ordered]:
+    splits = arrays.numbers(batch.column(SPLIT.name))[order] if key.by_split else order * 0
     batch = batch.select(kept)
     weights = _scale(batch.schema)(batch)[order]
-    edges = splits.searchsorted(np.arange(max(1, len(key.fractions)) + 1)).tolist()
+    edges = splits.searchsorted(np.arange(int(splits.max(initial=0)) + 2)).tolist()
     found = []
     for split, (a, b) in enumerate(pairwise(edges)):
         if a < b:
@@ -240,21 +276,15 @@ def _merge_to_splits(task: _Range, context: Context, key: Key, kept: list[str]) 
     return found
 
 
-def _stretches(ordered: list[list[_Ordered]], names: list[str | None], like: Rows) -> list[Stretch]:
-    def as_rows(pieces: list[Staged], schema: pa.Schema, start: int) -> Rows:
-        origin = Origin("the reordered input", "scratch", frozenset(schema.names))
-        firsts = accumulate((piece.rows for piece in pieces), initial=start)
-        for piece in pieces:
-            piece.heaviest_row = like.heaviest_row
-        parts = [Part.whole(p, origin, first) for p, first in zip(pieces, firsts, strict=False)]
-        return Rows(parts, Selection.whole(schema))
-
-    stretches, start = [], 0
+def _stretches(
+    ordered: list[list[_Ordered]], names: Sequence[str | None], like: Rows
+) -> list[Stretch]:
+    stretches, start, heaviest = [], 0, like.heaviest_row
     for name, own in zip(names, ordered, strict=True):
-        rows = as_rows([each.rows for each in own], like.schema, start)
-        flags = [each.group_starts for each in own if each.group_starts]
-        stretches.append(
-            Stretch(name, start, rows, as_rows(flags, _FLAGS, start) if flags else None)
-        )
+        for each in own:
+            each.rows.heaviest_row = heaviest
+        rows = as_rows([each.rows for each in own], like.schema, "the reordered input", start)
+        flags = as_rows([e.group_starts for e in own if e.group_starts], _FLAGS, "the groups")
+        stretches.append(Stretch(name, start, rows, flags if len(flags) else None))
         start = stretches[-1].stop
     return stretches

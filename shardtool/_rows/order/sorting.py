@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_bytes
-from shardtool._pipeline.order.hashing import float_bits
+from shardtool._rows.order.hashing import float_bits
 
 _SIGN = np.uint64(1 << 63)
 

@@ -1,0 +1,112 @@
+"""Which groups of an HDF5 file hold its rows. Each is read as a file would be."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+import h5py
+
+from shardtool._core.errors import DataError, UsageError
+from shardtool._core.names import path_order
+from shardtool._core.notices import Notice
+from shardtool._core.words import listed
+from shardtool._sources.files import InputFile
+from shardtool._sources.hdf5.files import follow
+from shardtool._sources.splits import are_splits, of_folder
+
+_NOT_GROUPS = "left out {names}, which --hdf5-group matches beside groups"
+_NO_SPLITS = "left out {names}, which lie beside the groups of the splits"
+
+
+class Groups:
+    def __init__(
+        self, file: InputFile, h5: h5py.File, asked: str | None, keeps_splits: bool = False
+    ) -> None:
+        self._file, self._h5 = file, h5
+        self.linked: list[str] = []
+        self.notices: list[Notice] = []
+        path = posixpath.normpath("/" + (asked or "").strip("/"))
+        try:
+            self.node(path)
+            self.paths, self.is_pattern = [path], False
+        except LookupError as error:
+            self.paths, self.is_pattern = self._matching(path, error), True
+        if keeps_splits and not self.is_pattern:
+            self.paths = self._splits_in(path) or self.paths
+
+    def node(self, path: str) -> h5py.HLObject:
+        """Raises LookupError."""
+        return follow(self._file, self._h5, path, self.linked)
+
+    def _children(self, path: str) -> list[str]:
+        node = self.node(path)
+        return [n for n in node if isinstance(n, str)] if isinstance(node, h5py.Group) else []
+
+    def _is_group(self, path: str) -> bool:
+        try:
+            return isinstance(self.node(path), h5py.Group)
+        except LookupError as error:  # it may have had rows
+            raise DataError(f"{self._file.name}: cannot read {path!r}: {error}.") from None
+
+    def _matching(self, pattern: str, if_plain: LookupError) -> list[str]:
+        found, above = ["/"], "/"
+        for part in pattern.split("/")[1:]:
+            parents = list(filter(self._is_group, found))
+            above = parents[0] if parents else above
+            found = [
+                posixpath.join(parent, name)
+                for parent in parents
+                for name in self._children(parent)
+                if name == part or fnmatchcase(name, part)
+            ]
+        is_pattern = re.search(r"[*?\[]", pattern)
+        if not (found and is_pattern):
+            problem = f"nothing matches {pattern!r}" if is_pattern else if_plain
+            raise UsageError(
+                f"--hdf5-group: in {self._file.name}, {problem}. "
+                f"{'It' if above == '/' else repr(above)} has: {listed(self._children(above), 20)}."
+            )
+        found.sort(key=path_order)
+        return self._only(list(filter(self._is_group, found)), found, _NOT_GROUPS) or found
+
+    def _splits_in(self, path: str) -> list[str]:
+        inside = [posixpath.join(path, name) for name in sorted(self._children(path))]
+        groups = {posixpath.basename(each): each for each in inside if self._is_group(each)}
+        splits = [each for name, each in groups.items() if of_folder(name)]
+        return self._only(splits, inside, _NO_SPLITS) if 2 * len(splits) >= len(groups) else []
+
+    def _only(self, kept: list[str], found: list[str], text: str) -> list[str]:
+        if kept and (others := sorted(set(found) - set(kept))):
+            self.notices.append(Notice(text, tuple(others)))
+        return kept
+
+
+def flags_for_repeats(top: str, datasets: Iterable[str]) -> str:
+    """Where most datasets lie in groups that are alike, the flags that read those in turn."""
+    inside: dict[PurePosixPath, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    paths = [PurePosixPath(path) for path in datasets]
+    for path in paths:
+        for depth, name in enumerate(path.parts[:-1]):
+            inside[PurePosixPath(*path.parts[:depth])][name].add("/".join(path.parts[depth + 1 :]))
+    for parent in sorted(inside, key=lambda each: len(each.parts)):
+        alike = max(_families(inside[parent]), key=len)
+        if len(alike) > 1 and 2 * sum(len(inside[parent][name]) for name in alike) > len(paths):
+            stem = re.sub(r"[\d*?\[].*", "", os.path.commonprefix(alike))  # noqa: RUF071
+            pattern = posixpath.join(str(top / parent), f"{stem}*").lstrip("/")
+            flags = f"--hdf5-group {shlex.quote(pattern)}"
+            return flags + " --keep-splits" * are_splits(set(alike))
+    return ""
+
+
+def _families(groups: dict[str, set[str]]) -> Iterator[list[str]]:
+    """The names of groups that hold the same datasets, or that differ only in a number."""
+    for key in (lambda name: frozenset(groups[name]), lambda name: re.sub(r"\d+", "0", name)):
+        alike = defaultdict(list)
+        for name in groups:
+            alike[key(name)].append(name)
+        yield from alike.values()

@@ -1,0 +1,203 @@
+"""The rows of some groups of an HDF5 file, which have the same columns."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.ragged import untensored
+from shardtool._core.arrow.schema import is_tensor
+from shardtool._core.errors import DataError
+from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, PARSING_COPIES
+from shardtool._core.runtime.context import Context
+from shardtool._core.words import MB
+from shardtool._rows.piece import Piece, side_by_side
+from shardtool._sources.files import InputFile
+from shardtool._sources.hdf5.attributes import holders, value_of
+from shardtool._sources.hdf5.bands import Bands, Tiles
+from shardtool._sources.hdf5.columns import Column, Stored
+from shardtool._sources.hdf5.files import opened
+
+SEEK_BYTES = 4 * MB
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a group becomes rows."""
+
+    columns: tuple[Column, ...]
+    attributes: tuple[tuple[str, str], ...] = ()  # each column, and the attribute's own name
+    source_column: str | None = None
+    is_one_row: bool = False
+    encoding: str = "utf-8"
+
+
+@dataclass(slots=True)
+class Datasets(Piece):
+    column_memory: ClassVar[int] = 2 * COLUMN  # with an open dataset
+
+    file: InputFile
+    plan: Plan
+    groups: list[str] = field(default_factory=list)
+    edges: list[int] = field(default_factory=lambda: [0])  # of their rows
+    row_bytes: int = 1
+    band_rows: int = 1
+    tiled: dict[tuple[str, Stored], Tiles] = field(default_factory=dict)
+
+    def add(self, group: str, rows: int, used: list[Bands], attribute_bytes: int) -> None:
+        chunk = max((bands.chunk_bytes for bands in used), default=0)
+        band = sum(bands.band_bytes for bands in used)
+        row_bytes = attribute_bytes + sum(
+            bands.row_bytes * (bands.shape[0] if self.plan.is_one_row else 1) for bands in used
+        )
+        self.groups.append(group)
+        self.rows += rows
+        self.edges.append(self.rows)
+        self.size += rows * row_bytes
+        self.row_bytes = max(self.row_bytes, row_bytes)
+        if self.plan.is_one_row:  # it is read whole, so staging has nothing to offer
+            self.heaviest_row = self.row_bytes
+            self.memory = self.staged_memory = max(self.memory, HDF5_CHUNK_COPIES * chunk)
+            return
+        self.band_rows = max([self.band_rows, *(bands.chunk[0] for bands in used)])
+        self.seek_cost = max(self.seek_cost, band)
+        self.memory = max(self.memory, band + (HDF5_CHUNK_COPIES - 1) * chunk)
+        self.staging_memory = max(
+            self.staging_memory, HDF5_CHUNK_COPIES * chunk, PARSING_COPIES * row_bytes
+        )
+
+    def _batch_rows(self, context: Context) -> int:
+        return max(1, context.batch_bytes // self.row_bytes)
+
+    def seek_points(self) -> Sequence[int]:
+        band = 1 if self.tiled else self.band_rows
+        step = band * max(1, SEEK_BYTES // (band * self.row_bytes))
+        if len(self.groups) == 1:
+            return range(0, self.rows, step)
+        spans = zip(self.edges, self.edges[1:], strict=False)
+        return [row for start, stop in spans for row in range(start, stop, step)]
+
+    def read(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        names = set(wanted.names)
+        columns = [column for column in self.plan.columns if column.name in names]
+        with opened(self.file) as h5:
+            while start < stop:
+                number = bisect_right(self.edges, start) - 1
+                group, first = self.groups[number], self.edges[number]
+                end = min(stop, self.edges[number + 1])
+                constants = self._constants(h5, group, wanted)
+                if self.plan.is_one_row:
+                    whole = {c.name: self._whole(h5, group, c, wanted) for c in columns}
+                    found = iter([(1, whole)])
+                else:
+                    span = start - first, end - first
+                    found = self._slices(h5, group, *span, columns, wanted, context)
+                for count, values in found:
+                    picks = pa.array(np.zeros(count, np.int32)) if constants else None
+                    values |= {name: value.take(picks) for name, value in constants.items()}
+                    given = [name for name in wanted.names if name in values]
+                    yield pa.record_batch([values[name] for name in given], given)
+                start = end
+
+    def _constants(self, h5: h5py.File, group: str, wanted: pa.Schema) -> dict[str, pa.Array]:
+        asked = [pair for pair in self.plan.attributes if pair[0] in wanted.names]
+        nodes = holders(h5, group) if asked else {}
+        found = {
+            name: untensored(value_of(nodes[own], own, self.plan.encoding), wanted.field(name).type)
+            for name, own in asked
+        }
+        if (name := self.plan.source_column) in wanted.names:
+            inside = f":{group[1:]}" * (group != "/")
+            found[str(name)] = pa.array([(self.file.relative or self.file.name) + inside])
+        return found
+
+    def _slices(
+        self,
+        h5: h5py.File,
+        group: str,
+        start: int,
+        stop: int,
+        columns: list[Column],
+        wanted: pa.Schema,
+        context: Context,
+    ) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+        rows = self._batch_rows(context)
+        if not columns:
+            yield from ((min(rows, stop - at), {}) for at in range(start, stop, rows))
+            return
+        kinds = [wanted.field(column.name).type for column in columns]
+        with ExitStack() as before_closing:
+            bands = {each: Bands(h5, group, each) for each in {c.stored: None for c in columns}}
+            # Light datasets beside a heavy one are read further ahead, to save calls.
+            # An attribute may be the heavy one, and then it must set the pace.
+            share = 0 if self.plan.attributes else context.batch_bytes // len(bands)
+            streams = [
+                self.tiled[group, stored].read(each, start, stop)
+                if (group, stored) in self.tiled
+                else each.read(start, stop, max(rows, share // each.row_bytes), context)
+                for stored, each in bands.items()
+            ]
+            for stream in streams:
+                before_closing.callback(stream.close)
+            for slices in side_by_side(streams):
+                values = dict(zip(bands, slices, strict=True))
+                converted = {
+                    c.name: self._convert(c, values[c.stored], bands[c.stored].dtype, kind)
+                    for c, kind in zip(columns, kinds, strict=True)
+                }
+                yield len(slices[0]), converted
+
+    def _whole(self, h5: h5py.File, group: str, column: Column, wanted: pa.Schema) -> pa.Array:
+        bands, kind = Bands(h5, group, column.stored), wanted.field(column.name).type
+        steps = self._convert(column, bands.rows(0, bands.shape[0]), bands.dtype, kind)
+        if bands.is_scalar:
+            return untensored(steps, kind)
+        if is_tensor(kind) and (shape := shape_of(steps.type, len(steps))):
+            items = arrays.list_parts(steps)[1] if is_tensor(steps.type) else steps
+            own = pa.fixed_shape_tensor(items.type, shape)
+            return arrays.make_list(own, np.array([len(items)]), items, None)
+        row = arrays.make_list(pa.list_(steps.type), np.array([len(steps)]), steps, None)
+        return untensored(row, kind)
+
+    def _convert(
+        self, column: Column, values: np.ndarray, dtype: np.dtype, kind: pa.DataType
+    ) -> pa.Array:
+        try:
+            is_bytes = kind in (pa.binary(), pa.list_(pa.binary()))
+            return (replace(column, encoding=None) if is_bytes else column).convert(values, dtype)
+        except OverflowError as error:
+            raise DataError(f"{self.file.name}: cannot read {column.name!r}: {error}.") from None
+        except ValueError as error:
+            if not column.encoding:
+                raise
+            raise DataError(
+                f"{self.file.name}: {column.name!r} holds text that is not {column.encoding}. "
+                f"Use --encoding, or --cast {column.name}=binary."
+            ) from error
+
+    def staged(self, context: Context) -> Piece:
+        batch_rows, tiled = self._batch_rows(context), {}
+        with opened(self.file) as h5:
+            for group in self.groups:
+                for stored in {column.stored for column in self.plan.columns}:
+                    bands = Bands(h5, group, stored)
+                    if bands.band_bytes and bands.chunk[0] > batch_rows:
+                        tiled[group, stored] = bands.staged(batch_rows, context)
+        return replace(self, tiled=tiled, memory=0, staging_memory=0, seek_cost=0)
+
+
+def shape_of(step: pa.DataType, length: int) -> list[int] | None:
+    """Of the tensor that so many steps make, if they are numbers."""
+    item = step.value_type if is_tensor(step) else step
+    shape = [length, *(step.shape if is_tensor(step) else ())]
+    is_numeric = pa.types.is_integer(item) or pa.types.is_floating(item) or item == pa.bool_()
+    return shape if is_numeric and math.prod(shape) else None

@@ -1,0 +1,223 @@
+"""The first half of --embed: find the files, so that rows can move without their bytes."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+
+from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import Scale, blocks
+from shardtool._core.arrow.schema import (
+    is_listlike,
+)
+from shardtool._core.arrow.typetext import format_type
+from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage import Place, Stat
+from shardtool._core.storage.secrets import public_url
+from shardtool._core.words import MB, brief, listed
+from shardtool._options.spec import Spec
+from shardtool._rows import references
+from shardtool._rows.materialise import (
+    computed,
+    numbered,
+)
+from shardtool._rows.order import hashing
+from shardtool._rows.references import PREFIX, REFERENCE
+from shardtool._rows.rows import Rows
+from shardtool._rows.selection import Selection
+from shardtool._rows.views import beside
+from shardtool._steps.bad_rows import FAULTS, faults_in, without_bad_rows
+from shardtool._steps.base import Step
+from shardtool._steps.ledger import Embedded, Ledger
+
+_WEIGHT = MB // 8  # of the paths that are held as Python objects at a time
+
+
+class FindFiles(Step):
+    has_pass = finds_bad_rows = True
+
+    @staticmethod
+    def is_asked(spec: Spec) -> bool:
+        return bool(spec.reading.embed)
+
+    def prepare(self) -> None:
+        self.uses, named = self.spec.reading.embed, self.spec.reading.embed_root
+        self._root = None if named is None else Place.parse(named, self.storage)
+        if self._root and self._root.is_local and not os.path.isdir(self._root.path):
+            raise UsageError(f"--embed-root: {self._root} is not a folder.")
+
+    def columns(self, before: Selection) -> Selection:
+        self._paths = before.pick(self.uses, "--embed")
+        self._fields = [
+            pa.field(PREFIX + n, _reference_type(before.plain.field(n))) for n in self._paths
+        ]
+        self.says = f"find the files that {listed(self._paths)} names"
+        return before.changed(self._fields)
+
+    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
+        how, workers = self.spec.reading, ledger.workers
+        roots = [self._root or part.origin.folder or Place(os.getcwd()) for part in rows.parts]
+        stores = list(dict.fromkeys(map(references.store_of, roots)))
+        is_listed = ledger.rejects is not None
+        finder = _Finder(
+            self._paths, self._fields, roots, rows.edges, stores, how.skip_bad_rows, is_listed
+        )
+        schema = pa.schema([*self._fields, *FAULTS])
+        found = computed(
+            rows if is_listed else rows.only(self._paths), finder, schema, workers, "Finding files"
+        )
+        files = found.only([field.name for field in self._fields])
+        ledger.embedded = _summary(files, stores, workers.context)
+        return without_bad_rows(beside(rows, files, self.after), found, how.max_bad_rows, ledger)
+
+
+def _reference_type(column: pa.Field) -> pa.DataType:
+    if column.type in (pa.string(), pa.null()):
+        return REFERENCE
+    if column.type == pa.list_(pa.string()):
+        return pa.list_(REFERENCE)
+    raise UsageError(
+        f"--embed needs paths, and {column.name!r} is {format_type(column.type)}. "
+        "--cast or --derive can make text of it."
+    )
+
+
+def _summary(files: Rows, stores: list[Place], context: Context) -> Embedded:
+    """The digest adds up a hash for each file, so that it does not depend on the batches."""
+    digest = total = most = 0
+    for batch, first in numbered(files.read(context), 0):
+        sizes = np.sum([references.file_sizes(column) for column in batch.columns], axis=0)
+        total, most = total + int(sizes.sum()), max(most, int(sizes.max()))
+        for column in batch.columns:
+            rows = np.arange(first, first + len(batch), dtype=np.uint64)
+            if column.type != REFERENCE:
+                lengths, column = arrays.list_parts(column)
+                rows = np.repeat(rows, lengths)
+            marks = [arrays.numbers(each).astype(np.uint64) for each in column.flatten()[2:]]
+            digest += int(hashing.mix(hashing.combine([rows, *marks])).sum())
+    return Embedded(stores, f"{digest % 2**64:016x}", total / max(1, len(files)), most)
+
+
+@dataclass(frozen=True)
+class _Finder:
+    paths: list[str]
+    fields: list[pa.Field]
+    roots: list[Place]  # of each part
+    edges: list[int]  # of the parts
+    stores: list[Place]
+    skips: bool
+    is_listed: bool
+
+    def __call__(
+        self, batch: pa.RecordBatch, first: int, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        scale, root_at = Scale(batch.schema), cache(lambda place: _Root(place, self.stores))
+        for rows, at in numbered((b.batch for b in blocks([batch], scale, _WEIGHT)), 0):
+            parts = np.searchsorted(self.edges, first + at + np.arange(len(rows)), "right") - 1
+            own = {part: root_at(self.roots[part]) for part in np.unique(parts).tolist()}
+            roots, faults = [own[part] for part in parts.tolist()], list[BadValue]()
+            found = [self._references(rows[name], name, roots, faults) for name in self.paths]
+            if faults and not self.skips:
+                bad = min(faults, key=lambda fault: fault.row)
+                raise BadValue(at + bad.row, bad.column, bad.problem, bad.hint)
+            found += faults_in(rows, faults, self.is_listed).columns
+            yield pa.record_batch(found, schema=pa.schema([*self.fields, *FAULTS]))
+
+    def _references(
+        self, column: pa.Array, name: str, roots: list["_Root"], faults: list[BadValue]
+    ) -> pa.Array:
+        is_list = is_listlike(column.type)
+        lengths, items = (
+            arrays.list_parts(column) if is_list else (np.ones(len(column), int), column)
+        )
+
+        def find(asked: tuple[int, str | None]) -> tuple[int, str, Stat] | None:
+            row, text = asked
+            try:
+                return None if text is None else roots[row].find(text)
+            except LookupError as error:
+                problem, hint = error.args
+                faults.append(
+                    BadValue(row, name, f"{brief(public_url(text or ''), 200)} {problem}", hint)
+                )
+                return None
+
+        asked = zip(
+            np.repeat(np.arange(len(column)), lengths).tolist(), items.to_pylist(), strict=True
+        )
+        answers = list(ordered_map(find, asked, references.threads_for(self.stores)))
+        found = list(filter(None, answers))
+        parts = [
+            [store for store, _, _ in found],
+            [path for _, path, _ in found],
+            [stat.size for _, _, stat in found],
+            references.hashed_stamps([stat.stamp for _, _, stat in found]),
+        ]
+        present = pa.StructArray.from_arrays(
+            [pa.array(part, field.type) for part, field in zip(parts, REFERENCE, strict=True)],
+            fields=list(REFERENCE),
+        )
+        files = arrays.spread(
+            present, np.flatnonzero([each is not None for each in answers]), len(answers)
+        )
+        return (
+            arrays.make_list(pa.list_(REFERENCE), lengths, files, arrays.validity(column))
+            if is_list
+            else files
+        )
+
+
+class _Root:
+    """A folder that no path, link or URL may lead out of."""
+
+    def __init__(self, place: Place, stores: list[Place]) -> None:
+        self._place, self._store = place.resolved(), stores.index(references.store_of(place))
+        self._shown, self._backend = str(place), place.backend
+        self._inside = posixpath.join(self._place.path, "")
+        self._real_folder = lru_cache(4096)(os.path.realpath)
+
+    def find(self, text: str) -> tuple[int, str, Stat]:
+        """Raises LookupError, with the problem and a hint."""
+        if (
+            "\0" in text
+            or len(text.encode()) > 4096
+            or max(map(len, text.encode().split(b"/"))) > 255
+        ):
+            raise LookupError("cannot be a path", "--skip-bad-rows drops such rows.")
+        path = self._on_disk(text) if self._place.is_local else self._in_store(text)
+        if not path.startswith(self._inside):
+            raise LookupError(
+                f"leads out of {self._shown}",
+                "--embed-root names the folder that paths must stay in.",
+            )
+        found = self._backend.stat(path)
+        if found is None or found.is_folder or (found.is_stream and self._place.is_local):
+            problem = f"is missing from {self._shown}" if found is None else "is not a file"
+            hint = "Folders are separated by '/', not by backslashes. " * ("\\" in text)
+            raise LookupError(
+                problem,
+                f"{hint}--embed-root says where paths start, and --skip-bad-rows drops such rows.",
+            )
+        return self._store, path, found
+
+    def _on_disk(self, text: str) -> str:
+        if "://" in (text := text.removeprefix("file://")):
+            return ""
+        folder, name = os.path.split(os.path.join(self._inside, text))
+        path = os.path.join(self._real_folder(folder), name)
+        return os.path.realpath(path) if name in (".", "..") or os.path.islink(path) else path
+
+    def _in_store(self, text: str) -> str:
+        text = text.removeprefix(posixpath.join(self._shown, ""))
+        inner = posixpath.normpath(text)
+        if "://" in text or inner.partition("/")[0] in ("", ".."):
+            return ""
+        # A web server would take %2e%2e for the folder above.
+        return self._inside + (quote(inner) if self._place.url.startswith("http") else inner)

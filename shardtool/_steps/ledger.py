@@ -1,0 +1,45 @@
+"""What steps work with, and what they leave for later steps and for the manifest."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from shardtool._core.storage import Place
+from shardtool._rows.materialise import Workers
+from shardtool._rows.rows import Rows
+from shardtool._rows.views import masked
+
+MASK = pa.schema([("is_kept", pa.bool_())])
+BAD = "bad"
+
+
+@dataclass
+class Embedded:
+    """The files whose bytes go into the rows."""
+
+    stores: list[Place] = field(default_factory=list)
+    digest: str = ""  # of those that --embed names
+    usual_bytes: float = 0  # in a row
+    most_bytes: int = 0
+
+
+@dataclass
+class Ledger:
+    workers: Workers
+    is_dry: bool = False
+    splits: dict[str, float] = field(default_factory=dict)  # with their expected shares
+    dropped: Counter[str] = field(default_factory=Counter)  # rows, by step
+    rejects: list[Place] | None = None  # JSON lines in scratch; None where nobody asks
+    embedded: Embedded = field(default_factory=Embedded)
+    fitted: dict[str, dict[str, Any]] = field(default_factory=dict)
+    side_files: dict[str, Place] = field(default_factory=dict)  # in scratch, by their final names
+
+    def kept(self, rows: Rows, mask: Rows, step: str) -> Rows:
+        left = masked(rows, mask)
+        self.dropped[step] += len(rows) - len(left)
+        return left
+
+    def tell(self, notice: str) -> None:
+        self.workers.reporter.notice(notice)
