@@ -7,7 +7,7 @@ PIP    := $(BIN)/python -m pip install --quiet
 KERNEL := shardtool/_kernel/native.abi3.so
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-install lint recipes bench clean
+.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-trainers test-install lint recipes bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -21,7 +21,7 @@ test: $(VENV)/.test  ## All tests but those on Ray, with S3 played by moto
 
 test-quick: $(VENV)/.quick  ## Under a minute, with no TensorFlow, PyTorch or server
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
-		--ignore tests/end_to_end -m 'not slow and not s3'
+		--ignore tests/end_to_end -m 'not (slow or s3 or trainers or readers)'
 
 test-shapes: $(VENV)/.quick  ## The memory bound, on a few hundred awkward inputs. SEEDS=0:20 picks some
 	$(BIN)/python scripts/awkward_shapes.py build/shapes --seeds $(or $(SEEDS),0:300)
@@ -45,6 +45,9 @@ test-minio: $(VENV)/.test $(VENV)/minio/bin/minio  ## The S3 tests again, agains
 
 test-ray: $(VENV)/.test  ## A real two-node cluster on loopback
 	$(BIN)/pytest --quiet -m ray tests/end_to_end/test_ray.py
+
+test-trainers: $(VENV)/.trainers  ## DDP, accelerate, Trainer, Lightning and Keras, on two ranks
+	$(BIN)/pytest --quiet -m trainers tests/trainers
 
 test-install: $(VENV)/.core  ## The wheel and a git URL, each in a fresh environment
 	PYTHON=$(BIN)/python bash scripts/check_install.sh
@@ -83,6 +86,10 @@ $(VENV)/.quick: $(VENV)/.core
 $(VENV)/.test: $(VENV)/.core
 	$(PIP) torch==2.13.0
 	$(PIP) --editable '.[s3,tensorflow,torch,ray]' --group test
+	touch $@
+
+$(VENV)/.trainers: $(VENV)/.test
+	$(PIP) --group trainers
 	touch $@
 
 $(VENV)/.lint: $(VENV)/.core

@@ -40,6 +40,22 @@ ROWS = {
     "sessions.parquet": 500_000,
     "wide.csv": 600,
 }
+STEPS = [
+    (
+        "events.parquet", "filter, encode, last 50 for each user", "DuckDB, histories", 228_333,
+        "--where event='view' --categorify item_id --group-by user_id --sort-by time "
+        "--collect item_id --last 50 --columns user_id,item_id",
+    ),
+    (
+        "features.parquet", "split, standardise, stack", "pandas and scikit-learn", 200_000,
+        "--split train=0.9,val=0.1 --standardize f_*=float16 --stack x=f_*",
+    ),
+    ("events.parquet", "dedupe", "DuckDB, first rows", 9_070_010, "--dedupe user_id,item_id"),
+    (
+        "corpus.txt", "tokenise, pack", "tokenizers", 179_821,
+        "--tokenize text=openai-community/gpt2 --pack 1024 --pack-separator <|endoftext|>",
+    ),
+]  # fmt: skip
 REFERENCE = list(ROWS)[:5]  # which every peer can read
 OURS, RELEASE, LIMIT = "shardtool", "Release 0.1", "Limit"
 RELEASE_COMMIT = "f04e9e1"
@@ -55,10 +71,12 @@ class Case:
     peers: tuple[str, ...] = ()
     options: str = ""
     memory: str = "512MB"
+    title: str = ""  # for a job with steps, in place of its options
+    rows: int | None = None  # of the output, where steps change their number
 
     @property
     def name(self) -> str:
-        return f"{self.workload} {self.format} {self.memory} {self.options}".strip()
+        return f"{self.workload} {self.format} {self.memory} {self.title or self.options}".strip()
 
 
 def cases() -> Iterator[Case]:
@@ -80,6 +98,9 @@ def cases() -> Iterator[Case]:
         yield Case("events.parquet", "parquet", (f"DuckDB ORDER BY {order}",), options)
     yield Case("events.parquet", "parquet", (), "--split train=0.9,test=0.1 --split-key user_id")
     yield Case("events.parquet", "parquet", (), "--stats")
+    yield Case("photos", "webdataset", ("ShardWriter, files",), rows=100_000)
+    for workload, title, peer, rows, options in STEPS:
+        yield Case(workload, "parquet", (peer,), options, title=f"steps: {title}", rows=rows)
 
 
 def count_rows(path: Path) -> int:
@@ -125,7 +146,7 @@ def in_turn(sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS) -> 
     runs: dict[str, list[Found]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, side in sides.items():
-            if not runs[name] or runs[name][0]["seconds"] < QUICK or name == OURS:
+            if not runs[name] or runs[name][0]["seconds"] < QUICK:
                 runs[name].append(side(not runs[name]))
     return {
         name: {key: (max if key == "peak" else median)(r[key] for r in own) for key in own[0]}
@@ -176,6 +197,8 @@ class Bench:
         commands = {OURS: [SHARDTOOL, *arguments]}
         for peer in case.peers:
             commands[peer] = [self.peers, SCRIPTS / "peers.py", peer, source, self.output]
+        if "tokenizers" in commands:  # both sides must have the same release of it
+            commands["tokenizers"][0] = sys.executable
         if RELEASE in commands:
             commands[RELEASE] = [*self.release_python, "-m", "shardtool", *arguments]
         if LIMIT in commands:
@@ -187,7 +210,8 @@ class Bench:
             commands[LIMIT] = [sys.executable, SCRIPTS / "limit.py", source, encoded]
 
         def side(name: str, is_first: bool) -> Found:
-            rows = ROWS[case.workload] if is_first and name != LIMIT else None
+            is_counted = is_first and name not in (LIMIT, "tokenizers")  # those write nothing
+            rows = (case.rows or ROWS[case.workload]) if is_counted else None
             return run(commands[name], self.output, rows)
 
         found = in_turn(

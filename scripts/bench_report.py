@@ -17,20 +17,15 @@ FORMATS = {"tfrecord": "GZIP TFRecord", "parquet": "Parquet", "webdataset": "Web
 MARKED = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.S)
 
 
-def conversions(results: Results, memory: str, has_options: bool) -> Iterator[tuple[str, str, Any]]:
+def conversions(results: Results, memory: str, kind: str = "") -> Iterator[tuple[str, str, Any]]:
+    """`kind` is how a case's name goes on: not at all, with "--", or with "steps"."""
     for format, label in FORMATS.items():
         for case, tools in results.items():
-            words = case.split()
-            if (
-                words[1:3] == [format, memory]
-                and bool(words[3:]) == has_options
-                and "shardtool" in tools
-            ):
-                yield (
-                    label,
-                    f"`{' '.join(words[3:])}`" if has_options else words[0].split(".")[0],
-                    tools,
-                )
+            workload, *words = case.split()
+            workload, rest = workload.split(".")[0], " ".join(words[2:])
+            if words[:2] == [format, memory] and (rest.startswith(kind) if kind else not rest):
+                shown = {"": workload, "--": f"`{rest}`", "steps": rest.replace("steps", workload)}
+                yield label, shown[kind], tools
 
 
 def cells(found: dict[str, float]) -> str:
@@ -54,13 +49,15 @@ def comparison(rows: Iterator[tuple[str, str, Any]], subject: str) -> Iterator[s
 
 def tables(results: Results) -> Iterator[str]:
     yield "### Converting, with `--max-memory 512MB`\n"
-    yield from comparison(conversions(results, "512MB", False), "Workload")
+    yield from comparison(conversions(results, "512MB"), "Workload")
     yield "\n### To GZIP TFRecord, with `--max-memory 256MB`\n"
     yield "| Workload | s | Peak MB | Size MB |\n|---|--:|--:|--:|"
-    for _, name, tools in conversions(results, "256MB", False):
+    for _, name, tools in conversions(results, "256MB"):
         yield f"| {name} | {cells(tools['shardtool'])} |"
     yield "\n### Ordering events, both sides within 512MB\n"
-    yield from comparison(conversions(results, "512MB", True), "Options")
+    yield from comparison(conversions(results, "512MB", "--"), "Options")
+    yield "\n### Steps, with `--max-memory 512MB`\n"
+    yield from comparison(conversions(results, "512MB", "steps"), "Job")
     yield "\n### Loading clicks\n"
     yield "| Shards | Into | Rows/s | Peer | Rows/s | Speed |\n|---|---|--:|---|--:|--:|"
     for case, tools in results.items():
@@ -98,7 +95,7 @@ def chart(results: Results) -> str:
     """A bar for each peer, from 1x on a log scale: right where we win, left where we lose."""
     bars = [
         (f"{name} to {label}, against {tool}", found["speed"])
-        for label, name, tools in conversions(results, "512MB", False)
+        for label, name, tools in conversions(results, "512MB")
         for tool, found in tools.items()
         if tool not in ("shardtool", "Limit")
     ]

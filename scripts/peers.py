@@ -181,7 +181,7 @@ def scaler(source: Path, folder: Path) -> None:
 def tokenize(source: Path, folder: Path) -> None:
     import tokenizers
 
-    loaded = tokenizers.Tokenizer.from_file(str(source.with_name("tokenizer.json")))
+    loaded = tokenizers.Tokenizer.from_pretrained("openai-community/gpt2")
     is_new = hasattr(loaded, "compile")
     encode = loaded.compile().encode_batch if is_new else loaded.encode_batch_fast
     with source.open() as file:

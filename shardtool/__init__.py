@@ -5,14 +5,14 @@ The names in `__all__` are the public interface. Everything else is private and 
 
 from typing import TYPE_CHECKING, Any
 
-from shardtool._api import Writer, convert, open
+from shardtool._api import Writer, convert, mix, open
 from shardtool._core.errors import ShardtoolError
 from shardtool._core.version import __version__
 
 if TYPE_CHECKING:
     from shardtool._loaders.dataset import Dataset
 
-__all__ = ["Dataset", "ShardtoolError", "Writer", "__version__", "convert", "open"]
+__all__ = ["Dataset", "ShardtoolError", "Writer", "__version__", "convert", "mix", "open"]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from shardtool._loaders.dataset import Dataset
+    from shardtool._loaders.loadable import Mixture
 
 _Path = str | os.PathLike
 _Names = str | Iterable[str] | None
@@ -165,6 +166,24 @@ def open(
     from shardtool._loaders.handle import Handle
 
     return Dataset(Handle.opened(path, split, columns, max_memory, scratch, given))
+
+
+def mix(
+    datasets: Iterable["Dataset"], weights: Iterable[float] | None = None, rows: int | None = None
+) -> "Mixture":
+    """Draw `rows` rows in each epoch from several datasets, in proportion to `weights`.
+
+    By default the weights are the datasets' lengths, and `rows` is their sum.
+    """
+    from shardtool._core.errors import UsageError
+    from shardtool._loaders.dataset import Dataset
+    from shardtool._loaders.feed import Feed
+    from shardtool._loaders.loadable import Mixture
+
+    given = [datasets] if isinstance(datasets, Dataset) else list(datasets)
+    if not all(isinstance(each, Dataset) for each in given):
+        raise UsageError("mix takes a list of datasets from shardtool.open.")
+    return Mixture(Feed.mixed([each._handle for each in given], weights, rows))
 
 
 def _given(function: str, options: Given, keywords: type) -> Given:

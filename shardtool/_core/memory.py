@@ -52,7 +52,8 @@ STATISTICS_COPIES = 8
 STEP_COPIES = 6  # of a batch that a step computes with
 STEP_ROW = 16  # bytes for each of its rows, in hashes and results
 LOOKUP_COPIES, LOOKUP_ENTRY = 3, 64  # of a vocabulary in a hash table, and bytes for each id
-TOKENIZING_COPIES = 200  # of a text, as each token has its spelling, offsets and masks
+# Of a text. Before its 1.0, `tokenizers` keeps each token's spelling, offsets and masks.
+TOKENIZING_COPIES, OLDER_TOKENIZING_COPIES = 40, 200
 
 # Parsing, beside the copies of the text.
 CSV_CELL = 16  # even for a cell that a short row lacks

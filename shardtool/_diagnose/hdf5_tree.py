@@ -13,11 +13,14 @@ from shardtool._sources.hdf5.files import Walk, attribute, filters, opened
 def describe_hdf5(file: InputFile) -> dict[str, Any]:
     with opened(file) as h5:
         walk = Walk(file, h5)
-        found = dict(walk.datasets)
-        for path, group in walk.frames.items():
-            inner = {name: node for name, node in group.items() if isinstance(node, h5py.Dataset)}
-            found |= {posixpath.join(path, name): node for name, node in inner.items()}
-        datasets = [_describe(path, found[path], file) for path in sorted(found)]
+        datasets = [_describe(path, dataset, file) for path, dataset in walk]
+        datasets += [
+            _describe(posixpath.join(path, name), node, file)
+            for path, group in walk.frames.items()
+            for name, node in group.items()
+            if isinstance(node, h5py.Dataset)
+        ]
+    datasets.sort(key=lambda dataset: dataset["path"])
     codecs = {name for dataset in datasets for name in dataset["filters"]}
     return {
         "codec": ", ".join(sorted(codecs)) or "none",

@@ -1,7 +1,7 @@
 """The object that `shardtool.open` returns."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, overload
 
@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.conform import conform_batch
-from shardtool._core.errors import import_extra, reading
-from shardtool._loaders.epochs import Sampling, in_batches
+from shardtool._core.errors import reading
+from shardtool._loaders.epochs import in_batches
+from shardtool._loaders.feed import Feed
 from shardtool._loaders.handle import Handle
+from shardtool._loaders.loadable import Loadable
 from shardtool._loaders.random_access import RandomAccess, as_dicts
+from shardtool._loaders.subset import Draw, sizes_of
 from shardtool._options.values import check_least
 
 _Row = dict[str, Any]
 
 
-class Dataset:
+class Dataset(Loadable):
     """Rows on disk or in a remote store. Get one from `shardtool.open`.
 
     It is a small handle: it pickles to about a kilobyte, and holds no file open.
@@ -33,12 +36,9 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<shardtool.Dataset of {len(self):,} rows and {len(self.schema):,} columns>"
 
-    def __len__(self) -> int:
-        return len(self._handle.rows)
-
     @property
-    def schema(self) -> pa.Schema:
-        return self._handle.rows.schema
+    def _feed(self) -> Feed:
+        return Feed((self._handle,), len(self._handle.rows))
 
     @property
     def splits(self) -> dict[str, int]:
@@ -113,42 +113,9 @@ class Dataset:
             raise IndexError(f"row {position:,} is out of range for {len(self):,} rows")
         return position % len(self)
 
-    def to_torch(
-        self,
-        batch_size: int = 256,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        drop_last: bool = False,
-        shuffle_buffer: int | str = "64MB",
-    ) -> Any:
-        """A `torch.utils.data.IterableDataset` of batches, each a dict of tensors."""
-        import_extra("torch", "torch", "to_torch()")
-        from shardtool._loaders.torch_loader import TorchLoader
-
-        sampling = Sampling.of(
-            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer
-        )
-        return TorchLoader(self._handle, sampling)
-
-    def to_tensorflow(
-        self,
-        batch_size: int = 256,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        drop_last: bool = False,
-        shuffle_buffer: int | str = "64MB",
-    ) -> Any:
-        """A `tf.data.Dataset` of batches, each a dict of tensors."""
-        import_extra("tensorflow", "tensorflow", "to_tensorflow()")
-        from shardtool._loaders.tensorflow_loader import make_dataset
-
-        sampling = Sampling.of(
-            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer
-        )
-        return make_dataset(self._handle, sampling.settled())
+    def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["Dataset"]:
+        """Parts that share no row and cover all. `lengths` are fractions, or numbers of rows."""
+        check_least(seed, 0, "seed")
+        sizes = tuple(sizes_of(lengths, len(self)))
+        draws = (Draw(len(self), sizes[: at + 1], int(seed)) for at in range(len(sizes)))
+        return [Dataset(self._handle.part(draw)) for draw in draws]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from shardtool._core.errors import DataError
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
 from shardtool._core.runtime.machine import budget_from
-from shardtool._core.storage import Place
+from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._dataset.manifest import Manifest
@@ -20,10 +20,13 @@ from shardtool._dataset.vocabularies import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._kernel import native
 from shardtool._loaders.reading import Reader
+from shardtool._loaders.subset import Draw, Drawn, DrawnUnits
+from shardtool._loaders.units import InPlace, Measured, Units
 from shardtool._options.declare import Given
 from shardtool._options.values import Names, as_names
 from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rows import Rows
+from shardtool._sources.scan import is_read_in_place
 from shardtool._sources.shards import ShardPiece
 
 
@@ -40,6 +43,8 @@ class _Address:
 @dataclass(frozen=True)
 class _Opened:
     rows: Rows
+    units: Units
+    reads_at_once: int
     context: Context
     nulls: list[str] | None
     mark: tuple[int, str]  # tells a dataset from one that replaced it
@@ -48,8 +53,10 @@ class _Opened:
 
 
 class Handle:
-    def __init__(self, address: _Address, mark: tuple[int, str] | None = None) -> None:
-        self._address, self._mark = address, mark
+    def __init__(
+        self, address: _Address, mark: tuple[int, str] | None = None, draws: tuple[Draw, ...] = ()
+    ) -> None:
+        self._address, self._mark, self._draws = address, mark, draws
 
     @classmethod
     def opened(
@@ -68,7 +75,22 @@ class Handle:
         return handle
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self._address, self._mark)
+        return Handle, (self._address, self._mark, self._draws)
+
+    def part(self, draw: Draw) -> "Handle":
+        part = Handle(self._address, self._mark, (*self._draws, draw))
+        part._opened = self._opened
+        return part
+
+    @property
+    def name(self) -> str:
+        address = self._address
+        split = f" ({address.split})" if address.split else ""
+        return f"{Place.parse(address.paths[0])}{split}"
+
+    @property
+    def mark(self) -> tuple[Any, ...]:
+        return self._mark, self._address.split, self._draws
 
     @cached_property
     def _opened(self) -> _Opened:
@@ -89,15 +111,30 @@ class Handle:
             source.rows, lambda piece: piece.memory > context.reader_bytes, InTurn(context)
         )
         nulls = manifests[0].nulls if is_one_dataset else None
-        classes, dataset = (
-            reader.columns_of(source).output_classes,
-            next(iter(inputs.datasets.items())) if is_one_dataset else None,
-        )
-        return _Opened(reader.prepared(rows, Log()), context, nulls, mark, classes, dataset)
+        dataset = next(iter(inputs.datasets.items())) if is_one_dataset else None
+        classes, rows = reader.columns_of(source).output_classes, reader.prepared(rows, Log())
+        at_once = 1 if all(file.place.is_local for file in inputs.files) else REQUESTS_AT_ONCE
+        units: Units = InPlace(source.rows, at_once)
+        if reader.embedded or not all(map(is_read_in_place, inputs.files)):
+            units = Measured(rows, context, reader.embedded, reader.embedded_bytes)
+        return _Opened(rows, units, at_once, context, nulls, mark, classes, dataset)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return reduce(Drawn.rows_of, self._draws, self._opened.rows)
+
+    @cached_property
+    def units(self) -> Units:
+        return reduce(DrawnUnits, self._draws, self._opened.units)
 
     @property
-    def rows(self) -> Rows:
-        return self._opened.rows
+    def reads_at_once(self) -> int:
+        return self._opened.reads_at_once
+
+    def meaning_of(self, column: str) -> object:
+        """Of its integers, where they stand for classes or for the entries of a vocabulary."""
+        fitted = self.manifest.fitted if self.manifest else {}
+        return fitted.get(column, {}).get("file") or tuple(self.classes.get(column, ())) or None
 
     @property
     def classes(self) -> dict[str, list[str]]:
@@ -126,18 +163,19 @@ class Handle:
         if self._opened.nulls is not None:
             return frozenset(self._opened.nulls)
         found: set[str] = set()
-        for batch in self.rows.read(self.context):
+        for batch in self._opened.rows.read(self.context):
             found.update(batch.schema.field(at).name for at in native.find_nulls(batch))
         return frozenset(found)
 
     @property
     def tfrecord_header(self) -> Header | None:
         """If all rows lie in our own TFRecord shards of one kind, what those say of themselves."""
-        pieces = [part.piece for part in self.rows.parts if not part.origin.constants]
+        parts = self._opened.rows.parts
+        pieces = [part.piece for part in parts if not part.origin.constants]
         headers = [
             p.header for p in pieces if isinstance(p, ShardPiece) and p.header.format == "tfrecord"
         ]
-        if not headers or len(headers) < len(self.rows.parts):
+        if not headers or len(headers) < len(parts):
             return None
         first = headers[0]
         return (

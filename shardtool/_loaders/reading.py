@@ -19,6 +19,7 @@ from shardtool._rows.stretch import Stretch
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.scan import Source, scan
 from shardtool._steps import plan_steps, request_for, run_steps, steps_for
+from shardtool._steps.embed import Embed
 from shardtool._steps.ledger import Ledger
 
 
@@ -37,6 +38,8 @@ class Reader:
         self._steps, self._context, self._split = steps_for(self._spec, storage), context, split
         self.inputs = Inputs(paths, storage, context.scratch, split, how=how)
         self.inputs.identify(how.input_format)
+        self.embedded: list[str] = []  # columns, which `prepared` finds
+        self.embedded_bytes = 0  # in a row
 
     def scan(self, limit: int | None = None, **more: Any) -> Source:
         """Other inputs than datasets have the splits that --keep-splits would find."""
@@ -64,4 +67,6 @@ class Reader:
             return rows
         ledger = Ledger(InTurn(self._context, reporter))
         rows = run_steps(steps, [Stretch(None, 0, rows)], ledger)[0].rows
+        self.embedded_bytes = int(ledger.embedded.usual_bytes)
+        self.embedded = [name for step in steps if isinstance(step, Embed) for name in step.names]
         return rows.only(columns.output.names)

@@ -9,6 +9,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,17 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardtool._core.arrow import arrays
-from shardtool._core.errors import reading
+from shardtool._core.errors import UsageError, reading
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, is_raw, leaf_kind
-from shardtool._loaders.epochs import Read, Sampling, one_pass
+from shardtool._loaders.epochs import Pass, Position
+from shardtool._loaders.feed import Feed
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
+from shardtool._loaders.padding import fixed_lengths, padded
+from shardtool._loaders.sampling import Padding, Sampling
+from shardtool._loaders.subset import Drawn, Read
+from shardtool._loaders.surroundings import Surroundings, is_in_keras
 from shardtool._rows.rows import Rows
 from shardtool._sources.shards import ShardPiece
 
@@ -29,27 +35,40 @@ _PARSED = {INTS: tf.int64, FLOATS: tf.float32, BYTES: tf.string}
 Passes = Callable[[Read], Iterator[pa.RecordBatch]]
 
 
-def make_dataset(handle: Handle, sampling: Sampling) -> tf.data.Dataset:
-    rows, counter = handle.rows, itertools.count()
-    leaves = empty_leaves(rows.selection.plain, handle.nulls)
+def make_dataset(
+    feed: Feed, sampling: Sampling, pad_to: Padding, epoch: int | None, skip_batches: int
+) -> tf.data.Dataset:
+    (rank, ranks), counter = sampling.rank_among_all(), itertools.count()
+    size, count = sampling.batch_size or 1, sampling.batch_count(feed.total)
+    leaves = empty_leaves(feed.plain, feed.nulls)
+    Surroundings.here().check_dealt_once(ranks)
+    if skip_batches > count:
+        raise UsageError(f"skip_batches={skip_batches}, and an epoch has only {count:,} batches.")
 
     def next_pass(read: Read) -> Iterator[pa.RecordBatch]:
-        return one_pass(rows, read, sampling, 0, next(counter))
+        passes = next(counter)
+        if passes and skip_batches and is_in_keras():
+            raise UsageError(
+                "Keras would cut every epoch to the length of the first, which skip_batches made "
+                "short. Fit that epoch alone, and the others from to_tensorflow(epoch=...)."
+            )
+        position = Position(0, passes) if epoch is None else Position(epoch + passes)
+        position = replace(position, batch_rows=size).on_ranks(ranks)
+        skipped = 0 if passes else skip_batches * size
+        return Pass(feed, sampling, position.after(skipped), rank).runs(read)
 
-    header = handle.tfrecord_header
+    handle, fixed = feed.handles[0], fixed_lengths(pad_to, leaves)
+    header = None if feed.weights else handle.tfrecord_header
     if header and all(not leaf.lengths and not (leaf.shape and leaf.is_masked) for leaf in leaves):
-        dataset = _from_records(
-            handle, next_pass, leaves, sampling.batch_size, header.layout["lossless"]
-        )
+        dataset = _from_records(handle, next_pass, leaves, size, header.layout["lossless"])
     else:
-        dataset = _from_arrays(handle, next_pass, leaves, sampling.batch_size)
-    count = tf.data.experimental.assert_cardinality(sampling.batch_count(len(rows)))
-    options = tf.data.Options()
+        dataset = _from_arrays(feed, next_pass, leaves, size, fixed)
+    if not skip_batches:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     # rank and world_size have dealt the rows already.
-    is_dealt = sampling.world_size != 1
-    policies = tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policies.OFF if is_dealt else policies.DATA
-    return dataset.apply(count).with_options(options).prefetch(4)
+    options.experimental_distribute.auto_shard_policy = policies.OFF if ranks > 1 else policies.DATA
+    return dataset.with_options(options).prefetch(4)
 
 
 def _dtype(leaf: Leaf) -> tf.DType:
@@ -57,9 +76,11 @@ def _dtype(leaf: Leaf) -> tf.DType:
 
 
 def _from_arrays(
-    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int
+    feed: Feed, next_pass: Passes, leaves: list[Leaf], size: int, fixed: dict[str, int]
 ) -> tf.data.Dataset:
     def parts(leaf: Leaf) -> tuple[np.ndarray, ...]:
+        if leaf.name in fixed:
+            return padded(leaf.numbers(), leaf, fixed), padded(leaf.mask(), leaf, fixed)
         if leaf.is_text:
             texts = arrays.as_binary(leaf.texts()).fill_null(b"")
             values = texts.to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
@@ -69,14 +90,14 @@ def _from_arrays(
         return values, *masks, *(sizes.astype(np.int64) for sizes in leaf.lengths)
 
     def generate() -> Iterator[tuple]:
-        for run in next_pass(lambda rows: rows.read(handle.context)):
+        for run in next_pass(lambda rows: rows.read(feed.handles[0].context)):
             for at in range(0, len(run), size):
-                yield tuple(map(parts, leaves_of(run.slice(at, size), handle.nulls)))
+                yield tuple(map(parts, leaves_of(run.slice(at, size), feed.nulls)))
 
     def assemble(*given: tuple[tf.Tensor, ...]) -> dict[str, Any]:
         batch = {}
         for leaf, tensors in zip(leaves, given, strict=True):
-            names = [leaf.name, leaf.name + MASK][: 1 + leaf.is_masked]
+            names = [leaf.name, leaf.name + MASK][: 1 + (leaf.is_masked or leaf.name in fixed)]
             for name, values in zip(names, tensors, strict=False):
                 batch[name] = tf.RaggedTensor.from_nested_row_lengths(
                     values, tensors[len(names) :], validate=False
@@ -84,6 +105,9 @@ def _from_arrays(
         return batch
 
     def signature(leaf: Leaf) -> tuple[tf.TensorSpec, ...]:
+        if leaf.name in fixed:
+            shape = (None, fixed[leaf.name], *[None] * (len(leaf.lengths) - 1), *leaf.shape)
+            return tf.TensorSpec(shape, _dtype(leaf)), tf.TensorSpec(shape, tf.bool)
         dtypes = [_dtype(leaf), tf.bool][: 1 + leaf.is_masked]
         specs = [tf.TensorSpec((None, *leaf.shape), dtype) for dtype in dtypes]
         return *specs, *[tf.TensorSpec([None], tf.int64)] * len(leaf.lengths)
@@ -96,6 +120,11 @@ def _from_arrays(
 
 def _records(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:
     for part in rows.parts:
+        if isinstance(part.piece, Drawn):
+            yield from part.piece.read_with(
+                partial(_records, context=context), part.start, part.stop
+            )
+            continue
         assert isinstance(part.piece, ShardPiece)
         with reading(part.origin.name, part.origin.kind):
             for records in part.piece.records(part.start, part.stop, context):

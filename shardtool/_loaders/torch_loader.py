@@ -1,113 +1,143 @@
-"""PyTorch: an IterableDataset of whole batches."""
+"""PyTorch: an IterableDataset that knows its place in the epoch."""
 
-import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
-from shardtool._core.arrow import arrays
-from shardtool._loaders.epochs import Sampling, one_pass
-from shardtool._loaders.handle import Handle
-from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
+from shardtool._core.errors import UsageError
+from shardtool._core.words import counted
+from shardtool._loaders.counters import Counters
+from shardtool._loaders.epochs import Pass, Position
+from shardtool._loaders.feed import Feed
+from shardtool._loaders.leaves import empty_leaves
+from shardtool._loaders.padding import fixed_lengths
+from shardtool._loaders.sampling import Padding, Sampling
+from shardtool._loaders.state import from_state, settings_of, to_state
+from shardtool._loaders.surroundings import Surroundings
+from shardtool._loaders.torch_batches import Batcher
 from shardtool._options.values import check_least
 
-_SLOTS = 1024  # the epoch, and then a count of passes for each worker
+_USE_STATEFUL = (
+    "Only the workers know how far they are. Use torchdata's StatefulDataLoader in place of "
+    "DataLoader, and call its state_dict and load_state_dict."
+)
 
 
 class TorchLoader(torch.utils.data.IterableDataset):
     """Use it as it is, or in `DataLoader(loader, batch_size=None, num_workers=N)`."""
 
-    def __init__(self, handle: Handle, sampling: Sampling) -> None:
-        self._handle, self._sampling = handle, sampling
-        empty_leaves(handle.rows.selection.plain, handle.nulls)
-        # Workers get a copy of the loader each epoch, so only shared memory can count the passes.
-        self._counters = multiprocessing.RawArray("q", _SLOTS)
+    def __init__(
+        self, feed: Feed, sampling: Sampling, transform: Callable | None, pad_to: Padding
+    ) -> None:
+        self._feed, self._sampling, self._transform = feed, sampling, transform
+        fixed = fixed_lengths(pad_to, empty_leaves(feed.plain, feed.nulls))
+        self._batcher = Batcher(sampling.batch_size, feed.nulls, fixed)
+        self._settings, self._counters = settings_of(feed, sampling), Counters()
+        self._position: Position | None = None  # in the pass that is under way
+        self._resumed: Position | None = None  # at which the next pass starts
+        self._was_resumed_in_worker = False
+        self._surroundings: Surroundings | None = None  # of the process that spawned this worker
+        self._passes_as_worker = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        around = Surroundings.here()
+        is_for_worker = get_spawning_popen() and around.batch_size
+        return self.__dict__ | {
+            "_sampling": self._sampling.with_process_group(),
+            "_surroundings": around if is_for_worker else None,
+        }
+
+    def __len__(self) -> int:
+        return self._sampling.batch_count(self._feed.total)
 
     def set_epoch(self, epoch: int) -> None:
         """Deal the rows among the ranks anew. Call it on every rank, before the epoch."""
         check_least(epoch, 0, "epoch")
-        self._counters[:] = [epoch] + [0] * (_SLOTS - 1)
+        Surroundings.here().check_dealt_once(self._sampling.rank_among_all()[1])
+        self._counters.set_epoch(int(epoch))
+        self._position = None
+        if self._resumed and self._resumed.epoch < epoch:
+            self._resumed = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = self.__dict__ | {"_sampling": self._sampling.with_process_group()}
-        return state if get_spawning_popen() else state | {"_counters": self._counters[:2]}
+    def state_dict(self) -> dict[str, Any]:
+        """Plain JSON, from which `load_state_dict` goes on with the batch that would come next."""
+        info = get_worker_info()
+        if not (info or self._resumed) and self._counters.is_in_workers:
+            raise UsageError(_USE_STATEFUL)
+        upcoming = self._counters.next_pass(self._rank, info.id if info else 0)
+        return to_state(self._resumed or self._position or Position(*upcoming), self._settings)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
-        if isinstance(self._counters, list):
-            epoch, passes = self._counters
-            self._counters = multiprocessing.RawArray("q", [epoch] + [passes] * (_SLOTS - 1))
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The state of any one rank serves all, and their number may have changed."""
+        position, info = from_state(state, self._settings), get_worker_info()
+        self._position, self._resumed = None, position if position.stages else None
+        self._was_resumed_in_worker = bool(info)
+        if not position.stages:  # between two passes
+            for worker in [info.id] if info else range(Counters.WORKERS):
+                self._counters.go_to(
+                    position.epoch, position.passes, self._rank, worker, bool(info)
+                )
 
-    def __len__(self) -> int:
-        return self._sampling.settled().batch_count(len(self._handle.rows))
+    @property
+    def _rank(self) -> int:
+        return self._sampling.rank_among_all()[0]
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        info = torch.utils.data.get_worker_info()
+    def __iter__(self) -> Iterator[Any]:
+        # StatefulDataLoader makes iterators that it never uses, and those must not count. But all
+        # workers must count each pass, even one that ends before they have read anything.
+        self._position = None
+        return self._batches(self._begin() if get_worker_info() else None)
+
+    def _begin(self) -> Position:
+        info, (rank, ranks) = get_worker_info(), self._sampling.rank_among_all()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        slot = 1 + worker % (_SLOTS - 1)
-        epoch, passes = self._counters[0], self._counters[slot]
-        self._counters[slot] += 1
-        return self._batches(epoch, passes, worker, workers)
+        around = self._surroundings or Surroundings.here()
+        around.check_dealt_once(ranks)
+        epoch, passes = self._counters.next_pass(rank, worker)
+        resumed, self._resumed = self._resumed, None
+        if around.lightning_epoch is not None and not self._counters.is_chosen:
+            # It never calls set_epoch. A worker that lasts sees the epoch in which it started.
+            epoch, passes = around.lightning_epoch + self._passes_as_worker, 0
+            resumed = resumed if resumed and resumed.epoch >= epoch else None
+        self._passes_as_worker += bool(info)
+        rows = self._sampling.batch_size or around.batch_size or 1
+        position = Position(epoch, passes, worker, workers, int(rows))
+        if resumed:
+            self._check_resumed(resumed, position)
+        self._position = position = (resumed or position).on_ranks(ranks)
+        self._counters.go_to(position.epoch, position.passes + 1, rank, worker, bool(info))
+        return position
 
-    def _batches(
-        self, epoch: int, passes: int, worker: int, workers: int
-    ) -> Iterator[dict[str, Any]]:
-        handle, sampling = self._handle, self._sampling.settled()
-        context = replace(handle.context, threads=1) if workers > 1 else handle.context
-        size = sampling.batch_size
-        for run in one_pass(
-            handle.rows, lambda rows: rows.read(context), sampling, epoch, passes, worker, workers
+    def _check_resumed(self, saved: Position, own: Position) -> None:
+        if get_worker_info() and not self._was_resumed_in_worker:
+            raise UsageError(_USE_STATEFUL)
+        if (saved.worker, saved.workers, saved.batch_rows) != (
+            own.worker,
+            own.workers,
+            own.batch_rows,
         ):
-            leaves = list(leaves_of(run, handle.nulls))
-            if any(leaf.lengths for leaf in leaves):  # padding is to the longest in each batch
-                for at in range(0, len(run), size):
-                    yield _tensors(_values(list(leaves_of(run.slice(at, size), handle.nulls))))
-            else:
-                values = _values(leaves)
-                for at in range(0, len(run), size):
-                    yield _tensors({name: each[at : at + size] for name, each in values.items()})
+            raise UsageError(
+                f"This state is of a DataLoader with {counted(saved.workers, 'worker')} and "
+                f"batches of {counted(saved.batch_rows, 'row')}. Resume with the same."
+            )
 
-
-def _tensors(values: dict[str, Any]) -> dict[str, Any]:
-    # Copies: Arrow's memory is read-only, and a view would send its whole run between processes.
-    return {
-        name: each
-        if isinstance(each, list) or each.dtype == object
-        else torch.from_numpy(each.copy())
-        for name, each in values.items()
-    }
-
-
-def _values(leaves: list[Leaf]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for leaf in leaves:
-        if leaf.is_text:
-            values[leaf.name] = _nested_texts(leaf)
-        else:
-            values[leaf.name] = _padded(leaf.numbers(), leaf.lengths)
-        if leaf.is_masked or (leaf.lengths and not leaf.is_text):
-            values[leaf.name + MASK] = _padded(leaf.mask(), leaf.lengths)
-    return values
-
-
-def _nested_texts(leaf: Leaf) -> Any:
-    """PyTorch has no tensors of text. DataLoader would walk a list, but passes a NumPy array on."""
-    texts = leaf.texts().to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
-    values = texts.tolist() if leaf.lengths else texts
-    for sizes in reversed(leaf.lengths):
-        edges = arrays.edges_of(sizes).tolist()
-        values = list(map(values.__getitem__, map(slice, edges, edges[1:])))
-    return values
-
-
-def _padded(values: np.ndarray, lengths: tuple[np.ndarray, ...]) -> np.ndarray:
-    for sizes in reversed(lengths):
-        longest = int(sizes.max(initial=0))
-        padded = np.zeros((len(sizes), longest, *values.shape[1:]), values.dtype)
-        padded[np.arange(longest) < sizes[:, None]] = values
-        values = padded
-    return values
+    def _batches(self, position: Position | None) -> Iterator[Any]:
+        position = position or self._begin()
+        context, size = self._feed.handles[0].context, self._sampling.batch_size or 1
+        context = replace(context, threads=1) if position.workers > 1 else context
+        left = Pass(self._feed, self._sampling, position, self._rank)
+        done = 0
+        for run in left.runs(lambda rows: rows.read(context)):
+            for batch in self._batcher(run):
+                batch = self._transform(batch) if self._transform else batch
+                # A short last batch counts as a whole one, as it may be longer on another rank.
+                done += size
+                rest = -(position.stages[-1][1] + done) % position.batch_rows * (done >= left.rows)
+                self._position = position.after(done + rest)
+                yield batch
+        # A worker's end is not the end of the pass.
+        self._position = self._position if get_worker_info() else None

@@ -41,6 +41,10 @@ class Piece(ABC):
         """Rows at which a read starts without waste."""
         return [0]
 
+    def row_bytes_by_seek_point(self, wanted: pa.Schema) -> Sequence[float]:
+        """About what a decoded row takes, from each seek point to the next."""
+        return [self.size / max(1, self.rows)]  # one figure stands for all
+
     def row_in_file(self, row: int) -> int:
         """For messages: the number that a row had before any step left others out."""
         return row

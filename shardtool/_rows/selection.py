@@ -12,11 +12,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.conform import FAILURES, conform, exactly, first_failure, rounding
-from shardtool._core.arrow.schema import (
-    is_nested,
-    plain_schema,
-    plain_type,
-)
+from shardtool._core.arrow.schema import is_nested, plain_schema, plain_type
 from shardtool._core.arrow.sizes import item_bytes, width_and_leaves
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import BadValue, DataError

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.arrow.schema import plain_type
 from shardtool._core.errors import Malformed, reading
 from shardtool._core.runtime.context import Context
@@ -20,6 +21,7 @@ from shardtool._rows.piece import Piece
 from shardtool._sources.files import InputFile
 
 _GZIP_GROWTH = 3  # a guess, used only to check for scratch space
+_MOST_GROWTH = 30  # a guess too, for a block that may be far from full
 
 
 def embedded_header(file: InputFile) -> Header | None:
@@ -58,6 +60,16 @@ class ShardPiece(Piece):
 
     def seek_points(self) -> Sequence[int]:
         return np.unique(arrays.edges_of(parse_index(self._index)[:, 0])).tolist()[:-1] or [0]
+
+    def row_bytes_by_seek_point(self, wanted: pa.Schema) -> Sequence[float]:
+        """All blocks but the last are full, however well they were compressed."""
+        blocks = parse_index(self._index)
+        rows, stored = blocks[blocks[:, 0] > 0, :2].T
+        if not (len(rows) and self.file.compression):
+            return (stored / rows).tolist() or [self.size / max(1, self.rows)]
+        sizes = np.maximum(stored, CHUNK_BYTES)
+        sizes[-1] = min(sizes[-1], stored[-1] * _MOST_GROWTH)
+        return (sizes / rows).tolist()
 
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context

@@ -8,11 +8,7 @@ import pyarrow as pa
 from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    in_tasks,
-    materialise,
-    task_count,
-)
+from shardtool._rows.materialise import in_tasks, materialise, task_count
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Conversion, Selection

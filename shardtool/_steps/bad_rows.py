@@ -8,15 +8,11 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import (
-    plain_type,
-)
+from shardtool._core.arrow.schema import plain_type
 from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted
-from shardtool._rows.materialise import (
-    numbered,
-)
+from shardtool._rows.materialise import numbered
 from shardtool._rows.rejects import Rejects, check_bad_rows
 from shardtool._rows.rows import Rows
 from shardtool._steps.ledger import BAD, Ledger

@@ -9,11 +9,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Cutter, Scale
 from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import (
-    is_listlike,
-    is_nested,
-    item_type,
-)
+from shardtool._core.arrow.schema import is_listlike, is_nested, item_type
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import UsageError
@@ -21,12 +17,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._dataset.vocabularies import read_vocabulary, vocabulary_name, write_vocabulary
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    Workers,
-    as_rows,
-    computed,
-    materialise,
-)
+from shardtool._rows.materialise import Workers, as_rows, computed, materialise
 from shardtool._rows.order import hashing
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows

@@ -15,10 +15,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted, listed
 from shardtool._options.spec import Spec
 from shardtool._rows import references
-from shardtool._rows.materialise import (
-    materialise,
-    task_count,
-)
+from shardtool._rows.materialise import materialise, task_count
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection

@@ -7,16 +7,11 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.blocks import Scale, blocks
-from shardtool._core.arrow.schema import (
-    is_nested,
-)
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    materialise,
-    task_count,
-)
+from shardtool._rows.materialise import materialise, task_count
 from shardtool._rows.order import in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.piece import Piece

@@ -12,9 +12,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Scale, blocks
-from shardtool._core.arrow.schema import (
-    is_listlike,
-)
+from shardtool._core.arrow.schema import is_listlike
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.runtime.context import Context
@@ -24,10 +22,7 @@ from shardtool._core.storage.secrets import public_url
 from shardtool._core.words import MB, brief, listed
 from shardtool._options.spec import Spec
 from shardtool._rows import references
-from shardtool._rows.materialise import (
-    computed,
-    numbered,
-)
+from shardtool._rows.materialise import computed, numbered
 from shardtool._rows.order import hashing
 from shardtool._rows.references import PREFIX, REFERENCE
 from shardtool._rows.rows import Rows

@@ -15,9 +15,7 @@ from shardtool._core.storage import Place
 from shardtool._core.words import listed
 from shardtool._dataset.manifest import MANIFEST, Manifest, read_manifest
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    computed,
-)
+from shardtool._rows.materialise import computed
 from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import masked

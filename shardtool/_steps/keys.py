@@ -6,9 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core import names
-from shardtool._core.arrow.schema import (
-    is_nested,
-)
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.errors import UsageError
 from shardtool._core.words import listed
 from shardtool._rows.order import hashing

@@ -8,25 +8,21 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow.schema import (
-    is_listlike,
-    item_type,
-)
+from shardtool._core.arrow.schema import is_listlike, item_type
 from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief, counted, listed
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    as_rows,
-    computed,
-)
-from shardtool._rows.piece import Piece
+from shardtool._rows.materialise import as_rows, computed
+from shardtool._rows.piece import Piece, trimmed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.stretch import Stretch
 from shardtool._steps.base import Step
 from shardtool._steps.ledger import Ledger
 from shardtool._steps.tokenizer import definition_of, tokenizer_of
+
+_COUNTS = pa.schema([("documents", pa.int64()), ("tokens", pa.int64())])
 
 
 class Pack(Step):
@@ -79,18 +75,20 @@ class Pack(Step):
         )
 
     def apply_to_splits(self, stretches: list[Stretch], ledger: Ledger) -> list[Stretch]:
-        """Each split's tokens are staged one to a row, so that any range of them can be read."""
-        schema = pa.schema([(self._name, self.after.schema.field(0).type.value_type)])
-        done = []
+        """Only the tokens in each batch are counted here. They are cut as they are read."""
+        workers, schema, done = ledger.workers, self.after.schema, []
         for stretch in stretches:
-            documents, join = stretch.rows.only([self._name]), partial(_joined, self._separator)
-            tokens = computed(documents, join, schema, ledger.workers, "Packing")
-            count, rest = divmod(len(tokens), self._length)
+            documents, count = stretch.rows.only([self._name]), partial(_counts, self._separator)
+            counted_rows = computed(documents, count, _COUNTS, workers, "Packing")
+            table = pa.Table.from_batches(counted_rows.read(workers.context), _COUNTS)
+            row_edges, token_edges = (arrays.edges_of(each.to_numpy()) for each in table.columns)
+            rows, rest = divmod(int(token_edges[-1]), self._length)
             ledger.dropped["pack_tokens"] += rest
-            piece = _Packed(tokens, self._length, rows=count, size=tokens.size)
-            done.append(
-                Stretch(stretch.split, 0, as_rows([piece], self.after.schema, "the packed rows"))
+            size = rows * self._length * schema.field(0).type.value_type.byte_width
+            piece = _Packed(
+                documents, self._separator, row_edges, token_edges, rows=rows, size=size
             )
+            done.append(Stretch(stretch.split, 0, as_rows([piece], schema, "the packed rows")))
         if rest := ledger.dropped["pack_tokens"]:
             where = "the ends of the splits" if len(done) > 1 else "the end"
             ledger.tell(
@@ -100,34 +98,47 @@ class Pack(Step):
         return done
 
 
-def _joined(
+def _counts(
     separator: int | None, batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
     lengths, items = arrays.list_parts(documents := batch.column(0))
-    ends, tokens = np.cumsum(lengths), arrays.numbers(items)
     if items.null_count:
-        row = int(ends.searchsorted(arrays.numbers(items.is_null()).argmax(), "right"))
+        row = int(
+            np.cumsum(lengths).searchsorted(arrays.numbers(items.is_null()).argmax(), "right")
+        )
         raise BadValue(row, batch.schema.names[0], "--pack met a null among the tokens.")
-    if separator is not None:
-        tokens = np.insert(tokens, ends[arrays.numbers(documents.is_valid())], separator)
-    yield pa.record_batch([tokens], batch.schema.names)
+    separators = 0 if separator is None else len(documents) - documents.null_count
+    yield pa.record_batch([[len(batch)], [len(items) + separators]], schema=_COUNTS)
 
 
 @dataclass
 class _Packed(Piece):
-    tokens: Rows
-    length: int
+    documents: Rows
+    separator: int | None
+    row_edges: np.ndarray  # of the batches in which the documents were counted
+    token_edges: np.ndarray
 
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        held: list[pa.Array] = []
-        for batch in self.tokens.read(context, start * self.length, stop * self.length):
-            held.append(batch.column(0))
-            if count := sum(map(len, held)) // self.length:
-                tokens, used = pa.concat_arrays(held), count * self.length
+        kind = wanted.field(0).type
+        (length,), held = kind.shape, list[np.ndarray]()
+        first = int(self.token_edges.searchsorted(start * length, "right")) - 1
+        batches = map(self._joined, self.documents.read(context, int(self.row_edges[first])))
+        skip = start * length - int(self.token_edges[first])
+        for batch in trimmed(batches, skip, (stop - start) * length):
+            held.append(arrays.numbers(batch.column(0)))
+            if count := sum(map(len, held)) // length:
+                tokens, used = np.concatenate(held), count * length
                 tensors = arrays.make_list(
-                    wanted.field(0).type, np.full(count, self.length), tokens[:used], None
+                    kind, np.full(count, length), pa.array(tokens[:used]), None
                 )
                 yield pa.record_batch([tensors], wanted.names)
                 held = [tokens[used:]]
+
+    def _joined(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        lengths, items = arrays.list_parts(documents := batch.column(0))
+        if self.separator is None:
+            return pa.record_batch([items], [""])
+        ends = np.cumsum(lengths)[arrays.numbers(documents.is_valid())]
+        return pa.record_batch([np.insert(arrays.numbers(items), ends, self.separator)], [""])

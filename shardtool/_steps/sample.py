@@ -7,9 +7,7 @@ import pyarrow as pa
 
 from shardtool._core.runtime.context import Context
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    computed,
-)
+from shardtool._rows.materialise import computed
 from shardtool._rows.order import hashing
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection

@@ -7,18 +7,14 @@ from functools import partial
 import pyarrow as pa
 
 from shardtool._core.arrow import compute as pc
-from shardtool._core.arrow.schema import (
-    is_nested,
-)
+from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import BadValue, DataError, UsageError
 from shardtool._core.memory import SQL_ENGINE
 from shardtool._core.runtime.context import Context
 from shardtool._options.ordering import MOST_SPLITS, split_name_fault
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    computed,
-)
+from shardtool._rows.materialise import computed
 from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection

@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import FAILURES, first_failure
-from shardtool._core.arrow.schema import (
-    is_number,
-)
+from shardtool._core.arrow.schema import is_number
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import BadValue, UsageError

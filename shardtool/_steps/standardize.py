@@ -12,9 +12,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Cutter, Scale
-from shardtool._core.arrow.schema import (
-    is_number,
-)
+from shardtool._core.arrow.schema import is_number
 from shardtool._core.arrow.typetext import format_type, parse_type
 from shardtool._core.errors import BadValue, DataError, UsageError
 from shardtool._core.runtime.context import Context

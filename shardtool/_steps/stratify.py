@@ -11,10 +11,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    materialise,
-    task_count,
-)
+from shardtool._rows.materialise import materialise, task_count
 from shardtool._rows.order import hashing, in_order
 from shardtool._rows.order.keys import SPLIT, Key
 from shardtool._rows.piece import Piece

@@ -13,13 +13,11 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import DataError, UsageError
-from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY, TOKENIZING_COPIES
+from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB, format_size, listed
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    computed,
-)
+from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.views import beside
@@ -32,7 +30,6 @@ _TEXT_BYTES = 64_000  # that are tokenised in one call
 
 class Tokenize(Step):
     is_slow = True
-    memory = TOKENIZING_COPIES * _TEXT_BYTES
 
     @staticmethod
     def is_asked(spec: Spec) -> bool:
@@ -45,6 +42,7 @@ class Tokenize(Step):
         self.fingerprint = [(p, hashlib.sha256(text).hexdigest()) for p, text in self._asked]
         sizes = map(len, {text for _, text in self._asked})
         self.resident = TOKENIZER_LIBRARY + TOKENIZER_COPIES * sum(sizes)
+        self.memory = _TEXT_BYTES * tokenizer_of(self._asked[0][1]).copies
 
     def columns(self, before: Selection) -> Selection:
         self._texts = {
@@ -90,19 +88,18 @@ class _Tokens:
         ).tolist()
         found = []
         for start, stop in pairwise(edges):
-            with _room_for(int(total[stop] - total[start]), name, context):
-                ids = tokenizer.encode(texts[start:stop].drop_null().to_pylist())
-            rows = np.flatnonzero(arrays.numbers(texts[start:stop].is_valid()))
-            found.append(arrays.spread(ids, rows, stop - start))
-        return pa.concat_arrays(found)
+            with _room_for(int(total[stop] - total[start]), tokenizer.copies, name, context):
+                found.append(tokenizer.encode(texts[start:stop].drop_null().to_pylist()))
+        rows = np.flatnonzero(arrays.numbers(texts.is_valid()))
+        return arrays.spread(pa.concat_arrays(found), rows, len(texts))
 
 
 _ONE_LONG_TEXT = threading.Lock()
 
 
-def _room_for(size: int, name: str, context: Context) -> AbstractContextManager:
+def _room_for(size: int, copies: int, name: str, context: Context) -> AbstractContextManager:
     """A long text takes many times its size, so threads take turns at those."""
-    working = TOKENIZING_COPIES * size
+    working = copies * size
     if working > context.whole_memory:
         least = context.budget.least_for(working) // MB
         raise DataError(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import UsageError, import_extra
+from shardtool._core.memory import OLDER_TOKENIZING_COPIES, TOKENIZING_COPIES
 from shardtool._core.storage import Place
 from shardtool._core.storage.secrets import public_url
 
@@ -63,6 +64,7 @@ class Tokenizer:
         loaded = loaded.compile() if self._is_compiled else loaded
         self._encode = loaded.encode_batch if self._is_compiled else loaded.encode_batch_fast
         self.token_to_id = loaded.token_to_id
+        self.copies = TOKENIZING_COPIES if self._is_compiled else OLDER_TOKENIZING_COPIES
 
     def encode(self, texts: list[str]) -> pa.Array:
         encodings = self._encode(texts)

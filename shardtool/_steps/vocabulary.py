@@ -10,13 +10,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.memory import LOOKUP_COPIES, LOOKUP_ENTRY
 from shardtool._core.runtime.context import Context
-from shardtool._rows.materialise import (
-    Workers,
-    as_rows,
-    computed,
-    materialise,
-    task_count,
-)
+from shardtool._rows.materialise import Workers, as_rows, computed, materialise, task_count
 from shardtool._rows.order import in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.piece import Piece

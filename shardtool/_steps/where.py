@@ -11,9 +11,7 @@ from shardtool._core.memory import SQL_ENGINE
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
 from shardtool._options.spec import Spec
-from shardtool._rows.materialise import (
-    computed,
-)
+from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._steps.base import Step

@@ -171,6 +171,48 @@ def test_any_schema(framework, seed):
     assert sizes == [{4}, {4}, {2}]
 
 
+@each_framework
+def test_lists_of_a_fixed_length(framework):
+    dataset = converted({"a": [[1, 2], None], "b": [[{"x": 0.5}], []], "words": [["a"], []]})
+    load = getattr(dataset, f"to_{framework}")
+    (batch,) = load(2, pad_to=3)
+    assert batch["a"].numpy().tolist() == [[1, 2, 0], [0, 0, 0]] and batch["b/x"].shape == (2, 3)
+    assert batch["a_mask"].numpy().sum(axis=1).tolist() == [2, 0]
+    assert next(iter(load(2, pad_to={"b": 5})))["b/x_mask"].shape == (2, 5)
+    with pytest.raises(Exception, match="'a' has 2 items, more than pad_to=1"):
+        list(load(2, pad_to=1))
+    with refused("no list of numbers matches 'words'"):
+        load(pad_to={"words": 2})
+
+
+def test_a_transform_runs_in_the_workers():
+    loader = converted(mixed(100)).to_torch(10, transform=lambda batch: (os.getpid(), batch["id"]))
+    processes, batches = zip(*in_workers(loader), strict=True)
+    assert len(set(processes) - {os.getpid()}) == 2 and sum(map(len, batches)) == 100
+
+
+def test_single_rows_for_a_collator():
+    import torch
+
+    table = {"id": range(130), "items": [[n] * (n % 3) for n in range(130)], "word": ["a"] * 130}
+    dataset = converted(table | {"grid": tensor(np.ones((130, 2, 3), "f4"))})
+    row = list(dataset.to_torch(None))[5]
+    assert list(row) == ["id", "items", "word", "grid"] and row["grid"].shape == (2, 3)
+    assert (row["id"].item(), row["items"].tolist(), row["word"]) == (5, [5, 5], "a")
+    # Trainers stop at the DataLoader's length, so only one batch may be short.
+    rows = dataset.to_torch(None, pad_to=2, shuffle=True)
+    batches = torch.utils.data.DataLoader(rows, batch_size=30, num_workers=2)
+    assert sorted(len(batch["items_mask"]) for batch in batches) == [10, 30, 30, 30, 30]
+
+
+@each_framework
+def test_evaluation_can_see_every_row(framework):
+    load = getattr(converted(mixed(103)), f"to_{framework}")
+    loaders = [load(25, rank=rank, world_size=4, every_row=True) for rank in range(4)]
+    assert list(map(len, loaders)) == [2, 2, 2, 1]
+    assert [n for loader in loaders for batch in ids(loader) for n in batch] == list(range(103))
+
+
 def test_wrong_calls():
     dataset = converted({"a": [None, 1], "a_mask": [1, 2]})
     with refused("'a_mask' twice"):

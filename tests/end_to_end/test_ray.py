@@ -11,6 +11,7 @@ import psutil
 import pytest
 from helpers import FORMATS, contents, exact, file, manifest, mixed, parquet, run, start, wait_until
 from offline_ray import ray_environment
+from step_jobs import JOBS, make_inputs
 
 import shardtool
 
@@ -99,6 +100,15 @@ def test_the_bytes_equal_the_local_engines(cluster, bucket, format):
     run("convert", bucket / "in", "-o", bucket / "ray", *options, "--engine", "ray")
     run("convert", bucket / "in", "-o", "local", *options)
     assert bucket.files("ray") == contents("local")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_steps_and_inputs_give_the_local_engines_bytes(cluster, job):
+    make_inputs()
+    code = f"import shardtool; shardtool.convert(output='ray', engine='ray', **{JOBS[job]})"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=180)
+    shardtool.convert(output="local", **JOBS[job])
+    assert contents("ray") == contents("local")
 
 
 def receipts(bucket):

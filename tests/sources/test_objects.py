@@ -200,3 +200,11 @@ def test_wrong_calls(given, options, message):
 def test_to_s3(bucket):
     shardtool.convert(({"n": n} for n in range(9)), bucket / "out", split={"a": 0.5, "b": 0.5})
     assert sorted(columns(bucket / "out")["n"]) == list(range(9))
+
+
+def test_a_polars_frame_with_categories():
+    import polars as pl
+
+    given = {"text": ["a", None], "kind": ["u", "v"], "items": [[1], [2, 3]]}
+    frame = pl.DataFrame(given, schema_overrides={"kind": pl.Categorical})
+    assert converted(frame).to_pydict() == converted(frame.iter_slices(1)).to_pydict() == given

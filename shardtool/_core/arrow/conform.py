@@ -7,7 +7,14 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
-from shardtool._core.arrow.schema import is_listlike, is_nested, is_number, is_tensor, item_type
+from shardtool._core.arrow.schema import (
+    is_listlike,
+    is_nested,
+    is_number,
+    is_tensor,
+    item_type,
+    true_type,
+)
 
 types = pa.types
 FAILURES = (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -72,7 +79,8 @@ def conform(array: pa.Array, kind: pa.DataType, leaf: LeafCast = exactly) -> pa.
     if types.is_null(source):
         return nulls(len(array), kind)
     if types.is_dictionary(source):
-        return conform(array.dictionary_decode(), kind, leaf)
+        entries = conform(array.dictionary, true_type(source.value_type))  # Arrow takes no views
+        return conform(entries.take(array.indices), kind, leaf)
     if isinstance(source, pa.BaseExtensionType) and not is_tensor(source):
         return conform(array.storage, kind, leaf)
     if types.is_dictionary(kind):

@@ -56,8 +56,10 @@ class Key:
         if self.by_split:
             by(SPLIT.name)
         if self.group_by:
-            for name in (HASH, *self.group_by):  # two keys may share a hash
-                by(name)
+            by(HASH)
+            for name in self.group_by:  # two keys may share a hash
+                if not sorter.is_level(batch.column(name)):
+                    by(name)
             starts = np.concatenate(([True], ~sorter.ties))
         for name, descending in self.sort_by:
             by(name, descending)

@@ -15,6 +15,7 @@ from shardtool._core.arrow.schema import is_bytes
 from shardtool._rows.order.hashing import float_bits
 
 _SIGN = np.uint64(1 << 63)
+_COMPARED = 1 << 16  # rows at a time
 
 
 def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]:
@@ -51,6 +52,12 @@ class Sorter:
     @property
     def order(self) -> np.ndarray:
         return np.arange(self._count) if self._order is None else self._order
+
+    def is_level(self, column: pa.Array) -> bool:
+        """Whether rows that tie have equal values. That is far quicker to see than their order."""
+        tied, order = np.flatnonzero(self.ties), self.order
+        spans = (tied[at : at + _COMPARED] for at in range(0, len(tied), _COMPARED))
+        return all(column.take(order[s]).equals(column.take(order[s + 1])) for s in spans)
 
     def by(self, words: np.ndarray) -> None:
         if not self.ties.any():

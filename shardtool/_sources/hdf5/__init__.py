@@ -55,7 +55,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         groups = Groups(file, h5, how.hdf5_group, request.keeps_splits)
         notices = dict.fromkeys(groups.notices)
         for path in groups.paths:
-            layout = Layout(file, groups, path, how)
+            layout = Layout(file, groups, path, request)
             group = Group(file, h5, layout, request, context)
             if layout.columns or (how.hdf5_rows == "group" and len(group.schema)):
                 _add(sections, file, path, group, request)

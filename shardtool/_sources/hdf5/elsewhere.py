@@ -21,14 +21,11 @@ def other_files(file: InputFile, how: Reading) -> list[str]:
         groups = Groups(file, h5, how.hdf5_group)
         linked = groups.linked
         for path in groups.paths:
-            datasets = [top := groups.node(path)]
-            if not isinstance(top, h5py.Dataset):
-                walk = Walk(file, top)
-                datasets = list(walk.datasets.values())
-                linked += walk.linked
-            for dataset in datasets:
+            walk = Walk(file, top := groups.node(path))
+            for _, dataset in [(path, top)] if isinstance(top, h5py.Dataset) else walk:
                 with suppress(LookupError):  # it may be left out, and is refused if it is not
                     linked += sources_of(file, dataset)
+            linked += walk.linked
     return sorted(set(map(os.path.abspath, linked)) - {file.place.path})
 
 

@@ -25,8 +25,10 @@ def opened(file: InputFile) -> Iterator[h5py.File]:
 
 def attribute(node: h5py.HLObject, name: str) -> str:
     """A text attribute, or "" for anything else."""
+    if not h5py.h5a.exists(node.id, name.encode()):  # many times as fast as a failed `get`
+        return ""
     try:
-        value = node.attrs.get(name)
+        value = node.attrs[name]
     except (OSError, TypeError):
         return ""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -40,18 +42,24 @@ def _is_internal(group: h5py.Group, name: str) -> bool:
 
 
 class Walk:
-    """The datasets under a group, by their relative paths. h5py's `visit` would skip links."""
+    """Gives the datasets under a group, with their relative paths, and gathers what else it meets.
+
+    h5py's `visit` would skip links. An open dataset takes kilobytes, so none is kept.
+    """
 
     def __init__(self, file: InputFile, top: h5py.Group) -> None:
-        self._file = file
-        self.datasets: dict[str, h5py.Dataset] = {}
+        self._file, self._top = file, top
         self.frames: dict[str, h5py.Group] = {}  # written by pandas
         self.broken: dict[str, str] = {}
         self.linked: list[str] = []  # the files that links lead to
         self._objects = 0
-        self._visit(top, "", [])
 
-    def _visit(self, group: h5py.Group, path: str, above: list[h5py.Group]) -> None:
+    def __iter__(self) -> Iterator[tuple[str, h5py.Dataset]]:
+        return self._visit(self._top, "", [])
+
+    def _visit(
+        self, group: h5py.Group, path: str, above: list[h5py.Group]
+    ) -> Iterator[tuple[str, h5py.Dataset]]:
         if attribute(group, "pandas_type"):
             self.frames[path] = group
             return
@@ -74,9 +82,9 @@ class Walk:
                 self.broken[inner] = str(error)
                 continue
             if isinstance(node, h5py.Dataset):
-                self.datasets[inner] = node
+                yield inner, node
             elif isinstance(node, h5py.Group) and node not in (*above, group):
-                self._visit(node, inner, [*above, group])
+                yield from self._visit(node, inner, [*above, group])
 
 
 def follow(
@@ -88,7 +96,7 @@ def follow(
     """
     node = group.file if path.startswith("/") else group
     for name in (part for part in path.split("/") if part not in ("", ".")):
-        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        link = _link(node, name)
         if link is None or hops > _DEEPEST:
             raise LookupError(f"{path!r} does not exist")
         if isinstance(link, h5py.SoftLink):
@@ -111,6 +119,13 @@ def follow(
         if isinstance(link, h5py.ExternalLink):  # which may have led on to a third file
             linked.append(node.file.filename)
     return node
+
+
+def _link(node: h5py.HLObject, name: str) -> object:
+    if not isinstance(node, h5py.Group) or not node.id.links.exists(name.encode()):
+        return None
+    is_hard = node.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD
+    return h5py.HardLink() if is_hard else node.get(name, getlink=True)
 
 
 def locate(name: str, holder: h5py.HLObject) -> str | None:

@@ -4,6 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import PurePosixPath
 
 import h5py
@@ -13,29 +14,35 @@ from shardtool._core.errors import DataError
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.words import counted, listed
-from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.columns import Column, Packing, Stored
 from shardtool._sources.hdf5.files import Walk, attribute
 from shardtool._sources.hdf5.groups import Groups, flags_for_repeats
 from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
+from shardtool._sources.reader import Request
 
 AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
 SINGLE_VALUES = f"left out {{names}}, which hold a single value and no rows. {AS_ONE_ROW}"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
 _NETCDF_FILL = 9.969209968386869e36  # of a float that names none
+_GLANCE = 2000  # columns, after which a file of many episodes is refused without seeing the rest
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 class Layout:
     """Of one group, or of a dataset that stands for one."""
 
-    def __init__(self, file: InputFile, groups: Groups, top: str, reading: Reading) -> None:
-        self._file, self._groups, self._reading = file, groups, reading
+    def __init__(self, file: InputFile, groups: Groups, top: str, request: Request) -> None:
+        self._file, self._groups, self._reading = file, groups, request.reading
         self.top, self.linked = top, groups.linked
         self.name = f"{file.name}, group {top!r}" if len(groups.paths) > 1 else file.name
         self.notices: list[Notice] = []
-        self.columns = list(self._find())
+        self._lengths: dict[Column, int] = {}
+        self.columns = list(islice(found := self._find(), _GLANCE))
+        takes_all = not (request.columns.keep or request.columns.drop)
+        if len(self.columns) == _GLANCE and takes_all and request.reading.hdf5_rows == "axis":
+            shared_length(self, self._lengths)
+        self.columns += found
         try:
             check_column_count(len(self.columns), self.name)
         except DataError as error:
@@ -65,11 +72,15 @@ class Layout:
             yield from self._dataset_columns(name, "", top, True)
             return
         walk = Walk(self._file, top)
-        self.linked += walk.linked
-        is_alone = len(walk.datasets) + len(walk.frames) == 1
-        for name, dataset in walk.datasets.items():
+        first = list(islice(datasets := iter(walk), 2))
+        is_alone = len(first) + len(walk.frames) == 1
+        for name, dataset in chain(first, datasets):
             if self._holds_rows(name, dataset):
-                yield from self._dataset_columns(name, name, dataset, is_alone)
+                for column, problem in self._dataset_columns(name, name, dataset, is_alone):
+                    if not problem and dataset.size > 1:
+                        self._lengths[column] = dataset.shape[-column.stored.rows_last]
+                    yield column, problem
+        self.linked += walk.linked
         for name, group in walk.frames.items():
             try:
                 found = list(frame_columns(group, name, self.notices))
@@ -140,7 +151,8 @@ class Layout:
         ), ""
 
     def _unpacked(self, column: Column, dataset: h5py.Dataset) -> Column:
-        given = {name: np.ravel(dataset.attrs[name]) for name in _PACKING if name in dataset.attrs}
+        attributes = dataset.attrs
+        given = {name: np.ravel(attributes[name]) for name in attributes if name in _PACKING}
         given = {
             name: v for name, v in given.items() if v.dtype.kind in "iuf" and not np.isnan(v).all()
         }

@@ -181,6 +181,12 @@ class RowGroups(Piece):
     def seek_points(self) -> Sequence[int]:
         return sorted(set(self._edges(Reader(self.file))) - {self.rows})
 
+    def row_bytes_by_seek_point(self, wanted: pa.Schema) -> Sequence[float]:
+        reader = Reader(self.file)
+        counts = zip(self.groups, reader.groups.rows[self.groups.start :], strict=False)
+        with reader:
+            return [reader.decoded_size(g, wanted.names) / rows for g, rows in counts if rows]
+
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:

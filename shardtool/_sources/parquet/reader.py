@@ -115,6 +115,14 @@ class Reader:
         is_fixed = hasattr(getattr(kind, "storage_type", kind), "list_size")
         return is_fixed and pa.types.is_primitive(kind.value_type)
 
+    def decoded_size(self, group: int, names: Sequence[str]) -> int:
+        """Roughly, from the footer alone."""
+        size = 0
+        for leaf in (leaf for name in names for leaf in self.leaves.get(name, ())):
+            chunk, width = self.groups.chunk(group, leaf), pages.value_width(self.physical[leaf])
+            size += chunk.values * (width or 4) + (0 if width else max(chunk.size, chunk.text_size))
+        return size
+
     def weight(self, group: int, names: Sequence[str]) -> pages.Weight:
         weight = pages.Weight()
         for leaf, name in {leaf: each for each in names for leaf in self.leaves[each]}.items():

@@ -1,0 +1,66 @@
+"""The promises hold through the steps: in processes, on S3, after a kill, and within memory."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import contents, manifest, parquet, run, start, wait_until
+from measure import measure
+from step_jobs import JOBS, make_inputs
+
+import shardtool
+from shardtool._pipeline.engines import local
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_worker_processes_give_the_same_bytes(job, monkeypatch):
+    make_inputs()
+    shardtool.convert(output="one", **JOBS[job], workers=1)
+    monkeypatch.setattr(local, "WORTH_PROCESSES", 0)
+    shardtool.convert(output="many", **JOBS[job], workers=8, max_memory="4GB")
+    assert contents("many") == contents("one") and manifest("one")["rows"]
+
+
+def test_a_fitted_dataset_on_s3(bucket):
+    make_inputs()
+    shardtool.convert(output=bucket / "out", **JOBS["histories"], scratch=bucket / "scratch")
+    shardtool.convert(output="out", **JOBS["histories"])
+    assert bucket.files("out") == contents("out")
+    run("verify", bucket / "out")
+    shardtool.convert("in/table.parquet", "again", fitted=bucket / "out")
+    assert manifest("again")["fitted"] == manifest()["fitted"]
+
+
+def test_a_killed_job_resumes():
+    make_inputs()
+    flags = "--where n>5 --dedupe n --categorify word --split a=0.8,b=0.2 --stratify word --shuffle"
+    command = ["convert", "in/table.parquet", *flags.split(), "--num-shards", 300, "-o"]
+    run(*command, "whole")
+    with start(*command, "out") as process:
+        wait_until(lambda: list(Path("out").glob(".shardtool/*/*.receipt")), process)
+        process.kill()
+    assert "Resumed" in run(*command, "out").stderr
+    assert contents("out") == contents("whole")
+
+
+def test_keys_and_groups_that_would_not_fit_as_a_table():
+    count, random = 6_000_000, np.random.default_rng(0)
+    keys = random.integers(0, count, count)
+    parquet("in.parquet", {"key": keys, "user": np.zeros(count, "int8"), "time": np.arange(count)})
+
+    def within_budget(flags):
+        shutil.rmtree("out", ignore_errors=True)
+        command = "shardtool convert in.parquet -o out --max-memory 256MB " + flags
+        done = measure(command.split())
+        assert done.status == 0 and done.peak <= 256e6, (done.peak, done.messages)
+        return pq.read_table("out")
+
+    first = np.sort(np.unique(keys, return_index=True)[1])
+    assert (within_budget("--dedupe key")["time"].to_numpy() == first).all()
+    ids = within_budget("--categorify key")["key"]
+    assert shardtool.open("out").vocabulary("key").take(ids) == pa.chunked_array([keys])
+    last = within_budget("--group-by user --collect key --last 3")
+    assert last["key"].to_pylist() == [keys[-3:].tolist()]

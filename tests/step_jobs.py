@@ -1,0 +1,46 @@
+"""Jobs that together use every step and every new kind of input, for tests of the engines."""
+
+import h5py
+import numpy as np
+from helpers import file, mixed, parquet, tokenizer
+
+JOBS = {
+    "histories": {
+        "inputs": "in/table.parquet",
+        "derive": "user=id % 97",
+        "where": "x > -2",
+        "dedupe": "user,word",
+        "split_by": "if(id < 3000, 'train', 'val')",
+        "categorify": "word",
+        "standardize": "x,n",
+        "group_by": "user",
+        "sort_by": "x",
+        "collect": "word",
+        "last": 9,
+        "stack": "numbers=x,n",
+    },
+    "tokens": {
+        "inputs": "in/table.parquet",
+        "sample": 0.5,
+        "split": "a=0.7,b=0.3",
+        "stratify": "word",
+        "tokenize": "word=tokenizer.json",
+        "pack": 16,
+        "format": "tfrecord",
+        "num_shards": 5,
+    },
+    "embedded": {"inputs": "in/paths.csv", "embed": "path", "skip_bad_rows": True, "shuffle": True},
+    "photos": {"inputs": "in/photos", "format": "webdataset", "num_shards": 4},
+    "episodes": {"inputs": "in/*.h5", "hdf5_group": "demo*", "hdf5_rows": "group", "shard_rows": 2},
+    "arrays": {"inputs": "in/*.npy", "zip": True, "num_shards": 3},
+}
+
+
+def make_inputs():
+    tokenizer(), parquet("in/table.parquet", mixed(4000), row_group_size=500)
+    paths = [file(f"in/photos/{n % 3}/{n}.jpg", b"\xff\xd8\xff" + bytes(n)) for n in range(30)]
+    file("in/paths.csv", "\n".join(["path", "gone", *(path[3:] for path in paths)]))
+    for name in "xy":
+        np.save(f"in/{name}.npy", np.arange(60).reshape(20, 3))
+        with h5py.File(f"in/{name}.h5", "w") as h5:
+            h5.update({f"demo{n}/steps": np.ones((n, 2)) for n in range(1, 4)})
