@@ -7,7 +7,8 @@ PIP    := $(BIN)/python -m pip install --quiet
 KERNEL := shardtool/_kernel/native.abi3.so
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-trainers test-install lint recipes bench clean
+.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-trainers test-readers \
+	test-lowest test-install lint recipes bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -48,6 +49,13 @@ test-ray: $(VENV)/.test  ## A real two-node cluster on loopback
 
 test-trainers: $(VENV)/.trainers  ## DDP, accelerate, Trainer, Lightning and Keras, on two ranks
 	$(BIN)/pytest --quiet -m trainers tests/trainers
+
+test-readers: $(VENV)/.readers $(VENV)/jdk/bin/java  ## Eleven stock readers, by kind of column
+	JAVA_HOME=$(abspath $(VENV))/jdk/lib/jvm PATH=$$PATH:$(abspath $(VENV))/jdk/bin NO_GCE_CHECK=true \
+		$(BIN)/pytest --quiet --numprocesses 2 -m readers tests/readers
+
+test-lowest: $(VENV)/.core  ## The quick tests on the oldest libraries that we allow
+	PYTHON=$(BIN)/python bash scripts/check_lowest.sh
 
 test-install: $(VENV)/.core  ## The wheel and a git URL, each in a fresh environment
 	PYTHON=$(BIN)/python bash scripts/check_install.sh
@@ -91,6 +99,13 @@ $(VENV)/.test: $(VENV)/.core
 $(VENV)/.trainers: $(VENV)/.test
 	$(PIP) --group trainers
 	touch $@
+
+$(VENV)/.readers: $(VENV)/.test
+	$(PIP) --group readers
+	touch $@
+
+$(VENV)/jdk/bin/java: | $(VENV)/.core
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/jdk --channel conda-forge openjdk=21 go-nocgo
 
 $(VENV)/.lint: $(VENV)/.core
 	$(PIP) --group lint

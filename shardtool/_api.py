@@ -50,6 +50,7 @@ class _Converting(_Reading, total=False):
     compression: str | None
     compression_level: int | None
     lossless: bool
+    for_: str | None
     key: str | None
     member: _Pairs
     overwrite: bool
@@ -187,6 +188,7 @@ def mix(
 
 
 def _given(function: str, options: Given, keywords: type) -> Given:
+    options = {"for_" if name == "for" else name: value for name, value in options.items()}
     for name in options.keys() - keywords.__annotations__.keys():
         raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
     return {**options, "header": False} if options.get("no_header") else options

@@ -7,7 +7,7 @@ from shardtool._cli.parameters import Json, Paths, flag, option
 from shardtool._cli.terminal import print_json, say
 from shardtool._core.words import parse_size
 from shardtool._options.declare import Given
-from shardtool._options.values import check_least
+from shardtool._options.values import check_choice, check_least
 
 _PANEL = "Options"
 
@@ -19,6 +19,10 @@ def inspect(
         str, option(_PANEL, "What one reader may use, to judge row groups. Default: 1GB.", "SIZE")
     ] = "1GB",
     readers: Annotated[int | None, option(_PANEL, "How many will read at once.", "N")] = None,
+    reader: Annotated[
+        str | None,
+        option(_PANEL, "Say why huggingface, spark, tfds or wids would fail.", "READER", "--for"),
+    ] = None,
     check: Annotated[bool, flag(_PANEL, "Exit with 1 on a finding.", "--check")] = False,
     json: Json = False,
 ) -> int:
@@ -37,8 +41,11 @@ def inspect(
     from shardtool._core.storage.scratch import Scratch
     from shardtool._diagnose import report as reporting
     from shardtool._diagnose.fixes import Limits
+    from shardtool._targets import TARGETS
 
-    limits = Limits(parse_size(max_memory, "--max-memory") // 4, readers)
+    reader = reader and reader.lower()
+    check_choice(reader, TARGETS, "--for")
+    limits = Limits(parse_size(max_memory, "--max-memory") // 4, readers, reader)
     with closing(Scratch()) as scratch:
         report = reporting.inspect(paths, given, limits, Context.of(budget_from(), scratch))
     if json:

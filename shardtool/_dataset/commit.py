@@ -22,6 +22,7 @@ from shardtool._dataset.manifest import (
     MANIFEST,
     SHARD_NAME,
     SIDE_FILE_NAME,
+    VOCABULARY_NAME,
     WORK_FOLDER,
     Manifest,
     read_manifest,
@@ -173,7 +174,7 @@ class Output:
         )
         return (
             named
-            | set(filter(SIDE_FILE_NAME.fullmatch, children))
+            | set(filter(VOCABULARY_NAME.fullmatch, children))
             | {
                 name
                 for name, found in children.items()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import Meaning, meanings_of
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
@@ -15,7 +16,11 @@ from shardtool._core.version import FORMAT_VERSION, __version__, check_version
 MANIFEST = ".manifest.json"
 WORK_FOLDER = ".shardtool"
 SHARD_NAME = re.compile(r"[\w-]+-\d{5,}-of-\d{5,}\.[a-z.]+", re.ASCII)
-SIDE_FILE_NAME = re.compile(r"\.vocabulary-[0-9a-f]{16}\.ipc")
+VOCABULARY_NAME = re.compile(r"\.vocabulary-[0-9a-f]{16}\.ipc")
+SIDE_FILE_NAME = re.compile(
+    rf"{VOCABULARY_NAME.pattern}|\.huggingface\.yaml|\.wids(-[\w-]+)?\.json"
+    r"|(dataset_info|features)\.json|\w[\w -]{0,99}\.labels\.txt"
+)
 
 
 def shard_name(split: str | None, number: int, count: int, extension: str) -> str:
@@ -58,9 +63,15 @@ class Manifest:
     rows_read: int | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # rows, by the step that left them out
     classes: dict[str, list[str]] = field(default_factory=dict)  # by column
+    media: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column
     fitted: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column
     side_files: list[SideFile] = field(default_factory=list)
+    reader: str | None = None  # that --for named
     embedded: str = ""  # a digest of the sizes and stamps of the files that --embed read
+
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        return meanings_of(self.classes, self.media)
 
     @property
     def files(self) -> list[Shard | SideFile]:
@@ -97,6 +108,7 @@ class Manifest:
             known["shards"] = [_shard(shard) for shard in document["shards"]]
             known["side_files"] = list(map(_side_file, document.get("side_files", ())))
             manifest = cls(**known)
+            manifest.meanings  # noqa: B018 - it checks them
             if manifest.rows != document["rows"]:
                 raise ValueError(f"it counts {document['rows']} rows, its shards {manifest.rows}")
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.parallel import ordered_map
@@ -23,6 +23,7 @@ class Receipt:
     nulls: list[str]
     notices: list[Notice]
     next_rows: int = 0  # the guess for the following shard, when cutting by size
+    members: dict[str, int] = field(default_factory=dict)  # of a tar: the first row with each
 
     def save(self, folder: Place) -> None:
         # No fsync: a torn receipt only means that its shard is written again.

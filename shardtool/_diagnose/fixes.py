@@ -13,21 +13,25 @@ import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.arrow.unify import unify
+from shardtool._core.names import distinct
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
 from shardtool._diagnose.files import Described
 from shardtool._formats import FORMATS
 from shardtool._formats.parquet import DEFAULT_GROUP_BYTES
-from shardtool._options.output import DEFAULT_SHARD_SIZE
+from shardtool._options.output import DEFAULT_SHARD_SIZE, Encoding
 from shardtool._sources.files import InputFile
 from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 from shardtool._sources.webdataset import KEY
+from shardtool._targets import target_named
+from shardtool._targets.base import Target
 
 
 @dataclass(frozen=True)
 class Limits:
     largest_group: int  # decoded bytes
     readers: int | None
+    reader: str | None = None  # of --for
 
     @property
     def smallest_group(self) -> int:
@@ -91,7 +95,13 @@ def mending_command(family: Family, limits: Limits, extra: list[str] | None = No
     first = family.files[0]
     format = first.file.format if first.file.format in FORMATS else "parquet"
     words = ["shardtool", "convert", *family.inputs, "-o", new_output(family.beside)]
-    words += [*family.flags, *(extra or ()), *(["-f", format] if format != "parquet" else [])]
+    words += [*family.flags, *(extra or ())]
+    if limits.reader:
+        target = target_named(limits.reader)
+        format = next(iter(target.codecs))
+        words += ["--for", limits.reader, *_flags_for(target, family)]
+    elif format != "parquet":
+        words += ["-f", format]
     if format == "parquet":
         size = min(DEFAULT_GROUP_BYTES, limits.largest_group // 3)
         words += [
@@ -105,7 +115,21 @@ def mending_command(family: Family, limits: Limits, extra: list[str] | None = No
     if not extra:
         words += _column_flags(family)
     words += ["--lossless"] * (format == "tfrecord") + ["--allow-empty"] * (not family.rows)
-    return words + (list(_member_flags(first)) if format == "webdataset" else [])
+    return words + (
+        list(_member_flags(first)) if format == first.file.format == "webdataset" else []
+    )
+
+
+def _flags_for(target: Target, family: Family) -> Iterator[str]:
+    fields = {field.name: field for each in family.files for field in each.schema or ()}
+    twins, lowered = target.twins(list(fields)), [name.lower() for name in fields]
+    for name, new in zip(fields, distinct(lowered), strict=True):
+        yield from [f"--rename={name}={new}"] * (name in twins)
+    changed = target.changes(pa.schema(fields.values()), Encoding(next(iter(target.codecs))))
+    times = [name for name in changed if pa.types.is_timestamp(fields[name].type)]
+    # Integers keep the digits that the reader's times would lose.
+    fine = {name for each in family.files for name, value in _extremes(each, times) if value % 1000}
+    yield from (f"--cast={_before_equals(name)}=int64" for name in sorted(fine))
 
 
 def _column_flags(family: Family) -> Iterator[str]:
@@ -131,27 +155,24 @@ def _column_flags(family: Family) -> Iterator[str]:
 
 def _too_large_for_floats(described: Described, names: set[str]) -> Iterator[str]:
     """Those of these columns whose Parquet statistics show an integer that a float would round."""
-    wide = [
-        field.name
-        for field in described.schema or ()
-        if field.name in names and field.type in (pa.int64(), pa.uint64())
-    ]
-    if not wide or described.file.format != "parquet":
+    types = {field.name: field.type for field in described.schema or () if field.name in names}
+    wide = [name for name, kind in types.items() if kind in (pa.int64(), pa.uint64())]
+    for name, value in _extremes(described, wide):
+        if abs(value % 2**64 if types[name] == pa.uint64() else value) > EXACT_IN_FLOAT:
+            yield name
+
+
+def _extremes(described: Described, names: list[str]) -> Iterator[tuple[str, int]]:
+    """The least and the greatest value in each row group, for columns of eight-byte integers."""
+    if not names or described.file.format != "parquet":
         return
     from shardtool._sources.parquet.reader import Reader
 
     with Reader(described.file) as reader:
-        for name in wide:
-            leaf, is_unsigned = (
-                reader.leaves[name][0],
-                reader.schema.field(name).type == pa.uint64(),
-            )
-            chunks = [reader.groups.chunk(group, leaf) for group in range(len(reader.groups.rows))]
-            extremes = [value for chunk in chunks for value in (chunk.lowest, chunk.highest)]
-            if any(
-                abs(value % 2**64 if is_unsigned else value) > EXACT_IN_FLOAT for value in extremes
-            ):
-                yield name
+        for name in reader.leaves.keys() & set(names):
+            for group in range(len(reader.groups.rows)):
+                chunk = reader.groups.chunk(group, reader.leaves[name][0])
+                yield from ((name, chunk.lowest), (name, chunk.highest))
 
 
 def _member_flags(described: Described) -> Iterator[str]:

@@ -22,6 +22,7 @@ from shardtool._diagnose.families import common_folder, families
 from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
 from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
+from shardtool._diagnose.readers import reader_findings
 from shardtool._options.command import flags_for
 from shardtool._options.declare import parsed
 from shardtool._options.reading import Access, Reading
@@ -116,6 +117,11 @@ def inspect(
         tables.append(Table(str(folder), by_dataset[folder], manifest))
         for family in _splits(folder, manifest, by_dataset[folder], flags):
             findings += findings_of(family, limits)
+        shards = [each for each in by_dataset[folder] if not each.error]
+        whole = Family(
+            shards, [argument(folder)], folder, flags + ["--keep-splits"] * bool(manifest.splits)
+        )
+        findings += reader_findings(whole, manifest, limits, context)
     groups = families([each for each in loose if not each.error])
     is_all = len(groups) == 1 and not (inputs.faults or errors or inputs.datasets)
     for files in groups:
@@ -131,7 +137,7 @@ def inspect(
         if len(groups) > 1 and root != files[0].file.place:  # each needs an output of its own
             beside = _named_after(root, files[0].file.place if own == root else own)
         family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
-        findings += findings_of(family, limits)
+        findings += [*findings_of(family, limits), *reader_findings(family, None, limits, context)]
     tables += [Table(each.file.name, [each]) for each in loose if each.error]
     if not any(map(os.path.isabs, paths)):
         findings = list(map(_with_relative_paths, findings))

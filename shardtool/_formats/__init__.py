@@ -1,10 +1,11 @@
 """The output formats. Each has a folder of its own, and a line in the table below."""
 
 import importlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.errors import UsageError
 from shardtool._formats.base import Format
 from shardtool._options.declare import fields_of
@@ -12,7 +13,7 @@ from shardtool._options.output import Encoding
 from shardtool._options.values import check_choice
 
 FORMATS = {"parquet": "Parquet", "tfrecord": "TFRecord", "webdataset": "WebDataset"}
-_FOR_ALL = {"format", "compression", "compression_level"}
+_FOR_ALL = {"format", "compression", "compression_level", "reader"}
 
 
 def format_named(name: str) -> type[Format]:
@@ -26,10 +27,10 @@ class Recipe:
 
     schema: pa.Schema
     encoding: Encoding
-    media: frozenset[str] = frozenset()  # the columns whose values are whole files
+    meanings: Meanings = field(default_factory=dict)
 
     def build(self) -> Format:
-        return format_named(self.encoding.format)(self.schema, self.encoding, self.media)
+        return format_named(self.encoding.format)(self.schema, self.encoding, self.meanings)
 
 
 def settle(encoding: Encoding) -> Encoding:

@@ -1,13 +1,14 @@
 """What a format must do. It knows nothing of paths or sharding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
+from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.arrow.schema import plain_schema, walk
 from shardtool._core.errors import DataError
 from shardtool._core.memory import READING_COPIES, Terms, heavy
@@ -25,6 +26,7 @@ class Encoded:
     parts: list[Any]
     rows: int
     notices: list[Notice] = field(default_factory=list)
+    members: dict[str, int] = field(default_factory=dict)  # of a tar: the first row with each
     detail: Any = None  # for the format's own writer
 
 
@@ -52,8 +54,8 @@ class Format(ABC):
     row_copies: ClassVar[int]  # of a heavy row, while it is encoded
     takes_slices = False  # its bytes are the same wherever the chunks of a block end
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
-        self.schema, self.encoding = schema, encoding
+    def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
+        self.schema, self.encoding, self.meanings = schema, encoding, meanings
         self.plain = plain_schema(schema)
         self.notices: list[str] = []
         for column in self.plain:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import classes_in
 from shardtool._core.errors import DataError
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
@@ -112,7 +113,10 @@ class Handle:
         )
         nulls = manifests[0].nulls if is_one_dataset else None
         dataset = next(iter(inputs.datasets.items())) if is_one_dataset else None
-        classes, rows = reader.columns_of(source).output_classes, reader.prepared(rows, Log())
+        classes, rows = (
+            classes_in(reader.columns_of(source).output_meanings),
+            reader.prepared(rows, Log()),
+        )
         at_once = 1 if all(file.place.is_local for file in inputs.files) else REQUESTS_AT_ONCE
         units: Units = InPlace(source.rows, at_once)
         if reader.embedded or not all(map(is_read_in_place, inputs.files)):

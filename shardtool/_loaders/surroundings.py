@@ -11,7 +11,8 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 
-_ACCELERATE = "accelerate, which Hugging Face's Trainer also uses,"
+_ACCELERATE = "accelerate, which Trainer also uses,", "Call to_torch(..., world_size=1)"
+_KERAS = "keras.distribution", "Make the distribution with auto_shard_dataset=False"
 _LIGHTNING_LOOPS = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 
 
@@ -25,7 +26,7 @@ def _callers(frame: Any, modules: str | tuple[str, ...]) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Surroundings:
-    dealer: str  # the framework that shares rows among the ranks, if one does
+    dealer: tuple[str, str] | None  # that shares the rows among the ranks, with the way to mend it
     lightning_epoch: int | None
     batch_size: int | None  # of the DataLoader around it: 1 if that makes no batches
 
@@ -34,27 +35,27 @@ class Surroundings:
         frame = sys._getframe()
         iterators = _callers(frame, ("torch.utils.data.dataloader", "torchdata."))
         sampler = next((i._index_sampler for i in iterators if hasattr(i, "_index_sampler")), None)
-        return cls(
-            next((_ACCELERATE for _ in _callers(frame, "accelerate.data_loader")), _keras_dealer()),
-            _lightning_epoch(frame),
-            None if sampler is None else getattr(sampler, "batch_size", 1),
-        )
+        dealers = list(_callers(frame, "accelerate.data_loader"))
+        # Without dispatch_batches, each worker's rows are padded to a batch for every rank.
+        ranks = max((getattr(each.dataset, "num_processes", 1) for each in dealers), default=1)
+        size = None if sampler is None else getattr(sampler, "batch_size", 1) * ranks
+        return cls(_ACCELERATE if dealers else _keras_dealer(), _lightning_epoch(frame), size)
 
     def check_dealt_once(self, ranks: int) -> None:
         if self.dealer and ranks > 1:
             raise UsageError(
-                f"{self.dealer} shares the rows among the ranks. This loader would do so too, and "
-                "most rows would never be seen. Make the loader with world_size=1."
+                f"{self.dealer[0]} shares the rows among the ranks. This loader would do so too, "
+                f"and most rows would never be seen. {self.dealer[1]}."
             )
 
 
-def _keras_dealer() -> str:
+def _keras_dealer() -> tuple[str, str] | None:
     library = sys.modules.get("keras.src.distribution.distribution_lib")
     active = library and library.distribution()
     is_dealing = (
         getattr(active, "auto_shard_dataset", 0) and getattr(active, "num_data_shards", 1) > 1
     )
-    return "keras.distribution" if is_dealing else ""
+    return _KERAS if is_dealing else None
 
 
 def _lightning_epoch(frame: Any) -> int | None:

@@ -68,3 +68,10 @@ class Encoding:
         least=1,
     )
     row_group_bytes: int | None = option(keyword="row_group_size", parse=_as_bytes)
+    reader: str | None = option(
+        "Write what this reader loads: huggingface, spark, tfds or wids.",
+        "READER",
+        keyword="for_",
+        flag="--for",
+        parse=lambda given, _: str(given).lower(),
+    )

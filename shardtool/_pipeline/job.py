@@ -16,6 +16,7 @@ from shardtool._options.running import Running
 from shardtool._options.spec import Spec
 from shardtool._steps import steps_for
 from shardtool._steps.base import Step
+from shardtool._targets import encoding_for, target_named
 
 STANDARD_OUTPUT = "-"
 
@@ -49,7 +50,7 @@ def make_job(inputs: Paths | None, output: str | os.PathLike, given: Given) -> J
         spec,
         order=spec.order if is_seeded else replace(spec.order, seed=0),
         sharding=_one_shard(spec, running) if output == STANDARD_OUTPUT else _sharding(spec),
-        encoding=settle(spec.encoding),
+        encoding=settle(encoding_for(spec.encoding, given.get("format") is not None)),
     )
     storage_options = parsed(Access, given).storage_options
     command = [] if paths is None else command_for(paths, given)
@@ -75,4 +76,6 @@ def _one_shard(spec: Spec, running: Running) -> Sharding:
             "-o - streams one shard and no manifest, so it takes no --num-shards, "
             "--shard-rows, --shard-size, --split, --stats, --categorify, --standardize or --engine."
         )
+    if spec.encoding.reader and target_named(spec.encoding.reader).index:
+        raise UsageError(f"--for {spec.encoding.reader} needs side files, which -o - cannot write.")
     return Sharding(count=1)

@@ -1,14 +1,15 @@
 """The last stages: write the shards, and describe them in a manifest."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
+from shardtool._core.arrow.meanings import classes_in, media_in
 from shardtool._core.notices import summarised
-from shardtool._core.storage import Place, Stat
-from shardtool._core.words import MB
-from shardtool._dataset.manifest import Manifest, Shard, SideFile, shard_name
-from shardtool._dataset.receipt import Receipt, digest_of
+from shardtool._core.storage import Place
+from shardtool._dataset.manifest import Manifest, Shard, shard_name
+from shardtool._dataset.receipt import Receipt
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.prepare import rows_read
 from shardtool._pipeline.shards.cut import fixed_edges, sharding_notices
@@ -16,6 +17,7 @@ from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
 from shardtool._pipeline.site import Work
 from shardtool._rows.stretch import Stretch
 from shardtool._steps.ledger import BAD, Ledger
+from shardtool._targets.huggingface import lost_members
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,10 @@ class Written:
     stretches: list[Stretch]
     receipts: list[list[Receipt]]  # for each stretch
     resumed: int = 0  # shards that an earlier run wrote
-    side_files: Sequence[SideFile] = ()
 
     @property
     def files(self) -> list[str]:
-        shards = [receipt.file for own in self.receipts for receipt in own]
-        return shards + [each.sha256 for each in self.side_files]
+        return [receipt.file for own in self.receipts for receipt in own]
 
 
 def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
@@ -48,21 +48,6 @@ def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work
     )
 
 
-def with_side_files(written: Written, folder: Place, ledger: Ledger) -> Written:
-    """Copy them from scratch to lie beside the shards, each named by its checksum."""
-    side_files = []
-    for name, place in ledger.side_files.items():
-        size = (place.stat() or Stat(False)).size
-        side_files.append(SideFile(name, size, digest_of(place, size)))
-        with (
-            place.open(size) as source,
-            (folder / side_files[-1].sha256).create(expected_size=size) as sink,
-        ):
-            while data := source.read(4 * MB):
-                sink.write(data)
-    return replace(written, side_files=side_files)
-
-
 def stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
     (stretch,), reporter = stretches, work.engine.reporter
     reporter.step("Writing", rows=len(stretch.rows))
@@ -70,6 +55,13 @@ def stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
     receipt = write_stream(stretch, plan.demand.format, sys.stdout.buffer.write, context)
     sys.stdout.buffer.flush()
     return Written(stretches, [[receipt]])
+
+
+def _lost_to_hugging_face(written: Written) -> Iterator[str]:
+    every = {name for own in written.receipts for receipt in own for name in receipt.members}
+    for first, *_ in filter(None, written.receipts):
+        rows = {name: first.members.get(name, 2**62) - first.start for name in sorted(every)}
+        yield from lost_members(rows)
 
 
 def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str = "") -> Manifest:
@@ -82,6 +74,7 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str 
             name = shard_name(stretch.split, number, len(own), extension)
             shards.append(Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks))
             nulls.update(r.nulls)
+    work.tell(list(islice(_lost_to_hugging_face(written), 1)))
     work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
     stats = {}
     if work.job.spec.stats:
@@ -101,8 +94,9 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str 
         job=job,
         rows_read=rows_read(plan.source),
         dropped={step: count for step, count in ledger.dropped.items() if count or step != BAD},
-        classes=plan.classes,
+        classes=classes_in(format.meanings),
+        media=media_in(format.meanings),
         fitted=ledger.fitted,
-        side_files=list(written.side_files),
+        reader=format.encoding.reader,
         embedded=ledger.embedded.digest,
     )

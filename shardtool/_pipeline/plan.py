@@ -10,11 +10,9 @@ from shardtool._formats import Recipe
 from shardtool._pipeline.admission import Demand
 from shardtool._pipeline.read import request_of
 from shardtool._pipeline.site import Work
-from shardtool._rows.selection import Selection
 from shardtool._sources.scan import Source
 from shardtool._steps import output_of, plan_steps
 from shardtool._steps.base import Step
-from shardtool._steps.embed import Embed
 
 _MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 
@@ -23,7 +21,6 @@ _MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 class Plan:
     source: Source
     steps: list[Step]
-    classes: dict[str, list[str]]
     recipe: Recipe
     demand: Demand
 
@@ -34,7 +31,7 @@ def make_plan(source: Source, work: Work) -> Plan:
     output = output_of(columns, request_of(work.job))
     if not len(output) and len(columns.schema):
         raise UsageError("--drop leaves no column.")
-    recipe = Recipe(output, spec.encoding, _media_columns(source, steps, columns))
+    recipe = Recipe(output, spec.encoding, columns.output_meanings)
     format = recipe.build()
     demand = Demand.of(spec, work.budget, source.rows, steps, format)
     if source.too_heavy:
@@ -45,15 +42,8 @@ def make_plan(source: Source, work: Work) -> Plan:
     if demand.least > work.budget.memory:
         raise demand.refusal()
     work.engine.reserve(demand.budget, demand.working)
-    work.tell(format.notices)
-    return Plan(source, steps, columns.output_classes, recipe, demand)
-
-
-def _media_columns(source: Source, steps: list[Step], columns: Selection) -> frozenset[str]:
-    """Those whose values are whole files."""
-    embedded = [name for step in steps if isinstance(step, Embed) for name in step.names]
-    listed = (columns.renamed.get(listing.kind) for listing in source.listings)
-    return frozenset(embedded).union(filter(None, listed))
+    work.tell([*(step.notice for step in steps if step.notice), *format.notices])
+    return Plan(source, steps, recipe, demand)
 
 
 @contextmanager

@@ -6,11 +6,12 @@ from typing import Any
 from shardtool._core.runtime.context import Reporter
 from shardtool._dataset.manifest import Manifest
 from shardtool._pipeline.job import Job
-from shardtool._pipeline.output import describe, stream_shard, with_side_files, write_shards
+from shardtool._pipeline.output import describe, stream_shard, write_shards
 from shardtool._pipeline.plan import make_plan, refusing_once
 from shardtool._pipeline.prepare import check_rows, finish_steps, open_ledger
 from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.read import read, take
+from shardtool._pipeline.side_files import staged_name, with_side_files
 from shardtool._pipeline.site import Site, opened, started
 
 
@@ -52,8 +53,8 @@ def finish(site: Site) -> Done | Preview:
                 streamed = stream_shard(stretches, plan, work)
                 return Done(describe(streamed, plan, ledger, work), "standard output")
             written = write_shards(stretches, site.output.staging, plan, work)
-            written = with_side_files(written, site.output.staging, ledger)
             manifest = describe(written, plan, ledger, work, site.output.job)
+            manifest = with_side_files(manifest, site.output.staging, ledger, work)
     site.reporter.step("Committing")
-    site.output.commit(manifest, written.files)
+    site.output.commit(manifest, written.files + list(map(staged_name, manifest.side_files)))
     return Done(manifest, str(site.folder), written.resumed)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.conform import FAILURES, conform, exactly, first_failure, rounding
+from shardtool._core.arrow.meanings import CLASS, Meaning
 from shardtool._core.arrow.schema import is_nested, plain_schema, plain_type
 from shardtool._core.arrow.sizes import item_bytes, width_and_leaves
 from shardtool._core.arrow.typetext import format_type
@@ -33,7 +34,7 @@ class Selection:
     unwritten: frozenset[str] = frozenset()  # the inputs' columns that the output is not to have
     clashes: tuple[tuple[str, str], ...] = ()  # sources whose types no cast has united, and how
     earlier_names: tuple[tuple[str, str], ...] = ()  # with the present ones, past a step
-    classes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by source: what its integers stand for
+    meanings: tuple[tuple[str, Meaning], ...] = ()  # by source
 
     @classmethod
     def whole(cls, schema: pa.Schema) -> "Selection":
@@ -79,10 +80,11 @@ class Selection:
             unwritten=self.hidden.difference(made)
             | {name for name in made if name in hidden or names.is_internal(name)},
             earlier_names=tuple((o, n) for o, n in self.renamed.items() if o != n and n in fields),
-            classes=tuple(
-                (present[source], labels)
-                for source, labels in self.classes
-                if source in present and present[source] in fields.keys() - made.keys()
+            meanings=tuple(
+                (name, meaning)
+                for source, meaning in self.meanings
+                if (name := present.get(source, "")) in fields
+                and (name not in made or meaning.kind != CLASS)  # new numbers, but the same files
             ),
         )
 
@@ -92,13 +94,11 @@ class Selection:
         return frozenset(self.schema.names) - frozenset(self.written.values())
 
     @property
-    def output_classes(self) -> dict[str, list[str]]:
-        """Of the written columns that are still integers."""
+    def output_meanings(self) -> dict[str, Meaning]:
         return {
-            name: list(labels)
-            for source, labels in self.classes
-            if (name := self.written.get(source))
-            and pa.types.is_integer(self.schema.field(name).type)
+            name: meaning
+            for source, meaning in self.meanings
+            if (name := self.written.get(source)) and meaning.fits(self.schema.field(name).type)
         }
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
 from shardtool._core.storage import Place
@@ -59,7 +60,7 @@ class Scanned:
     sections: Sequence["Scanned"] = ()
     split: str | None = None  # that the place of its rows inside the file tells
     has_sources: bool = False  # the reader gives --source-column itself
-    classes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by column, what its integers stand for
+    meanings: tuple[tuple[str, Meaning], ...] = ()  # by column
 
     @property
     def flat(self) -> Sequence["Scanned"]:

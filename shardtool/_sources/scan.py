@@ -132,12 +132,9 @@ def scan(
         context.check_row(*too_heavy, too_heavy[0] * PARSING_COPIES)
     settle(scans, request)
     if_none = next((manifest.schema for manifest in inputs.datasets.values()), pa.schema([]))
-    classes = {
-        folder: tuple((n, tuple(c)) for n, c in m.classes.items())
-        for folder, m in inputs.datasets.items()
-    }
-    for scanned in scans if any(classes.values()) else ():
-        scanned.classes = classes.get(scanned.file.place.parent, ())
+    meanings = {folder: tuple(m.meanings.items()) for folder, m in inputs.datasets.items()}
+    for scanned in scans if any(meanings.values()) else ():
+        scanned.meanings = meanings.get(scanned.file.place.parent, scanned.meanings)
     source = source_of(scans, request, if_none, inputs.notices)
     if request.keeps_splits:  # an empty split has no shard
         recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]

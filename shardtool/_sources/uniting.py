@@ -8,6 +8,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from shardtool._core import names
+from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import DataError, UsageError
@@ -55,26 +56,23 @@ def unite(scans: list[Scanned], if_none: pa.Schema, request: Request) -> tuple[R
         sources,
         unwritten=frozenset(fields.keys() - kept),
         clashes=tuple((name, clashing[name]) for name in sources if name in clashing),
-        classes=_classes(scans, sources),
+        meanings=_meanings(scans, sources),
     )
     return Rows(list(_parts(scans, partitions, request)), selection), notices
 
 
-def _classes(
-    scans: list[Scanned], sources: Sequence[str]
-) -> tuple[tuple[str, tuple[str, ...]], ...]:
+def _meanings(scans: list[Scanned], sources: Sequence[str]) -> tuple[tuple[str, Meaning], ...]:
     """The same integer must stand for the same class in every input."""
-    first: dict[str, tuple[tuple[str, ...], str]] = {}
+    first: dict[str, tuple[Meaning, str]] = {}
     for scanned in scans:
-        for name, labels in scanned.classes:
-            known, where = first.setdefault(name, (labels, scanned.file.name))
-            if name in sources and known is not labels and known != labels:
+        for name, own in scanned.meanings:
+            known, where = first.setdefault(name, (own, scanned.file.name))
+            if name in sources and known is not own and known.classes != own.classes:
                 raise DataError(
-                    f"The numbers in {name!r} stand for other classes in "
-                    f"{scanned.file.name} than in "
-                    f"{where}. Convert their folders of media together, or --drop it."
+                    f"The numbers in {name!r} stand for other classes in {scanned.file.name} than "
+                    f"in {where}. Convert what they were made from together, or --drop it."
                 )
-    return tuple((name, labels) for name, (labels, _) in first.items() if name in sources)
+    return tuple((name, meaning) for name, (meaning, _) in first.items() if name in sources)
 
 
 def _kept(every: list[str], request: Request) -> list[str]:

@@ -12,6 +12,7 @@ from shardtool._options.spec import Spec
 from shardtool._rows.selection import Selection
 from shardtool._rows.stretch import Stretch
 from shardtool._sources.reader import Request
+from shardtool._steps.adapt import Adapt
 from shardtool._steps.arrange import Arrange
 from shardtool._steps.bad_casts import DropBadCasts
 from shardtool._steps.base import Step
@@ -34,6 +35,7 @@ from shardtool._steps.stack import Stack
 from shardtool._steps.standardize import Standardize
 from shardtool._steps.stratify import Stratify
 from shardtool._steps.tokenize import Tokenize
+from shardtool._steps.unwrap import Unwrap
 from shardtool._steps.where import Where
 
 # In the order in which they run, whatever the order of the flags.
@@ -59,6 +61,8 @@ STEPS: list[type[Step]] = [
     Tokenize,
     Pack,
     Stack,
+    Unwrap,
+    Adapt,
 ]
 
 

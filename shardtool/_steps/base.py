@@ -33,6 +33,7 @@ class Step(ABC):
 
     # Known from `columns` on.
     says = ""  # what it does, for --dry-run; empty if it has nothing to do
+    notice = ""  # of a change that no option names
     after: Selection
     used_later: Sequence[str] = ()
 

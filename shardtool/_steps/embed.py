@@ -1,10 +1,12 @@
 """The second half of --embed: read the files. This comes late, as it makes rows heavy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import ANY_FILE, Meaning
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
@@ -35,7 +37,9 @@ class Embed(Step):
             return before
         self.says = f"read the files of {listed(self.names)}"
         new = [pa.field(name, _as_bytes(f.type)) for name, f in zip(self.names, files, strict=True)]
-        return before.changed(new, before.hidden, gone=self._files)
+        after = before.changed(new, before.hidden, gone=self._files)
+        meanings = dict.fromkeys(self.names, Meaning(ANY_FILE)) | dict(after.meanings)
+        return replace(after, meanings=tuple(meanings.items()))
 
     def apply(self, rows: Rows, ledger: Ledger) -> Rows:
         found = ledger.embedded

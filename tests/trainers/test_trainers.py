@@ -80,7 +80,8 @@ def test_lightning_and_its_checkpoints(way):
 
 def test_keras():
     ways = [{"workers": 0}, {"workers": 2}, {"workers": None}]
-    *right, wrong = train("keras", *ways, {"workers": 0, "is_distributed": True})
+    ways += [{"workers": None, "shards_too": answer} for answer in (False, True)]
+    *right, wrong = train("keras", *ways)
     for result in right:
         assert_exact(result, deals_anew=False)
-    assert_refused(wrong)
+    assert all("auto_shard_dataset=False" in message for message in wrong)

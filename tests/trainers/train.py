@@ -107,7 +107,7 @@ def lightning(workers, resume_at=None, lasts=False):
     ).fit(Module(), loader, ckpt_path=resume_at and f"{folder}/{resume_at}.ckpt")
 
 
-def keras(workers, world_size=None, is_distributed=False):
+def keras(workers, shards_too=None):
     import keras
 
     class Note(keras.layers.Layer):
@@ -121,15 +121,18 @@ def keras(workers, world_size=None, is_distributed=False):
     def start(epoch, logs):
         Model.epoch = epoch
 
-    spread = keras.distribution.DataParallel() if is_distributed else None
+    spread = (
+        None
+        if shards_too is None
+        else keras.distribution.DataParallel(auto_shard_dataset=shards_too)
+    )
     keras.distribution.set_distribution(spread)
     model = keras.Sequential([keras.Input((1,)), Note(), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    options = {"shuffle": True, "world_size": world_size}
     if workers is None:
-        batches = DATASET.to_tensorflow(16, **options).map(lambda b: (b["id"][:, None], b["id"]))
+        batches = DATASET.to_tensorflow(16, shuffle=True).map(lambda b: (b["id"][:, None], b["id"]))
     else:
-        loader = DATASET.to_torch(16, **options, transform=lambda b: (b["id"][:, None], b["id"]))
+        loader = DATASET.to_torch(16, shuffle=True, transform=lambda b: (b["id"][:, None], b["id"]))
         batches = DataLoader(loader, None, num_workers=workers)
     counter = keras.callbacks.LambdaCallback(on_epoch_begin=start)
     model.fit(batches, epochs=2, verbose=0, shuffle=False, callbacks=[counter])

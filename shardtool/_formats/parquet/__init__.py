@@ -1,6 +1,5 @@
 """Parquet: a block is a row group."""
 
-from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, BinaryIO, ClassVar
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
+from shardtool._core.arrow.meanings import Meanings, with_meanings
 from shardtool._core.arrow.schema import is_bytes, is_nested
 from shardtool._core.errors import BadValue
 from shardtool._core.words import MB, brief
@@ -40,8 +40,8 @@ class Parquet(Format):
     options: ClassVar = {"row_group_rows", "row_group_bytes", "lossless"}
     row_copies = 5
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
-        super().__init__(schema, encoding, media)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
+        super().__init__(schema, encoding, meanings)
         self.layout = {}
         self.scale = Scale(self.plain)
         self.block_rows = encoding.row_group_rows or self.block_rows
@@ -81,7 +81,7 @@ class Parquet(Format):
     def _open(self, output: Any, **settings: Any) -> pq.ParquetWriter:
         return pq.ParquetWriter(
             output,
-            self.schema,
+            with_meanings(self.schema, self.meanings),
             compression=self.encoding.compression,
             compression_level=self.encoding.compression_level,
             data_page_version="1.0",  # what every reader knows

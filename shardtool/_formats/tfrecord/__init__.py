@@ -1,11 +1,12 @@
 """TFRecord: a row is a `tf.train.Example`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Block, Scale
+from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.arrow.schema import is_nested, walk
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
@@ -25,8 +26,8 @@ class TFRecord(StreamFormat):
     row_copies = 4
     takes_slices = True
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
-        super().__init__(schema, encoding, media)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
+        super().__init__(schema, encoding, meanings)
         lossless = encoding.lossless
         self.layout = {"lossless": lossless, "features": feature_kinds(self.plain, lossless)}
         self.scale = Scale(self.plain, _padding)

@@ -1,11 +1,12 @@
 """WebDataset: a row is a sample, a run of tar members that share a key."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Block, Scale
+from shardtool._core.arrow.meanings import Meanings, media_in
 from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
@@ -14,7 +15,7 @@ from shardtool._formats.header import Header
 from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter
 from shardtool._formats.webdataset import keys, tar
 from shardtool._formats.webdataset.members import plan_members
-from shardtool._formats.webdataset.samples import SampleDecoder, SampleEncoder
+from shardtool._formats.webdataset.samples import SampleDecoder, SampleEncoder, first_rows_of
 from shardtool._options.output import Encoding
 
 
@@ -23,10 +24,10 @@ class WebDataset(StreamFormat):
     options: ClassVar = {"key", "members"}
     row_copies = 6
 
-    def __init__(self, schema: pa.Schema, encoding: Encoding, media: Collection[str] = ()) -> None:
-        super().__init__(schema, encoding, media)
+    def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
+        super().__init__(schema, encoding, meanings)
         self._key = keys.key_column(self.plain, encoding.key)
-        self._members = plan_members(self.plain, encoding.members, media)
+        self._members = plan_members(self.plain, encoding.members, media_in(meanings))
         self._encoder = SampleEncoder(self.plain, self._members)
         self.layout = {"key": self._key, "members": self._members}
         self.scale = Scale(self.plain, self._padding)
@@ -50,11 +51,14 @@ class WebDataset(StreamFormat):
             names = keys.numbered(first_row, block.rows)
         else:
             names = keys.from_column(self._key, batch.column(self._key))
-        members = [
-            tar.Member(keys.member_names(names, suffixes, self._key), contents, prefix)
-            for suffixes, prefix, contents in self._encoder.encode(batch, 3 * block.weight)
-        ]
+        members, first_rows = [], dict[str, int]()
+        for suffixes, prefix, contents in self._encoder.encode(batch, 3 * block.weight):
+            members.append(
+                tar.Member(keys.member_names(names, suffixes, self._key), contents, prefix)
+            )
+            first_rows |= first_rows_of(suffixes, contents, first_row)
         encoded = self.packed([tar.pack(members)], block.rows)
+        encoded.members = first_rows
         encoded.detail = (encoded.detail, names[0].as_py(), names[-1].as_py())
         return encoded
 

@@ -47,6 +47,15 @@ class SampleEncoder:
             yield suffix, _npy_header(column.type) if member["holds"] == "npy" else b"", contents
 
 
+def first_rows_of(suffixes: Part, contents: pa.Array, first_row: int) -> dict[str, int]:
+    """For each name that a column's members have in a block, the first row that has one."""
+    rows = first_row + np.flatnonzero(arrays.numbers(contents.is_valid()))
+    if isinstance(suffixes, bytes):
+        return {suffixes.decode(): int(row) for row in rows[:1]}
+    names = suffixes.take(rows - first_row)
+    return {name.as_py().decode(): int(rows[names.index(name).as_py()]) for name in names.unique()}
+
+
 def _contents(name: str, column: pa.Array, holds: str) -> pa.Array:
     if holds == "json":
         return jsontext.to_json(column)

@@ -115,6 +115,7 @@ class ShardFile:
         self._written, self.rows = _Digesting(write), 0
         self._nulls: dict[str, None] = {}
         self._notices: dict[Notice, None] = {}
+        self._members: dict[str, int] = {}
         self.writer = format.writer(self._written, rows)
 
     def add(self, part: Part) -> None:
@@ -123,10 +124,11 @@ class ShardFile:
         self.rows += part.encoded.rows
         self._nulls |= dict.fromkeys(part.nulls)
         self._notices |= dict.fromkeys(part.encoded.notices)
+        self._members = part.encoded.members | self._members
         part.encoded = None
 
     def finish(self, name: str, start: int, end: int, next_rows: int = 0) -> Receipt:
         blocks = self.writer.finish()
         stored = self._written.bytes, self._written.digest.hexdigest(), blocks
-        nulls, notices = list(self._nulls), list(self._notices)
-        return Receipt(start, start + self.rows, end, name, *stored, nulls, notices, next_rows)
+        nulls, notices, stop = list(self._nulls), list(self._notices), start + self.rows
+        return Receipt(start, stop, end, name, *stored, nulls, notices, next_rows, self._members)

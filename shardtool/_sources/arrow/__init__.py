@@ -13,7 +13,7 @@ from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._rows.piece import trimmed
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._sources.arrow.batches import in_plain_slices, true_schema
+from shardtool._sources.arrow.batches import describe, in_plain_slices
 from shardtool._sources.arrow.messages import FILE_MARK, AsFile, Messages
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
@@ -34,9 +34,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         reader = pa.ipc.open_stream(pa.PythonFile(AsFile(parts), "r"))
         check_column_count(len(reader.schema), file.name)
         scanned = Scanned(file, pa.schema([]), [])
-        scanned.schema, problems = true_schema(reader.schema)
-        scanned.unreadable = {n: f"{file.name}, {why}. Use --drop." for n, why in problems.items()}
-        chosen = request.chosen(scanned.schema.names) - problems.keys()
+        describe(scanned, reader.schema)
+        chosen = request.chosen(scanned.schema.names) - scanned.unreadable.keys()
         positions = [at for at, name in enumerate(scanned.schema.names) if name in chosen]
         plain = plain_schema(pa.schema(map(scanned.schema.field, positions)))
         scale, heaviest = Scale(plain), [0]

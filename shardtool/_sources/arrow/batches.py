@@ -7,11 +7,23 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.meanings import meanings_in
 from shardtool._core.arrow.schema import is_tensor, true_type
 from shardtool._core.names import with_repeats_numbered
+from shardtool._core.runtime.sharing import shared
+from shardtool._sources.reader import Scanned
 
 _VIEWS = (pa.string_view(), pa.binary_view())
 _MOST_ROWS = 1 << 17  # in a slice whose size is measured
+
+
+def describe(scanned: Scanned, schema: pa.Schema) -> None:
+    """Fill in what a file's own Arrow schema tells."""
+    scanned.schema, problems = true_schema(schema)
+    scanned.unreadable = {
+        n: f"{scanned.file.name}, {why}. Use --drop." for n, why in problems.items()
+    }
+    scanned.meanings = shared(tuple(meanings_in(schema).items()))
 
 
 def true_schema(schema: pa.Schema) -> tuple[pa.Schema, dict[str, str]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from shardtool._core.arrow.meanings import ANY_FILE, CLASS, Meaning
 from shardtool._core.errors import UsageError
 from shardtool._core.names import match_any
 from shardtool._core.notices import Notice
@@ -16,7 +17,7 @@ from shardtool._rows.references import PREFIX, REFERENCE
 from shardtool._rows.rows import Rows
 from shardtool._rows.staged import serialize, stage
 from shardtool._rows.views import beside, masked
-from shardtool._sources.discovery.listing import Listing
+from shardtool._sources.discovery.listing import ANY_KIND, Listing
 from shardtool._sources.files import InputFile
 from shardtool._sources.media.classes import Layout, classes_of
 from shardtool._sources.media.metadata import described
@@ -123,7 +124,9 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
         if classes and (count := int(found.counts[labels < 0].sum())):
             scanned.notices.append(Notice(_UNLABELLED, count=count))
         for section in scanned.sections:
+            kind = section.schema.names[0]
+            section.meanings = ((kind, Meaning(ANY_FILE if kind == ANY_KIND else kind)),)
             if classes:
-                section.classes = ((LABEL, classes),)
+                section.meanings += ((LABEL, Meaning(CLASS, classes)),)
             elif not section.findings:
                 section.schema = section.schema.remove(section.schema.get_field_index(LABEL))

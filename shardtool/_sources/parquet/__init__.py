@@ -9,7 +9,7 @@ from itertools import accumulate, cycle, repeat
 import pyarrow as pa
 
 from shardtool._core.arrow.conform import conform_batch
-from shardtool._core.arrow.schema import plain_schema, true_type, walk
+from shardtool._core.arrow.schema import plain_schema, walk
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.memory import ORDINARY_READER, PARQUET_FOOTER_COPIES
 from shardtool._core.names import check_column_count
@@ -20,6 +20,7 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._formats.parquet import header_in
 from shardtool._rows.piece import Piece, trimmed
 from shardtool._rows.staged import Staged, Strips, serialize, stage
+from shardtool._sources.arrow.batches import describe
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars
 from shardtool._sources.parquet.reader import Reader
@@ -53,7 +54,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
 
 def _settle_schema(scanned: Scanned, reader: Reader) -> None:
-    header, name = header_in(reader.metadata), scanned.file.name
+    describe(scanned, reader.schema)
+    header = header_in(reader.metadata)
     # Other tools copy a footer's keys into files of their own, with other rows and columns.
     if header and (header.rows, header.schema.names) == (
         sum(reader.groups.rows),
@@ -63,14 +65,6 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
         if all(_is_stored_as(true, found) for true, found in stored):
             scanned.schema = header.schema
             return
-    fields = []
-    for field in reader.schema:
-        try:
-            fields.append(field.with_type(true_type(field.type)).remove_metadata())
-        except ValueError as error:
-            fields.append(pa.field(field.name, pa.null()))
-            scanned.unreadable[field.name] = f"{name}, column {field.name!r}: {error}. Use --drop."
-    scanned.schema = pa.schema(fields)
     scanned.notices += _what_is_not_kept(reader)
 
 

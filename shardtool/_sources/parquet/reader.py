@@ -77,7 +77,8 @@ class Reader:
     def schema(self) -> pa.Schema:
         schema = self.parquet(metadata=self.metadata).schema_arrow
         names = with_repeats_numbered(schema.names)
-        return pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
+        fields = [field.with_name(name) for field, name in zip(schema, names, strict=True)]
+        return pa.schema(fields, schema.metadata)
 
     @cached_property
     def leaves(self) -> dict[str, range]:

@@ -1,0 +1,49 @@
+"""Vocabularies, and the files that other readers need. They are committed with the shards."""
+
+import hashlib
+from dataclasses import replace
+
+from shardtool._core.storage import Place, Stat
+from shardtool._core.words import MB, listed
+from shardtool._dataset.manifest import Manifest, SideFile
+from shardtool._dataset.receipt import digest_of
+from shardtool._pipeline.site import Work
+from shardtool._steps.ledger import Ledger
+from shardtool._targets import target_named
+
+
+def with_side_files(manifest: Manifest, staging: Place, ledger: Ledger, work: Work) -> Manifest:
+    files = [_copied(name, place, staging) for name, place in ledger.side_files.items()]
+    tell = work.engine.reporter.notice
+    for reader in dict.fromkeys(["huggingface", manifest.reader or "huggingface"]):
+        target = target_named(reader)
+        texts = target.side_files(manifest, tell)
+        files += [_written(name, text.encode(), staging) for name, text in texts.items()]
+        if texts and reader == manifest.reader:
+            tell(
+                f"--for {reader} adds {listed(texts)}, from which {target.label} loads the shards."
+            )
+    return replace(manifest, side_files=files)
+
+
+def _written(name: str, data: bytes, staging: Place) -> SideFile:
+    side = SideFile(name, len(data), hashlib.sha256(data).hexdigest())
+    (staging / staged_name(side)).write(data)
+    return side
+
+
+def _copied(name: str, place: Place, staging: Place) -> SideFile:
+    size = (place.stat() or Stat(False)).size
+    side = SideFile(name, size, digest_of(place, size))
+    with (
+        place.open(size) as source,
+        (staging / staged_name(side)).create(expected_size=size) as sink,
+    ):
+        while data := source.read(4 * MB):
+            sink.write(data)
+    return side
+
+
+def staged_name(side: SideFile) -> str:
+    """No reader takes it for data, and no user's text is in it."""
+    return hashlib.sha256(repr(side).encode()).hexdigest()
