@@ -54,6 +54,7 @@ class _Converting(_Reading, total=False):
     key: str | None
     member: _Pairs
     overwrite: bool
+    append: bool
     allow_empty: bool
     num_shards: int | None
     shard_rows: int | None

@@ -75,6 +75,9 @@ def _summary(done: "Done", seconds: float) -> str:
     if done.was_up_to_date:
         return f"{done.where} is up to date: {what}."
     lines = [f"Wrote {what} ({size}) to {done.where} in {seconds:.1f} s."]
+    if done.base:
+        added = counted(manifest.rows - done.base.rows, "row")
+        lines = [f"Appended {added} to {done.where} in {seconds:.1f} s. It has {what} ({size})."]
     if manifest.splits:
         lines.append(
             "  " + ", ".join(f"{name}: {rows:,}" for name, rows in manifest.splits.items())

@@ -3,7 +3,8 @@
 from shardtool._core.errors import DataError
 
 __version__ = "0.2.0"
-FORMAT_VERSION = 1
+FIRST_VERSION = 1  # of every shard, and of a manifest whose shards all have one schema
+FORMAT_VERSION = 2  # of a manifest whose schema an append has changed
 
 
 def check_version(version: int, where: str) -> None:

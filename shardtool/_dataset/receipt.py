@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import threading
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
+from shardtool._core.words import MB
 
 _SUFFIX = ".receipt"
 
@@ -65,3 +68,23 @@ def digest_of(place: Place, size: int) -> str:
         while data := file.read(1 << 20):
             digest.update(data)
     return digest.hexdigest()
+
+
+class Digesting:
+    """Counts and hashes what is written through it."""
+
+    closed = False  # pyarrow asks a file for this
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
+
+    def write(self, data: bytes) -> None:
+        if len(data) < MB:
+            self.digest.update(data)
+            self._write(data)
+        else:  # one thread would set the pace of a large shard, however many cores encode
+            hashing = threading.Thread(target=self.digest.update, args=(data,), daemon=True)
+            hashing.start()
+            self._write(data)
+            hashing.join()
+        self.bytes += len(data)

@@ -6,8 +6,11 @@ from shardtool._core.errors import DataError, ShardtoolError, StorageError
 from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
+from shardtool._core.words import listed
+from shardtool._dataset.intent import files_being_appended
 from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, SideFile, read_manifest
 from shardtool._dataset.receipt import digest_of
+from shardtool._dataset.shards import header_of
 from shardtool._formats.stream import parse_index
 from shardtool._sources.discovery.inputs import stray_files
 from shardtool._sources.files import InputFile, identified
@@ -38,6 +41,12 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
     )
     for name in stray_files(manifest, children):
         faults[name] = "stray", "the manifest does not list it, but a glob would read it"
+    if arriving := faults.keys() & files_being_appended(folder):
+        reporter.notice(
+            f"An append is under way or was cut off, so {listed(sorted(arriving))} are ahead of "
+            "the manifest. Running its command again finishes it."
+        )
+        faults |= dict.fromkeys(arriving)
     problems = [{"path": name, "problem": f[0], "detail": f[1]} for name, f in faults.items() if f]
     return {
         "path": str(folder),
@@ -69,6 +78,6 @@ def _fault(
     rows = header.rows if header else int(parse_index(shard.blocks)[:, 0].sum())
     if rows != shard.rows:
         return "changed", f"it has {rows:,} rows, and the manifest says {shard.rows:,}"
-    if header and not header.schema.equals(manifest.schema):
+    if header and not header.schema.equals(header_of(shard, manifest).schema):
         return "changed", "its schema is not the manifest's"
     return None

@@ -28,9 +28,12 @@ class Recipe:
     schema: pa.Schema
     encoding: Encoding
     meanings: Meanings = field(default_factory=dict)
+    rows_before: int = 0  # in the dataset that is appended to
 
     def build(self) -> Format:
-        return format_named(self.encoding.format)(self.schema, self.encoding, self.meanings)
+        format = format_named(self.encoding.format)(self.schema, self.encoding, self.meanings)
+        format.rows_before = self.rows_before
+        return format
 
 
 def settle(encoding: Encoding) -> Encoding:

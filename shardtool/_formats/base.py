@@ -52,6 +52,7 @@ class Format(ABC):
     block_bytes: int
     block_rows = 2**62
     row_copies: ClassVar[int]  # of a heavy row, while it is encoded
+    rows_before = 0  # in the dataset, for a format that numbers its rows
     takes_slices = False  # its bytes are the same wherever the chunks of a block end
 
     def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:

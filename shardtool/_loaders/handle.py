@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._dataset.manifest import Manifest
-from shardtool._dataset.vocabularies import read_vocabulary
+from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._kernel import native
 from shardtool._loaders.reading import Reader
@@ -29,6 +29,14 @@ from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rows import Rows
 from shardtool._sources.scan import is_read_in_place
 from shardtool._sources.shards import ShardPiece
+
+
+class Mark(NamedTuple):
+    """Tells a dataset from one that replaced it, and from what was appended to it since."""
+
+    rows: int
+    digest: str
+    appends: tuple[int, ...]  # of each dataset among the inputs, if any has one
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,14 @@ class _Opened:
     reads_at_once: int
     context: Context
     nulls: list[str] | None
-    mark: tuple[int, str]  # tells a dataset from one that replaced it
+    mark: Mark
     classes: dict[str, list[str]]
     dataset: tuple[Place, Manifest] | None  # where it is one dataset, or a split of one
 
 
 class Handle:
     def __init__(
-        self, address: _Address, mark: tuple[int, str] | None = None, draws: tuple[Draw, ...] = ()
+        self, address: _Address, mark: Mark | None = None, draws: tuple[Draw, ...] = ()
     ) -> None:
         self._address, self._mark, self._draws = address, mark, draws
 
@@ -98,11 +106,16 @@ class Handle:
         address = self._address
         scratch = Scratch(Place(address.scratch) if address.scratch else None)
         context = Context.of(budget_from(address.max_memory), scratch)
-        reader = Reader(address.paths, address.options, context, address.columns, address.split)
+        as_of = self._mark.appends if self._mark else None
+        reader = Reader(
+            address.paths, address.options, context, address.columns, address.split, as_of=as_of
+        )
         inputs, source = reader.inputs, reader.scan()
         manifests = list(inputs.datasets.values())
         marks = [f.shard.sha256 if f.shard else f.stat.stamp for f in inputs.files]
-        mark = len(source.rows), hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
+        appends = tuple(manifest.appends for manifest in manifests)
+        digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
+        mark = Mark(len(source.rows), digest, appends * any(appends))
         if self._mark not in (None, mark):
             raise DataError(f"{inputs.roots[0]} has changed since it was opened.")
         for notice in source.notices if self._mark is None else ():
@@ -182,8 +195,6 @@ class Handle:
         if not headers or len(headers) < len(parts):
             return None
         first = headers[0]
-        return (
-            first
-            if all((h.schema, h.layout) == (first.schema, first.layout) for h in headers)
-            else None
-        )
+        is_one_kind = all((h.schema, h.layout) == (first.schema, first.layout) for h in headers)
+        # An append may have added a column or widened a type, and no shard to this split.
+        return first if is_one_kind and set(self._opened.rows.schema) <= set(first.schema) else None

@@ -1,5 +1,6 @@
 """Reading for a caller with no job: the inputs, and the few steps that it may ask for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,11 +33,12 @@ class Reader:
         columns: tuple[str, ...] = (),
         split: str | None = None,
         where: tuple[str, ...] = (),
+        as_of: Sequence[int] | None = None,
     ) -> None:
         how, storage = parsed(Reading, options), parsed(Access, options).storage_options
         self._spec = Spec(how, Columns(keep=columns), preparing=Preparing(where=where))
         self._steps, self._context, self._split = steps_for(self._spec, storage), context, split
-        self.inputs = Inputs(paths, storage, context.scratch, split, how=how)
+        self.inputs = Inputs(paths, storage, context.scratch, split, how=how, as_of=as_of)
         self.inputs.identify(how.input_format)
         self.embedded: list[str] = []  # columns, which `prepared` finds
         self.embedded_bytes = 0  # in a row

@@ -30,6 +30,7 @@ class Option:
     least: int | None = None
     is_path: bool = False
     is_hashed: bool = True  # or else what it names is a part of the identity, and not its spelling
+    may_vary: bool = False  # between appends, as it says only how to read one day's files
     default: Any = None
 
     def value_of(self, given: Any) -> Any:

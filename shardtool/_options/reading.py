@@ -49,22 +49,26 @@ class Reading:
 
     PANEL = "Reading"
 
-    input_format: str | None = option("{input_formats}.", "NAME")
+    input_format: str | None = option("{input_formats}.", "NAME", may_vary=True)
     delimiter: str | None = option(
-        "CSV: the separator, tab or whitespace.", "TEXT", parse=_delimiter
+        "CSV: the separator, tab or whitespace.", "TEXT", parse=_delimiter, may_vary=True
     )
     quote: str | None = option(
-        "CSV: the quote character, or none.", "CHAR", choices=('"', "'", "none")
+        "CSV: the quote character, or none.", "CHAR", choices=('"', "'", "none"), may_vary=True
     )
-    encoding: str | None = option("Of text, such as shift_jis.", "NAME", parse=_encoding)
-    decimal: str | None = option("CSV: the decimal mark, . or ,", "CHAR", choices=(".", ","))
+    encoding: str | None = option(
+        "Of text, such as shift_jis.", "NAME", parse=_encoding, may_vary=True
+    )
+    decimal: str | None = option(
+        "CSV: the decimal mark, . or ,", "CHAR", choices=(".", ","), may_vary=True
+    )
     date_order: str | None = option(
-        "CSV: dmy or mdy, for 01/02/2024.", "ORDER", choices=("dmy", "mdy")
+        "CSV: dmy or mdy, for 01/02/2024.", "ORDER", choices=("dmy", "mdy"), may_vary=True
     )
-    skip_rows: int | None = option("CSV: lines above the header.", "N", least=0)
-    header: bool | None = option("CSV: whether the first row has the names.")
+    skip_rows: int | None = option("CSV: lines above the header.", "N", least=0, may_vary=True)
+    header: bool | None = option("CSV: whether the first row has the names.", may_vary=True)
     null_values: tuple[str, ...] | None = option("CSV: what means null.", "A,B", parse=_words)
-    skip_bad_rows: bool = flag("Drop and count rows that cannot be read or cast.")
+    skip_bad_rows: bool = flag("Drop and count rows that cannot be read or cast.", may_vary=True)
     hdf5_group: str | None = option(
         "The group with the rows, or a pattern: `'data/demo_*'`.", "PATH"
     )
@@ -82,7 +86,9 @@ class Reading:
     source_column: str | None = option("Add a column with each row's file.", "NAME")
     embed: tuple[str, ...] = names("Replace paths by their files' bytes.")
     embed_root: str | None = path("Where those paths start, and must stay.", "DIR")
-    max_bad_rows: int | None = option("Skip bad rows, but fail past this many.", "N", least=0)
+    max_bad_rows: int | None = option(
+        "Skip bad rows, but fail past this many.", "N", least=0, may_vary=True
+    )
 
     def __post_init__(self) -> None:
         if self.max_bad_rows is not None:

@@ -11,6 +11,7 @@ class Running:
     PANEL = "Running"
 
     overwrite: bool = flag("Replace another dataset at OUT.", panel="Output")
+    append: bool = flag("Add the inputs that OUT does not hold yet.", panel="Output")
     allow_empty: bool = flag("Accept an input with no rows.", panel="Output")
     max_memory: int | None = option(
         "For all processes. Default: half the machine's.", "SIZE", parse=as_size

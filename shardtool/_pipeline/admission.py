@@ -31,7 +31,9 @@ class Demand:
     ) -> "Demand":
         each = max((part.piece.column_memory for part in rows.parts), default=0)
         leaves = max(width_and_leaves(schema)[1] for schema in (rows.selection.plain, format.plain))
-        budget = replace(budget, columns=each * leaves, shards=_expected_shards(len(rows), spec))
+        budget = replace(
+            budget, columns=each * leaves, shards=shard_count(len(rows), spec.sharding)
+        )
         return cls(spec, budget, rows, steps, format, rows.heaviest_row)
 
     @property
@@ -112,13 +114,6 @@ class Demand:
             "fixed": held(self.budget.fixed),
             "stages": {name: held(terms) for name, terms in self.stages.items()},
         }
-
-
-def _expected_shards(rows: int, spec: Spec) -> int:
-    """Packing may make more rows than it takes."""
-    return shard_count(
-        max(rows, spec.sharding.count or 0) if spec.preparing.pack else rows, spec.sharding
-    )
 
 
 def too_little(budget: Budget, purpose: str, advice: str) -> UsageError:

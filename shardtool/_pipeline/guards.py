@@ -10,8 +10,9 @@ from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.files import InputFile
 
 
-def check_unchanged(files: list[InputFile]) -> None:
+def check_unchanged(inputs: Inputs) -> None:
     """Each file of a folder of media is checked as it is read, so only its metadata is here."""
+    files = inputs.files + inputs.companions
     described = [
         InputFile(str(file.place / path), file.place / path, stat)
         for file in files

@@ -16,6 +16,7 @@ from shardtool._options.running import Running
 from shardtool._options.spec import Spec
 from shardtool._steps import steps_for
 from shardtool._steps.base import Step
+from shardtool._steps.earlier import Earlier
 from shardtool._targets import encoding_for, target_named
 
 STANDARD_OUTPUT = "-"
@@ -30,6 +31,16 @@ class Job:
     storage_options: Mapping[str, Any] | None
     command: list[str]
     steps: list[Step]
+    base: Earlier | None = None  # the dataset that it appends to
+
+    @property
+    def append(self) -> int:
+        """Its number among the dataset's appends, or 0."""
+        return self.base.manifest.appends + 1 if self.base else 0
+
+    @property
+    def may_be_empty(self) -> bool:
+        return self.running.allow_empty or self.base is not None
 
     @property
     def must_look(self) -> bool:
@@ -45,6 +56,8 @@ def make_job(inputs: Paths | None, output: str | os.PathLike, given: Given) -> J
         raise UsageError("--rejects lists the rows that --skip-bad-rows drops, so it needs that.")
     if spec.order.split_input and paths != []:
         raise UsageError("With --split-input, every input needs a split. Give them all that way.")
+    if running.append:
+        _check_append(spec, running, output)
     is_seeded = spec.order.shuffle or spec.preparing.sample
     spec = replace(
         spec,
@@ -57,6 +70,18 @@ def make_job(inputs: Paths | None, output: str | os.PathLike, given: Given) -> J
     paths = [path for _, path in spec.order.split_input] or paths
     steps = steps_for(spec, storage_options)
     return Job(paths, output, spec, running, storage_options, command, steps)
+
+
+def _check_append(spec: Spec, running: Running, output: str) -> None:
+    against = {
+        "--overwrite, which replaces the dataset": running.overwrite,
+        "--limit, which would take only a part of a file": spec.limit is not None,
+        "-o -, which writes no manifest": output == STANDARD_OUTPUT,
+        "--for tfds, as TFDS numbers a split's shards in one series": spec.encoding.reader
+        == "tfds",
+    }
+    for reason in filter(against.get, against):
+        raise UsageError(f"--append does not go with {reason}.")
 
 
 def _sharding(spec: Spec) -> Sharding:

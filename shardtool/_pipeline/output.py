@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import pyarrow as pa
+
 from shardtool._core.arrow.meanings import classes_in, media_in
+from shardtool._core.names import is_internal
 from shardtool._core.notices import summarised
 from shardtool._core.storage import Place
 from shardtool._dataset.manifest import Manifest, Shard, shard_name
@@ -34,6 +37,8 @@ class Written:
 def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
     sharding, engine = work.job.spec.sharding, work.engine
     writer = Writer(plan.recipe, folder, engine)
+    if not stretches[-1].stop and work.job.base:
+        return Written(stretches, [[] for _ in stretches])
     if not stretches[-1].stop:  # one shard with no rows, so that stock readers find the schema
         return Written(stretches, [[writer.empty(stretches[0])], *([] for _ in stretches[1:])])
     if size := sharding.size:
@@ -64,15 +69,18 @@ def _lost_to_hugging_face(written: Written) -> Iterator[str]:
         yield from lost_members(rows)
 
 
-def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str = "") -> Manifest:
-    format, engine = plan.demand.format, work.engine
+def describe(written: Written, plan: Plan, ledger: Ledger, work: Work) -> Manifest:
+    format = plan.demand.format
+    read = pa.schema(f for f in plan.source.rows.schema if not is_internal(f.name))
     extension, nulls = format.extension_for(format.encoding), set()
-    shards, all_edges = [], []
+    shards, all_edges, append = [], [], work.job.append
     for stretch, own in zip(written.stretches, written.receipts, strict=True):
         all_edges.append([stretch.start, *(r.stop for r in own)])
         for number, r in enumerate(own):
-            name = shard_name(stretch.split, number, len(own), extension)
-            shards.append(Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks))
+            name = shard_name(stretch.split, number, len(own), extension, append)
+            shards.append(
+                Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks, append)
+            )
             nulls.update(r.nulls)
     work.tell(list(islice(_lost_to_hugging_face(written), 1)))
     work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
@@ -80,7 +88,7 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str 
     if work.job.spec.stats:
         from shardtool._pipeline.stats import compute_stats
 
-        stats = compute_stats(written.stretches, all_edges, engine)
+        stats = compute_stats(written.stretches, all_edges, work, ledger)
     return Manifest(
         format.encoding.format,
         str(format.encoding.compression),
@@ -91,7 +99,6 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str 
         nulls=[name for name in format.schema.names if name in nulls],
         skipped_rows=ledger.dropped[BAD],
         stats=stats,
-        job=job,
         rows_read=rows_read(plan.source),
         dropped={step: count for step, count in ledger.dropped.items() if count or step != BAD},
         classes=classes_in(format.meanings),
@@ -99,4 +106,6 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work, job: str 
         fitted=ledger.fitted,
         reader=format.encoding.reader,
         embedded=ledger.embedded.digest,
+        appends=append,
+        input_schema=None if read.equals(format.schema) else read,
     )

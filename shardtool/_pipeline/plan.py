@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from shardtool._core.errors import TooHeavy, UsageError
 from shardtool._core.words import format_size
 from shardtool._formats import Recipe
 from shardtool._pipeline.admission import Demand
 from shardtool._pipeline.read import request_of
+from shardtool._pipeline.shards.cut import check_count
 from shardtool._pipeline.site import Work
 from shardtool._sources.scan import Source
 from shardtool._steps import output_of, plan_steps
@@ -31,7 +34,12 @@ def make_plan(source: Source, work: Work) -> Plan:
     output = output_of(columns, request_of(work.job))
     if not len(output) and len(columns.schema):
         raise UsageError("--drop leaves no column.")
-    recipe = Recipe(output, spec.encoding, columns.output_meanings)
+    if not spec.preparing.pack:  # which may make more rows than it takes
+        check_count(len(source.rows), work.job)
+    old = work.job.base and work.job.base.manifest
+    if old:  # late columns follow the others
+        output = pa.schema(map(output.field, dict.fromkeys(old.schema.names + output.names)))
+    recipe = Recipe(output, spec.encoding, columns.output_meanings, old.rows if old else 0)
     format = recipe.build()
     demand = Demand.of(spec, work.budget, source.rows, steps, format)
     if source.too_heavy:

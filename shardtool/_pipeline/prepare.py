@@ -10,7 +10,7 @@ from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.words import MB, counted
 from shardtool._pipeline.plan import Plan
-from shardtool._pipeline.shards.cut import shard_count
+from shardtool._pipeline.shards.cut import check_count
 from shardtool._pipeline.site import Work
 from shardtool._rows.materialise import restaged
 from shardtool._rows.piece import Piece
@@ -30,6 +30,7 @@ def open_ledger(source: Source, work: Work) -> Ledger:
     return Ledger(
         work.engine,
         running.dry_run,
+        running.append and not running.dry_run,
         splits=dict.fromkeys(splits if order.splits_by_file else (), 0.0),
         dropped=Counter({BAD: source.skipped_rows}),
         rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
@@ -85,16 +86,16 @@ def finish_steps(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Wor
 
 
 def _check_what_is_left(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Work) -> None:
-    if not stretches[-1].stop and not work.job.running.allow_empty:
+    if not stretches[-1].stop and not work.job.may_be_empty:
         losses = ", ".join(f"{step}: {count:,}" for step, count in ledger.dropped.items() if count)
         raise DataError(
             f"No rows are left of {counted(rows_read(plan.source), 'row')} (dropped by "
             f"{losses or 'none'}), "
             "so nothing was written. --allow-empty accepts that."
         )
-    shard_count(stretches[-1].stop, work.job.spec.sharding)
+    check_count(stretches[-1].stop, work.job)
     empty = [str(s.split) for s in stretches if s.split and not len(s.rows)]
-    if empty and not ledger.is_dry:
+    if empty and not (ledger.is_dry or work.job.base):
         work.tell([f"No row fell into the split {', '.join(empty)}, so it has no shard."])
 
 

@@ -69,7 +69,7 @@ def _shards(stretches: list[Stretch], plan: Plan, work: Work) -> list[dict[str, 
     extension = format_named(spec.encoding.format).extension_for(spec.encoding)
     return [
         {
-            "path": shard_name(stretch.split, number, len(edges) - 1, extension),
+            "path": shard_name(stretch.split, number, len(edges) - 1, extension, work.job.append),
             "split": stretch.split,
             "first_row": start,
             "rows": stop - start,

@@ -18,6 +18,7 @@ from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.scan import Source, is_read_in_place, scan, source_of
 from shardtool._steps import request_for
+from shardtool._steps.earlier import Earlier
 
 _LONG_READ = 100 * MB
 
@@ -56,11 +57,19 @@ def request_of(job: Job, inputs: Inputs | None = None) -> Request:
         may_lack_rows=True,
         lists_rejects=bool(job.running.rejects),
         postpones_files=is_media and spec.order.moves_rows and not spec.reading.embed,
+        earlier=job.base and _as_read(job.base, spec),
     )
 
 
+def _as_read(base: Earlier, spec: Spec) -> Scanned:
+    """The columns of the dataset's inputs, which those of the new ones are united with."""
+    old, sources = base.manifest, {new: source for source, new in spec.columns.rename}
+    meanings = tuple((sources.get(name, name), each) for name, each in old.meanings.items())
+    return Scanned.of_dataset(base.folder, old.input_schema or old.schema, meanings=meanings)
+
+
 def _with_rows(source: Source, work: Work) -> Source:
-    if not (len(source.rows) or source.too_heavy or source.rejects or work.job.running.allow_empty):
+    if not (len(source.rows) or source.too_heavy or source.rejects or work.job.may_be_empty):
         raise DataError(
             "The input has no rows, so nothing was written. --allow-empty accepts that."
         )

@@ -1,18 +1,21 @@
 """A conversion, as a list of stages. Each takes what the one before gave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardtool._core.runtime.context import Reporter
 from shardtool._dataset.manifest import Manifest
+from shardtool._pipeline.appending import options_of
+from shardtool._pipeline.guards import check_unchanged
 from shardtool._pipeline.job import Job
-from shardtool._pipeline.output import describe, stream_shard, write_shards
+from shardtool._pipeline.output import Written, describe, stream_shard, write_shards
 from shardtool._pipeline.plan import make_plan, refusing_once
 from shardtool._pipeline.prepare import check_rows, finish_steps, open_ledger
 from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.read import read, take
-from shardtool._pipeline.side_files import staged_name, with_side_files
-from shardtool._pipeline.site import Site, opened, started
+from shardtool._pipeline.side_files import with_side_files
+from shardtool._pipeline.site import Site, Work, opened, started
+from shardtool._steps.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Done:
     where: str
     kept_shards: int = 0  # from an earlier run
     was_up_to_date: bool = False
+    base: Manifest | None = None  # that it was appended to
 
     def to_json(self) -> dict[str, Any]:
         return self.manifest.to_json()
@@ -50,11 +54,24 @@ def finish(site: Site) -> Done | Preview:
             if site.job.running.dry_run:
                 return preview(stretches, plan, work)
             if site.output is None:
-                streamed = stream_shard(stretches, plan, work)
-                return Done(describe(streamed, plan, ledger, work), "standard output")
+                manifest = describe(stream_shard(stretches, plan, work), plan, ledger, work)
+                check_unchanged(site.inputs)
+                return Done(manifest, "standard output")
             written = write_shards(stretches, site.output.staging, plan, work)
-            manifest = describe(written, plan, ledger, work, site.output.job)
-            manifest = with_side_files(manifest, site.output.staging, ledger, work)
+            manifest = describe(written, plan, ledger, work)
+        return _committed(manifest, written, ledger, site, work)
+
+
+def _committed(
+    manifest: Manifest, written: Written, ledger: Ledger, site: Site, work: Work
+) -> Done:
+    output, base = site.output, site.job.base.manifest if site.job.base else None
+    assert output
+    staged = dict(zip((shard.path for shard in manifest.shards), written.files, strict=True))
+    manifest = replace(manifest, job=output.job, inputs=site.held, options=options_of(site.job))
+    manifest = base.followed_by(manifest) if base else manifest
+    manifest, side_files = with_side_files(manifest, output.staging, ledger, work)
+    check_unchanged(site.inputs)
     site.reporter.step("Committing")
-    site.output.commit(manifest, written.files + list(map(staged_name, manifest.side_files)))
-    return Done(manifest, str(site.folder), written.resumed)
+    output.commit(manifest, staged | side_files, work.engine.move)
+    return Done(manifest, str(site.folder), written.resumed, base=base)

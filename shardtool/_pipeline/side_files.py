@@ -7,13 +7,20 @@ from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB, listed
 from shardtool._dataset.manifest import Manifest, SideFile
 from shardtool._dataset.receipt import digest_of
+from shardtool._dataset.side_tables import KEYS, VOCABULARY, tables_in
 from shardtool._pipeline.site import Work
 from shardtool._steps.ledger import Ledger
 from shardtool._targets import target_named
 
 
-def with_side_files(manifest: Manifest, staging: Place, ledger: Ledger, work: Work) -> Manifest:
-    files = [_copied(name, place, staging) for name, place in ledger.side_files.items()]
+def with_side_files(
+    manifest: Manifest, staging: Place, ledger: Ledger, work: Work
+) -> tuple[Manifest, dict[str, str]]:
+    """Also gives the name in `staging` of each that is not in the dataset yet."""
+    base = work.job.base
+    kept = tables_in(base.manifest, VOCABULARY) + tables_in(base.manifest, KEYS) if base else []
+    fresh = ledger.side_files.keys() - {each.path for each in kept}
+    files = [_copied(n, place, staging) for n, place in ledger.side_files.items() if n in fresh]
     tell = work.engine.reporter.notice
     for reader in dict.fromkeys(["huggingface", manifest.reader or "huggingface"]):
         target = target_named(reader)
@@ -23,12 +30,12 @@ def with_side_files(manifest: Manifest, staging: Place, ledger: Ledger, work: Wo
             tell(
                 f"--for {reader} adds {listed(texts)}, from which {target.label} loads the shards."
             )
-    return replace(manifest, side_files=files)
+    return replace(manifest, side_files=kept + files), {f.path: _staged_name(f) for f in files}
 
 
 def _written(name: str, data: bytes, staging: Place) -> SideFile:
     side = SideFile(name, len(data), hashlib.sha256(data).hexdigest())
-    (staging / staged_name(side)).write(data)
+    (staging / _staged_name(side)).write(data)
     return side
 
 
@@ -37,13 +44,13 @@ def _copied(name: str, place: Place, staging: Place) -> SideFile:
     side = SideFile(name, size, digest_of(place, size))
     with (
         place.open(size) as source,
-        (staging / staged_name(side)).create(expected_size=size) as sink,
+        (staging / _staged_name(side)).create(expected_size=size) as sink,
     ):
         while data := source.read(4 * MB):
             sink.write(data)
     return side
 
 
-def staged_name(side: SideFile) -> str:
+def _staged_name(side: SideFile) -> str:
     """No reader takes it for data, and no user's text is in it."""
     return hashlib.sha256(repr(side).encode()).hexdigest()

@@ -13,15 +13,18 @@ from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import Place
 from shardtool._core.storage.scratch import Scratch
+from shardtool._core.words import listed
 from shardtool._dataset.commit import Output
 from shardtool._dataset.identity import job_identity
 from shardtool._dataset.manifest import WORK_FOLDER, Manifest
 from shardtool._formats import format_named
+from shardtool._pipeline.appending import continued
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.guards import check_apart, check_rejects_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.held import first_record
 from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
 from shardtool._sources.splits import folder_above
@@ -39,6 +42,7 @@ class Site:
     output: Output | None = None  # locked and begun, if this job is to write a folder
     finished: Manifest | None = None  # if an earlier run did this very job
     given: Scanned | None = None  # rows from a Python caller, in place of inputs
+    held: str | None = None  # the record of the inputs that the dataset will hold
 
 
 @dataclass(frozen=True)
@@ -66,35 +70,73 @@ def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
             scratch,
             how=job.spec.reading,
             splits=[name for name, _ in job.spec.order.split_input],
+            may_lack=job.running.append,
         )
-        inputs.companions = companions(inputs.files, job.spec.reading)
         site = Site(job, inputs, scratch, reporter, folder)
         if job.running.rejects:
             check_rejects_apart(Place.parse(job.running.rejects, job.storage_options), inputs)
-        if folder:
-            output = _output_for(job, inputs, folder)
-            if not job.running.dry_run:
-                stack.enter_context(output)
-                site = replace(
-                    site, output=output, finished=output.begin(job.command, job.must_look)
-                )
-                for notice in output.notices:
-                    reporter.notice(notice)
-            elif output.would_refuse():
-                reporter.notice(
-                    f"{folder} holds another dataset, so this job will need --overwrite."
-                )
-        yield site
+        if folder is None:
+            inputs.companions = companions(inputs.files, job.spec.reading)
+            yield site
+            return
+        output = Output(folder, job.running.overwrite)
+        _check_apart(site, folder)
+        if not job.running.dry_run:
+            stack.enter_context(output).finish_earlier_commit()
+        site = _with_base(site, output)
+        yield site if site.finished else _begun(site, output)
 
 
-def _output_for(job: Job, inputs: Inputs, folder: Place) -> Output:
-    spec = job.spec
-    check_apart(inputs, folder, format_named(spec.encoding.format).extension_for(spec.encoding))
-    return Output(folder, job_identity(spec, _fingerprints(job, inputs)), job.running.overwrite)
+def _check_apart(site: Site, folder: Place) -> None:
+    encoding = site.job.spec.encoding
+    check_apart(site.inputs, folder, format_named(encoding.format).extension_for(encoding))
+
+
+def _with_base(site: Site, output: Output) -> Site:
+    """With the record of the inputs, and for an append without those that the dataset holds."""
+    job, inputs = site.job, site.inputs
+    if not (old := job.running.append and output.base_for_append()):
+        for error in inputs.absent.values():
+            raise error
+        is_recorded = job.spec.limit is None and not job.running.dry_run
+        return replace(site, held=first_record(inputs, job.running.append) if is_recorded else None)
+    job, held, notices = continued(job, inputs, old, output.folder)
+    for notice in notices:
+        site.reporter.notice(notice)
+    if inputs.files or job.inputs is None:
+        return replace(site, job=job, held=held)
+    if not job.running.dry_run:
+        output.touch()
+    return replace(site, finished=old)
+
+
+def _begun(site: Site, output: Output) -> Site:
+    job, inputs = site.job, site.inputs
+    inputs.companions = companions(inputs.files, job.spec.reading)
+    if inputs.companions:
+        _check_apart(site, output.folder)
+    if unsure := [file.name for file in inputs.files if not (file.stat.stamp or file.spool)]:
+        site.reporter.notice(
+            f"The store has no version or time for {listed(unsure, 3)}, so no later run can take "
+            "this one's work for its own."
+        )
+    identity = job_identity(job.spec, _fingerprints(job, inputs))
+    if job.running.dry_run:
+        if output.would_refuse(identity):
+            site.reporter.notice(
+                f"{output.folder} holds another dataset, so this job will need --overwrite."
+            )
+        return site
+    finished = output.begin(identity, job.command, job.must_look)
+    for notice in output.notices:
+        site.reporter.notice(notice)
+    return replace(site, output=output, finished=finished)
 
 
 def _fingerprints(job: Job, inputs: Inputs) -> Iterator[list[Any]]:
     spec = job.spec
+    if job.base:
+        yield [job.base.manifest.job]
     if job.inputs is None:  # nothing tells whether a caller's rows are those of an earlier job
         yield [uuid.uuid4().hex]
     for file in inputs.files + inputs.companions:
@@ -106,7 +148,7 @@ def _fingerprints(job: Job, inputs: Inputs) -> Iterator[list[Any]]:
 
 @contextmanager
 def started(site: Site) -> Iterator[Work]:
-    """Start the engine. At the end, check that the inputs have stayed as they were."""
+    """Start the engine."""
     inputs = site.inputs
     with _shared_scratch(site.scratch):
         inputs.identify(site.job.spec.reading.input_format)
@@ -115,9 +157,8 @@ def started(site: Site) -> Iterator[Work]:
             try:
                 yield Work(site.job, budget, engine)
             except DataError:  # a file that is being rewritten looks damaged, which would mislead
-                check_unchanged(inputs.files + inputs.companions)
+                check_unchanged(inputs)
                 raise
-            check_unchanged(inputs.files + inputs.companions)
 
 
 def _uses_ray(job: Job) -> bool:
@@ -165,9 +206,10 @@ def _budget_for(site: Site) -> Budget:
     libraries += REMOTE_CLIENT * any(not place.is_local for place in places)
     libraries += HDF5_LIBRARY * any(file.format == "hdf5" for file in files)
     libraries += sum({step.resident for step in site.job.steps})  # several may share one library
-    listed = sum(len(file.listing.files) for file in files if file.listing)
+    media = sum(len(file.listing.files) for file in files if file.listing)
     budget = budget_from(running.max_memory, running.workers)
-    return replace(budget, libraries=libraries, files=len(files), listed_files=listed)
+    shards = len(site.job.base.manifest.shards) if site.job.base else 0
+    return replace(budget, libraries=libraries, files=len(files) + shards, listed_files=media)
 
 
 @contextmanager

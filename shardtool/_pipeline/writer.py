@@ -33,7 +33,9 @@ class Writing:
         self.is_open = True
         with self._or_nothing():
             budget = budget_from(job.running.max_memory, job.running.workers)
-            self._gatherer = Gatherer(request_of(job), Context.of(budget, self._site.scratch))
+            self._gatherer = Gatherer(
+                request_of(self._site.job), Context.of(budget, self._site.scratch)
+            )
 
     @contextmanager
     def _or_nothing(self) -> Iterator[None]:

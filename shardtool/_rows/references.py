@@ -31,6 +31,9 @@ def hashed_stamps(stamps: Sequence[str] | pa.Array) -> np.ndarray:
     return hash_bytes(arrays.as_binary(pa.array(stamps, pa.string())))
 
 
+NO_STAMP = hashed_stamps([""])[0]
+
+
 def threads_for(stores: Sequence[Place]) -> int:
     return 1 if all(store.is_local for store in stores) else REQUESTS_AT_ONCE
 

@@ -45,6 +45,18 @@ def beside(rows: Rows, side: Rows, after: Selection) -> Rows:
     return _wrapped(rows, piece_for, after)
 
 
+def chained(all_rows: Sequence[Rows]) -> Rows:
+    """One after the other. They come out with the same columns, however they are read."""
+    after = Selection.whole(all_rows[0].selection.plain)
+
+    def piece_for(inner: Rows, first: int) -> Piece:
+        return _Beside(inner, Rows([], after.only([])), **_figures(inner.parts[0], 0, 0))
+
+    return Rows(
+        [part for rows in all_rows for part in _wrapped(rows, piece_for, after).parts], after
+    )
+
+
 def _figures(part: Part, added: float, most_added: int) -> dict[str, int]:
     return part.piece.figures() | {
         "rows": len(part),

@@ -77,7 +77,8 @@ class InputFile:
     def fingerprint(self, may_read_all: bool) -> list[Any]:
         """What tells this file from any other, or from itself after a change."""
         if self.spool is None:
-            return [self.place.name, self.stat.size, self.stat.stamp, self.partition]
+            stamp = self.stat.stamp or uuid.uuid4().hex  # without one, it may always have changed
+            return [self.place.name, self.stat.size, stamp, self.partition]
         # A stream may have no end, and then it can be like no other.
         return [*self.spool.drain()] if may_read_all else [uuid.uuid4().hex]
 

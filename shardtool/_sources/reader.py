@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
-from shardtool._core.storage import Place
+from shardtool._core.storage import Place, Stat
 from shardtool._options.columns import Columns
 from shardtool._options.reading import Reading
 from shardtool._rows.piece import Piece
@@ -33,6 +33,7 @@ class Request:
     keeps_splits: bool = False
     lists_rejects: bool = False
     postpones_files: bool = False  # whose bytes a later step reads, once the rows have moved
+    earlier: "Scanned | None" = None  # has no rows, and the columns that a dataset was made from
 
     def chosen(self, names: Sequence[str]) -> set[str]:
         kept = match_any(self.columns.keep, names) if self.columns.keep else set(names)
@@ -61,6 +62,11 @@ class Scanned:
     split: str | None = None  # that the place of its rows inside the file tells
     has_sources: bool = False  # the reader gives --source-column itself
     meanings: tuple[tuple[str, Meaning], ...] = ()  # by column
+
+    @classmethod
+    def of_dataset(cls, folder: Place, schema: pa.Schema, **more: Any) -> "Scanned":
+        """No rows, but columns that those of other files are united with."""
+        return cls(InputFile(str(folder), folder, Stat(True)), schema, [], has_sources=True, **more)
 
     @property
     def flat(self) -> Sequence["Scanned"]:

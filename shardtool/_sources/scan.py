@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
 from shardtool._core.errors import DataError, reading
 from shardtool._core.memory import PARSING_COPIES
 from shardtool._core.notices import Located, Notice, summarised
@@ -29,7 +27,6 @@ from shardtool._sources.uniting import unite
 from shardtool._sources.zipping import zipped
 
 Map = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
-_NO_COLUMNS = pa.schema([])
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
         if scanned.findings is not None:
             by_format[scanned.file.format].append(scanned)
     for format, group in by_format.items():
-        INPUT_FORMATS[format].reader.settle(group, request.reading)
+        INPUT_FORMATS[format].reader.settle(group, request)
     for scanned in scans:
         if not (scanned.too_heavy or scanned.rows or scanned.flat[0].schema.names):
             scanned.notices.append(Notice("the file is empty"))
@@ -131,11 +128,16 @@ def scan(
     if too_heavy and not request.may_lack_rows:
         context.check_row(*too_heavy, too_heavy[0] * PARSING_COPIES)
     settle(scans, request)
-    if_none = next((manifest.schema for manifest in inputs.datasets.values()), pa.schema([]))
+    # A split may have no shard, or only such as are older than a column.
+    stated = [
+        Scanned.of_dataset(folder, manifest.schema)
+        for folder, manifest in inputs.datasets.items()
+        if manifest.has_older_schemas or not scans
+    ]
     meanings = {folder: tuple(m.meanings.items()) for folder, m in inputs.datasets.items()}
     for scanned in scans if any(meanings.values()) else ():
         scanned.meanings = meanings.get(scanned.file.place.parent, scanned.meanings)
-    source = source_of(scans, request, if_none, inputs.notices)
+    source = source_of(scans, request, stated if scans else stated[:1], inputs.notices)
     if request.keeps_splits:  # an empty split has no shard
         recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]
         source = replace(source, splits=list(dict.fromkeys([*recorded, *source.splits])))
@@ -147,7 +149,7 @@ def scan(
 def source_of(
     scans: list[Scanned],
     request: Request,
-    if_none: pa.Schema = _NO_COLUMNS,
+    stated: Sequence[Scanned] = (),
     earlier: Sequence[Located] = (),
 ) -> Source:
     is_zipped = request.reading.zip and scans and not any(each.too_heavy for each in scans)
@@ -156,7 +158,7 @@ def source_of(
     )
     for each in sections:
         each.split = split_of(each) if request.keeps_splits else each.file.split
-    rows, lacking = unite(sections, if_none, request)
+    rows, lacking = unite(sections, [*filter(None, [request.earlier]), *stated], request)
     if not request.columns.cast and request.columns.pinned is None:  # which may settle a clash
         rows.selection.checked()
     notices = [*earlier, *(each for one in scans for each in one.located_notices), *lacking]

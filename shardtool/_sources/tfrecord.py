@@ -12,7 +12,6 @@ from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records
 from shardtool._formats.tfrecord.parse import Feature, as_lists, parse, parse_all
-from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
@@ -92,7 +91,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     return Scanned(file, pa.schema([]), [piece], findings=known)
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     known: dict[str, _Seen] = {}
     for scan in scans:
         _merge(known, scan.findings, scan.file.name)

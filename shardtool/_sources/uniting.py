@@ -21,17 +21,25 @@ from shardtool._rows.selection import Selection, unusable
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 
+APPEND_CLASH = (
+    "Mend the new input, or make the dataset again with --cast, and --overwrite in place of "
+    "--append."
+)
 _LACKING = "columns that only other files have are read as null: {names}"
 
 
-def unite(scans: list[Scanned], if_none: pa.Schema, request: Request) -> tuple[Rows, list[Located]]:
-    """`if_none` is the schema where there is no file, as in an empty split."""
-    fields, clashing = _united_fields(scans) if scans else ({f.name: f for f in if_none}, {})
+def unite(
+    files: list[Scanned], stated: list[Scanned], request: Request
+) -> tuple[Rows, list[Located]]:
+    """`stated` gives the columns of whole datasets, which their shards may lack."""
+    scans, datasets = stated + files, {each.file.place for each in stated}
+    fields, clashing = _united_fields(scans, request.earlier)
     notices = []
     for scanned, lacking in _lacking(scans, request.chosen(list(fields))):
         fields |= {name: fields[name].with_nullable(True) for name in lacking}
-        notices.append((scanned.file.name, Notice(_LACKING, lacking)))
-    if len(scans) > 1 and not all(scanned.file.header for scanned in scans):
+        if scanned is not request.earlier and scanned.file.place.parent not in datasets:
+            notices.append((scanned.file.name, Notice(_LACKING, lacking)))
+    if len(files) + bool(request.earlier) > 1 and not all(each.file.header for each in files):
         fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
     partitions = _partition_types(scans)
     source = request.reading.source_column
@@ -56,9 +64,9 @@ def unite(scans: list[Scanned], if_none: pa.Schema, request: Request) -> tuple[R
         sources,
         unwritten=frozenset(fields.keys() - kept),
         clashes=tuple((name, clashing[name]) for name in sources if name in clashing),
-        meanings=_meanings(scans, sources),
+        meanings=_meanings(files, sources),
     )
-    return Rows(list(_parts(scans, partitions, request)), selection), notices
+    return Rows(list(_parts(files, partitions, request)), selection), notices
 
 
 def _meanings(scans: list[Scanned], sources: Sequence[str]) -> tuple[tuple[str, Meaning], ...]:
@@ -82,7 +90,11 @@ def _kept(every: list[str], request: Request) -> list[str]:
 
     known, keep = set(every), request.columns.keep
     kept = names.match(of_inputs(keep), every, "--columns") if keep else every
-    dropped = set(names.match(of_inputs(request.columns.drop), every, "--drop"))
+    drop = of_inputs(request.columns.drop)
+    # A column that an earlier run dropped need not be in the files that are appended.
+    dropped = set(
+        names.match_some(drop, every) if request.earlier else names.match(drop, every, "--drop")
+    )
     if every and dropped.issuperset(kept) and not request.made:
         raise UsageError("--drop leaves no column.")
     return [name for name in kept if name not in dropped]
@@ -95,7 +107,9 @@ def _with_room_for_categories(field: pa.Field) -> pa.Field:
     return field.with_type(pa.dictionary(pa.int32(), field.type.value_type))
 
 
-def _united_fields(scans: list[Scanned]) -> tuple[dict[str, pa.Field], dict[str, str]]:
+def _united_fields(
+    scans: list[Scanned], earlier: Scanned | None
+) -> tuple[dict[str, pa.Field], dict[str, str]]:
     fields: dict[str, pa.Field] = {}
     first_seen: dict[str, str] = {}
     clashing: dict[str, str] = {}
@@ -117,7 +131,7 @@ def _united_fields(scans: list[Scanned]) -> tuple[dict[str, pa.Field], dict[str,
                 clashing[field.name] = (
                     f"Column {field.name!r} is {format_type(old.type)} in "
                     f"{first_seen[field.name]} and {format_type(field.type)} in {name}. "
-                    f"Choose one type with --cast, or --drop it."
+                    + (APPEND_CLASH if earlier else "Choose one type with --cast, or --drop it.")
                 )
             else:
                 fields[field.name] = old if old.equals(field) else pa.field(field.name, kind)

@@ -18,7 +18,6 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
-from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
@@ -145,7 +144,7 @@ def _merged_by_dots(samples: int, counts: Counter[str]) -> list[str]:
     return []
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     known: dict[str, Decoding] = {KEY: ("plain", pa.string())}
     for scan in scans:
         _merge(known, scan.findings)

@@ -21,8 +21,10 @@ from shardtool._steps.categorify import Categorify
 from shardtool._steps.collect import Collect
 from shardtool._steps.dedupe import Dedupe
 from shardtool._steps.derive import Derive
+from shardtool._steps.earlier import Earlier
 from shardtool._steps.embed import Embed
 from shardtool._steps.find_files import FindFiles
+from shardtool._steps.follow import Follow
 from shardtool._steps.ledger import Ledger
 from shardtool._steps.pack import Pack
 from shardtool._steps.rename import Rename
@@ -66,9 +68,12 @@ STEPS: list[type[Step]] = [
 ]
 
 
-def steps_for(spec: Spec, storage: Mapping[str, Any] | None) -> list[Step]:
+def steps_for(
+    spec: Spec, storage: Mapping[str, Any] | None, base: Earlier | None = None
+) -> list[Step]:
     """Those that are asked for. Raises UsageError."""
-    steps = [kind(spec, storage) for kind in STEPS if kind.is_asked(spec)]
+    kinds: list[type[Step]] = [*STEPS, Follow] if base else STEPS
+    steps = [kind(spec, storage, base) for kind in kinds if kind.is_asked(spec)]
     for number, step in enumerate(steps):
         step.used_later = [pattern for later in steps[number + 1 :] for pattern in later.uses]
     return steps

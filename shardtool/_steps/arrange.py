@@ -44,6 +44,11 @@ class Arrange(Step):
             "shuffle" * order.shuffle,
         ]
         self.says = ", ".join(filter(None, doings)) or "move each row to its split"
+        if self.base and any(doings):
+            self.notice = (
+                f"The new rows are put in order by themselves ({self.says}), and follow the older "
+                "ones."
+            )
         known = before.renamed
         needed = {known[name] for name in names.match_any(self.used_later, list(known))}
         needed |= {name for name in before.schema.names if name.startswith(references.PREFIX)}

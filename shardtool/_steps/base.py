@@ -9,7 +9,8 @@ from shardtool._options.spec import Spec
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.stretch import Stretch
-from shardtool._steps.ledger import Ledger
+from shardtool._steps.earlier import Earlier
+from shardtool._steps.ledger import BAD, Ledger
 
 
 class Step(ABC):
@@ -37,9 +38,14 @@ class Step(ABC):
     after: Selection
     used_later: Sequence[str] = ()
 
-    def __init__(self, spec: Spec, storage: Mapping[str, Any] | None) -> None:
-        self.spec, self.storage = spec, storage
+    def __init__(self, spec: Spec, storage: Mapping[str, Any] | None, base: Earlier | None) -> None:
+        """`base` is the dataset that the rows are appended to."""
+        self.spec, self.storage, self.base = spec, storage, base
         self.prepare()
+
+    def first_number(self, *past: str) -> int:
+        """Of the first row that reaches it, after those that the base had let past these steps."""
+        return self.base.rows_past(BAD, *past) if self.base else 0
 
     @staticmethod
     @abstractmethod

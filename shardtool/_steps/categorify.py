@@ -15,7 +15,7 @@ from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
-from shardtool._dataset.vocabularies import read_vocabulary, vocabulary_name, write_vocabulary
+from shardtool._dataset.side_tables import VOCABULARY, read_vocabulary
 from shardtool._options.spec import Spec
 from shardtool._rows.materialise import Workers, as_rows, computed, materialise
 from shardtool._rows.order import hashing
@@ -25,7 +25,7 @@ from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import Change, beside, mapped
 from shardtool._steps.base import Step
-from shardtool._steps.fitting import Earlier, check_fit_on, reuses_all, rows_to_learn_from
+from shardtool._steps.fitting import Learnt, check_fit_on, reuses_all, rows_to_learn_from
 from shardtool._steps.ledger import Ledger
 from shardtool._steps.vocabulary import ID, VALUE, learn, look_up
 
@@ -40,7 +40,7 @@ class Categorify(Step):
     def prepare(self) -> None:
         check_fit_on(self.spec, list(dict(self.spec.order.splits)))
         self._earlier, self.uses = (
-            Earlier.of(self.spec, self.storage),
+            Learnt.of(self),
             self.spec.preparing.categorify,
         )
         if self._earlier:  # a file's name holds its checksum
@@ -85,7 +85,7 @@ class Categorify(Step):
         return result
 
     @staticmethod
-    def _reused(name: str, earlier: Earlier, context: Context) -> Rows:
+    def _reused(name: str, earlier: Learnt, context: Context) -> Rows:
         piece = stage(
             map(serialize, read_vocabulary(earlier.folder, earlier.manifest, name)), context
         )
@@ -107,16 +107,13 @@ def _common(field: pa.Field, kind: pa.DataType, earlier: pa.DataType) -> pa.Data
         return earlier if _item(field.type) == pa.null() else unify(kind, earlier)
     except ValueError:
         raise UsageError(
-            f"--fitted: {field.name!r} is {format_type(kind)} here, and its vocabulary holds "
+            f"--categorify: {field.name!r} is {format_type(kind)} here, and its vocabulary holds "
             f"{format_type(earlier)}. Use --cast."
         ) from None
 
 
 def _record(name: str, vocabulary: Rows, ledger: Ledger) -> None:
-    context = ledger.workers.context
-    place = context.scratch.new_file()
-    file = vocabulary_name(write_vocabulary(place, vocabulary, context))
-    ledger.side_files[file] = place
+    file = ledger.keep_table(VOCABULARY, vocabulary)
     ledger.fitted[name] = {"size": len(vocabulary), "file": file}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -96,6 +97,8 @@ def _summary(files: Rows, stores: list[Place], context: Context) -> Embedded:
                 lengths, column = arrays.list_parts(column)
                 rows = np.repeat(rows, lengths)
             marks = [arrays.numbers(each).astype(np.uint64) for each in column.flatten()[2:]]
+            if references.NO_STAMP in marks[1]:  # such a file may always have changed
+                digest += secrets.randbits(64)
             digest += int(hashing.mix(hashing.combine([rows, *marks])).sum())
     return Embedded(stores, f"{digest % 2**64:016x}", total / max(1, len(files)), most)
 

@@ -19,21 +19,22 @@ from shardtool._rows.materialise import computed
 from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import masked
+from shardtool._steps.base import Step
 from shardtool._steps.ledger import MASK, Ledger
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """The dataset that --fitted names."""
+class Learnt:
+    """The dataset that --fitted names, or else the one that is appended to."""
 
     folder: Place
     manifest: Manifest
 
     @classmethod
-    def of(cls, spec: Spec, storage: Any) -> "Earlier | None":
-        if spec.preparing.fitted is None:
-            return None
-        folder = Place.parse(spec.preparing.fitted, storage)
+    def of(cls, step: Step) -> "Learnt | None":
+        if (named := step.spec.preparing.fitted) is None:
+            return cls(step.base.folder, step.base.manifest) if step.base else None
+        folder = Place.parse(named, step.storage)
         manifest = read_manifest(folder := folder.parent if folder.name == MANIFEST else folder)
         if manifest is None or not manifest.fitted:
             raise UsageError(
@@ -48,7 +49,7 @@ class Earlier:
         known = self.with_key(key)
         if lacking := [name for name in columns if name not in known]:
             raise UsageError(
-                f"--fitted: {self.folder} has not applied {flag} to {listed(lacking)}, "
+                f"{self.folder} has not applied {flag} to {listed(lacking)}, "
                 f"but to {listed(known) or 'nothing'}."
             )
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.storage import Place
+from shardtool._dataset.side_tables import write_table
 from shardtool._rows.materialise import Workers
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import masked
@@ -29,6 +30,7 @@ class Embedded:
 class Ledger:
     workers: Workers
     is_dry: bool = False
+    expects_appends: bool = False
     splits: dict[str, float] = field(default_factory=dict)  # with their expected shares
     dropped: Counter[str] = field(default_factory=Counter)  # rows, by step
     rejects: list[Place] | None = None  # JSON lines in scratch; None where nobody asks
@@ -40,6 +42,14 @@ class Ledger:
         left = masked(rows, mask)
         self.dropped[step] += len(rows) - len(left)
         return left
+
+    def keep_table(self, kind: str, rows: Rows) -> str:
+        """As a side file, whose name it returns."""
+        context = self.workers.context
+        place = context.scratch.new_file()
+        name = write_table(place, kind, rows.selection.plain, rows.read(context))
+        self.side_files[name] = place
+        return name
 
     def tell(self, notice: str) -> None:
         self.workers.reporter.notice(notice)

@@ -31,13 +31,14 @@ class Sample(Step):
         return before
 
     def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        compute = partial(_is_drawn, self.spec.preparing.sample or 0, self.spec.order.seed)
+        fraction, seed = self.spec.preparing.sample or 0, self.spec.order.seed
+        compute = partial(_is_drawn, fraction, seed, self.first_number("where"))
         mask = computed(rows.only(self._key), compute, MASK, ledger.workers, "Sampling")
         return ledger.kept(rows, mask, "sample")
 
 
 def _is_drawn(
-    fraction: float, seed: int, batch: pa.RecordBatch, first: int, context: Context
+    fraction: float, seed: int, offset: int, batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
-    points = as_points(hashing.seeded(hashes_of(batch, first), seed))
+    points = as_points(hashing.seeded(hashes_of(batch, offset + first), seed))
     yield pa.record_batch([points < fraction], schema=MASK)

@@ -19,6 +19,8 @@ from shardtool._steps.base import Step
 from shardtool._steps.keys import as_points, hashes_of, key_columns, salted
 from shardtool._steps.ledger import Ledger
 
+BEFORE_THE_SPLIT = ("where", "sample", "dedupe")  # the steps that drop rows
+
 
 class Split(Step):
     @staticmethod
@@ -42,7 +44,8 @@ class Split(Step):
     def apply(self, rows: Rows, ledger: Ledger) -> Rows:
         order = self.spec.order
         ledger.splits = dict(order.splits)
-        compute = partial(_splits, list(ledger.splits.values()), order.split_salt)
+        offset = self.first_number(*BEFORE_THE_SPLIT)
+        compute = partial(_splits, list(ledger.splits.values()), order.split_salt, offset)
         return mapped(rows, Change(self._key, [SPLIT.name], compute), self.after)
 
 
@@ -52,8 +55,13 @@ def splits_at(points: np.ndarray, fractions: list[float]) -> np.ndarray:
 
 
 def _splits(
-    fractions: list[float], salt: str, batch: pa.RecordBatch, first: int, context: Context
+    fractions: list[float],
+    salt: str,
+    offset: int,
+    batch: pa.RecordBatch,
+    first: int,
+    context: Context,
 ) -> Iterator[pa.RecordBatch]:
     """No seed here, or a new shuffle would move test rows into train."""
-    points = as_points(salted(hashes_of(batch, first), salt))
+    points = as_points(salted(hashes_of(batch, offset + first), salt))
     yield pa.record_batch([splits_at(points, fractions)], [SPLIT.name])

@@ -23,7 +23,7 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.views import Change, mapped
 from shardtool._steps.base import Step
-from shardtool._steps.fitting import Earlier, check_fit_on, reuses_all, rows_to_learn_from
+from shardtool._steps.fitting import Learnt, check_fit_on, reuses_all, rows_to_learn_from
 from shardtool._steps.ledger import Ledger
 
 _BLOCK_VALUES = 1 << 19
@@ -41,7 +41,7 @@ class Standardize(Step):
 
     def prepare(self) -> None:
         check_fit_on(self.spec, list(dict(self.spec.order.splits)))
-        self._earlier = Earlier.of(self.spec, self.storage)
+        self._earlier = Learnt.of(self)
         asked = self.spec.preparing.standardize
         if self._earlier:
             self.fingerprint = [learnt := self._earlier.with_key("mean")]

@@ -24,7 +24,7 @@ from shardtool._rows.views import Change, beside, mapped
 from shardtool._steps.base import Step
 from shardtool._steps.keys import as_points, flat, salted
 from shardtool._steps.ledger import Ledger
-from shardtool._steps.split import splits_at
+from shardtool._steps.split import BEFORE_THE_SPLIT, splits_at
 
 _TURN = pa.field(f"{names.INTERNAL}turn", pa.uint64())
 
@@ -48,7 +48,8 @@ class Stratify(Step):
         order, workers = self.spec.order, ledger.workers
         ledger.splits = dict(order.splits)
         classes = with_row_numbers(rows.only(self._classes))
-        turns = Change([ROW.name], [_TURN.name], partial(_turns, order.split_salt))
+        offset = self.first_number(*BEFORE_THE_SPLIT)
+        turns = Change([ROW.name], [_TURN.name], partial(_turns, order.split_salt, offset))
         classes = mapped(classes, turns, classes.selection.changed([_TURN]))
         key = Key(self._classes, ((_TURN.name, False),))
         ordered = in_order(classes, key, [ROW.name, _TURN.name], workers)
@@ -59,9 +60,9 @@ class Stratify(Step):
 
 
 def _turns(
-    salt: str, batch: pa.RecordBatch, first: int, context: Context
+    salt: str, offset: int, batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
-    numbers = arrays.numbers(batch.column(0)).astype(np.uint64)
+    numbers = arrays.numbers(batch.column(0)).astype(np.uint64) + np.uint64(offset)
     yield pa.record_batch([hashing.mix(salted(numbers, salt))], [_TURN.name])
 
 

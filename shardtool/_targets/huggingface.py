@@ -67,7 +67,9 @@ def _needs_features(manifest: Manifest) -> bool:
     has_media = any(meaning.is_media for meaning in manifest.meanings.values())
     has_arrays = any(_array_shape(kind) for kind in kinds)
     is_asked = manifest.reader == "huggingface"
-    return has_media or any(_readable(kind) != kind for kind in kinds) or (is_asked and has_arrays)
+    # It would take the first shard's columns for those of all.
+    is_unclear = manifest.has_older_schemas or any(_readable(kind) != kind for kind in kinds)
+    return has_media or is_unclear or (is_asked and has_arrays)
 
 
 def _readable(kind: pa.DataType) -> pa.DataType:

@@ -48,6 +48,8 @@ class Sink(ABC):
 
 
 class Backend(ABC):
+    has_content_stamps = False  # two files with one stamp have the same bytes
+
     @abstractmethod
     def show(self, path: str) -> str:
         """The path for messages, without credentials."""
@@ -84,7 +86,7 @@ class Backend(ABC):
     def create(self, path: str, durable: bool, expected_size: int) -> Sink: ...
 
     @abstractmethod
-    def move(self, source: str, target: str) -> None: ...
+    def move(self, source: str, target: str, size: int) -> None: ...
 
     @abstractmethod
     def remove(self, path: str) -> None:

@@ -104,7 +104,7 @@ class Disk(Backend):
     def create(self, path: str, durable: bool, expected_size: int) -> Sink:
         return _DiskSink(path, durable)
 
-    def move(self, source: str, target: str) -> None:
+    def move(self, source: str, target: str, size: int) -> None:
         with disk_errors("write", target):
             os.replace(source, target)
 

@@ -79,6 +79,11 @@ class Place:
     def __str__(self) -> str:
         return self.backend.show(self.path)
 
+    @property
+    def address(self) -> str:
+        """The same from any working folder, and without credentials."""
+        return self.path if self.is_local else str(self)
+
     def resolved(self) -> "Place":
         return Place(os.path.realpath(self.path)) if self.is_local else self
 
@@ -116,8 +121,8 @@ class Place:
         with self.create(durable) as sink:
             sink.write(data)
 
-    def move_to(self, target: "Place") -> None:
-        self.backend.move(self.path, target.path)
+    def move_to(self, target: "Place", size: int) -> None:
+        self.backend.move(self.path, target.path, size)
 
     def remove(self) -> None:
         self.backend.remove(self.path)

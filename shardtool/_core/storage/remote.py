@@ -133,7 +133,7 @@ class Remote(Backend):
     def copy(self, source: str, target: str) -> None:
         self.attempt("write", target, lambda: self.fs.cp_file(source, target))
 
-    def move(self, source: str, target: str) -> None:
+    def move(self, source: str, target: str, size: int) -> None:
         self.copy(source, target)
         self.remove(source)
 

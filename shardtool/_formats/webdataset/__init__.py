@@ -48,7 +48,7 @@ class WebDataset(StreamFormat):
     def encode(self, block: Block, first_row: int) -> Encoded:
         batch = block.batch
         if self._key is None:
-            names = keys.numbered(first_row, block.rows)
+            names = keys.numbered(self.rows_before + first_row, block.rows)
         else:
             names = keys.from_column(self._key, batch.column(self._key))
         members, first_rows = [], dict[str, int]()

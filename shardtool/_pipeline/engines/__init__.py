@@ -10,6 +10,7 @@ from shardtool._core.memory import Budget
 from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.runtime.process import returning_freed_memory
+from shardtool._dataset.intent import Move, move_all
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,6 +34,10 @@ class Engine(ABC):
         size = min(_GROUP, -(-len(tasks) // self.lanes))
         groups = [tasks[at : at + size] for at in range(0, len(tasks), size or 1)]
         return chain.from_iterable(self._map(partial(_run_group, function), groups))
+
+    def move(self, moves: list[Move]) -> None:
+        """Bring the finished files into place."""
+        move_all(moves)
 
     @abstractmethod
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]: ...

@@ -8,21 +8,26 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted
 from shardtool._dataset.receipt import Receipt
 from shardtool._options.output import Sharding
+from shardtool._pipeline.job import Job
 from shardtool._rows.stretch import Stretch
 
 _MAX_SHARDS = 10_000_000
 
 
 def shard_count(rows: int, sharding: Sharding) -> int:
-    """Roughly, and zero where sizes will decide. Refuses a count that cannot be."""
+    """Roughly, and zero where sizes will decide. Refuses a count past the limit."""
     count = sharding.count or (-(-rows // sharding.rows) if sharding.rows else 0)
-    if count > rows > 0:
-        raise UsageError(
-            f"--num-shards {count:,} is more shards than the input's {counted(rows, 'row')}."
-        )
     if count > _MAX_SHARDS:
         raise UsageError(f"That would make more shards than the limit of {_MAX_SHARDS:,}.")
     return count
+
+
+def check_count(rows: int, job: Job) -> None:
+    """The rows of one append may well be few."""
+    if (count := shard_count(rows, job.spec.sharding)) > rows > 0 and not job.base:
+        raise UsageError(
+            f"--num-shards {count:,} is more shards than the input's {counted(rows, 'row')}."
+        )
 
 
 def _shard_counts(sizes: list[int], total: int) -> list[int]:
@@ -78,7 +83,8 @@ def sharding_notices(sharding: Sharding, receipts: list[list[Receipt]]) -> list[
     """Where the shards could not be as asked."""
     count, inner = sum(map(len, receipts)), [r for own in receipts for r in own[:-1]]
     if sharding.count and count != sharding.count:
-        why = "each split needs one" if count > sharding.count else "there are too few groups"
+        few = "groups" if any(r.stop - r.start > 1 for own in receipts for r in own) else "rows"
+        why = "each split needs one" if count > sharding.count else f"there are too few {few}"
         return [f"Wrote {counted(count, 'shard')}, not {sharding.count:,}: {why}."]
     if sharding.rows and any(r.stop - r.start != sharding.rows for r in inner):
         return ["Shards end where groups do, so their rows differ from --shard-rows."]

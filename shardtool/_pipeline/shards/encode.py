@@ -1,7 +1,5 @@
 """Writing consecutive shards: one thread reads at a time, all encode, and the caller's writes."""
 
-import hashlib
-import threading
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,7 +10,7 @@ from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB, format_size
-from shardtool._dataset.receipt import Receipt
+from shardtool._dataset.receipt import Digesting, Receipt
 from shardtool._formats.base import Encoded, Format, Write
 from shardtool._kernel import native
 from shardtool._rows.stretch import Stretch
@@ -90,33 +88,15 @@ def check_row(weight: int, row: int, format: Format, context: Context) -> None:
     context.check_row(weight, f"Row {row + 1:,}", sum(format.writing_memory(weight).values()))
 
 
-class _Digesting:
-    """Apart from ShardFile, or a cycle would keep each sink's buffer until the collector runs."""
-
-    def __init__(self, write: Write) -> None:
-        self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
-
-    def __call__(self, data: bytes) -> None:
-        if len(data) < MB:
-            self.digest.update(data)
-            self._write(data)
-        else:  # one thread would set the pace of a large shard, however many cores encode
-            hashing = threading.Thread(target=self.digest.update, args=(data,), daemon=True)
-            hashing.start()
-            self._write(data)
-            hashing.join()
-        self.bytes += len(data)
-
-
 class ShardFile:
     """One shard on its way to a sink, with all that its receipt will need."""
 
     def __init__(self, format: Format, write: Write, rows: int) -> None:
-        self._written, self.rows = _Digesting(write), 0
+        self._written, self.rows = Digesting(write), 0
         self._nulls: dict[str, None] = {}
         self._notices: dict[Notice, None] = {}
         self._members: dict[str, int] = {}
-        self.writer = format.writer(self._written, rows)
+        self.writer = format.writer(self._written.write, rows)
 
     def add(self, part: Part) -> None:
         assert part.encoded is not None

@@ -1,163 +1,46 @@
 """Statistics for each split and column, which do not depend on how the work is shared out.
 
-Each shard is cut into the same blocks every time, and the blocks' sums are added as fractions,
-exactly, so that their order and grouping cannot matter.
+Each shard is cut into the same blocks every time. For the next append, the summaries are kept in a
+side file, so that it need not read the older shards.
 """
 
-import math
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
-from fractions import Fraction
+from itertools import accumulate, chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays, jsontext
-from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.blocks import Cutter, Scale
-from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_number
+from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.memory import STATISTICS_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
+from shardtool._dataset.side_tables import STATS, read_table, tables_in
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.shards.encode import Part, shard_blocks
 from shardtool._pipeline.shards.write import tasks_of
-from shardtool._pipeline.stats.distinct import Distinct, precision_for
-from shardtool._rows.order.hashing import hash_values
+from shardtool._pipeline.site import Work
+from shardtool._pipeline.stats.summary import Summary, empty_summaries
+from shardtool._rows.materialise import as_rows
+from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
+from shardtool._steps.earlier import Earlier
+from shardtool._steps.ledger import Ledger
 
-types = pa.types
 _BLOCK_BYTES = 8 * MB
-_SLICE = 1 << 17  # numbers at a time, since each becomes several doubles
-_LONGEST_TEXT = 200
+_ALL = "all"  # in place of a split's name
+_SAVED = pa.schema(
+    {"split": pa.string(), "column": pa.int32(), "sums": pa.string(), "distinct": pa.binary()}
+)
 
 
-@dataclass
-class _Summary:
-    distinct: Distinct | None
-    count: int = 0
-    nulls: int = 0
-    non_finite: int = 0
-    values: tuple[Any, Any] | None = None  # the least and the greatest
-    lengths: tuple[int, int] | None = None
-    numbers: int = 0
-    total: Fraction = Fraction(0)
-    squares: Fraction = Fraction(0)
-
-    def add(self, column: pa.Array) -> None:
-        self.nulls += column.null_count
-        column = column.drop_null() if column.null_count else column
-        self.count += len(column)
-        if not len(column) or types.is_struct(column.type):
-            return
-        if self.distinct:
-            self.distinct.add(hash_values(column))
-        if is_listlike(column.type):
-            sizes, column = arrays.list_parts(column)
-            self.lengths = _span(self.lengths, (int(sizes.min()), int(sizes.max())))
-            while is_listlike(column.type):
-                column = arrays.list_parts(column)[1]
-            if is_number(column.type) or types.is_boolean(column.type):
-                self._add_numbers(arrays.numbers(column.drop_null()))
-        elif types.is_string(column.type) or is_bytes(column.type):
-            is_text = types.is_string(column.type)
-            self.lengths = _span(
-                self.lengths,
-                _extremes(pc.utf8_length(column) if is_text else pc.binary_length(column)),
-            )
-            self.values = _span(self.values, _extremes(column) if is_text else None)
-        elif types.is_temporal(column.type):
-            ticks = arrays.numbers(column)
-            self.values = _span(self.values, (int(ticks.min()), int(ticks.max())))
-        else:
-            exact = types.is_decimal(column.type)
-            self._add_numbers(
-                arrays.numbers(column.cast(pa.float64(), safe=False) if exact else column)
-            )
-
-    def _add_numbers(self, every: np.ndarray) -> None:
-        for at in range(0, len(every), _SLICE):
-            values = every[at : at + _SLICE]
-            values = values.view(np.uint8) if values.dtype == bool else values
-            if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-                self.non_finite += len(values) - int(finite.sum())
-                values = values[finite]
-            if len(values):
-                self._add_finite(values)
-
-    def _add_finite(self, values: np.ndarray) -> None:
-        low, high = values.min().item(), values.max().item()
-        self.values = _span(self.values, (low, high))
-        origin, unit = 0, 1.0
-        if values.dtype.kind == "f":  # scaled by a power of two, so that squares cannot overflow
-            unit = math.ldexp(1, math.frexp(max(-low, high))[1] - 1)
-            shifted = values.astype(np.float64) / unit
-        else:  # measured from the least, so that large integers keep their differences
-            origin = low
-            shifted = (values.astype(np.uint64) - np.uint64(low % 2**64)).astype(np.float64)
-        centre = float(shifted.mean())
-        shifted -= centre
-        count, middle = len(values), origin + Fraction(centre) * Fraction(unit)
-        residue = Fraction(float(shifted.sum())) * Fraction(unit)
-        spread = Fraction(float(np.square(shifted, out=shifted).sum())) * Fraction(unit) ** 2
-        self.numbers += count
-        self.total += count * middle + residue
-        self.squares += spread + 2 * middle * residue + count * middle**2
-
-    def merge(self, other: "_Summary") -> None:
-        for name in ("count", "nulls", "non_finite", "numbers", "total", "squares"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.values = _span(self.values, other.values)
-        self.lengths = _span(self.lengths, other.lengths)
-        if self.distinct and other.distinct:
-            self.distinct.merge(other.distinct)
-
-    def to_json(self, kind: pa.DataType) -> dict[str, Any]:
-        found: dict[str, Any] = {"count": self.count, "nulls": self.nulls}
-        if self.non_finite:
-            found["non_finite"] = self.non_finite
-        found["min"], found["max"] = (_shown(v, kind) for v in self.values or (None, None))
-        found["mean"] = found["std"] = None
-        if self.numbers:
-            mean = self.total / self.numbers
-            variance = max(Fraction(0), self.squares / self.numbers - mean**2)
-            root = Fraction(math.isqrt(int(variance * 4**1100)), 2**1100)
-            found["mean"], found["std"] = float(mean), float(root)
-        found["distinct"] = min(self.count, self.distinct.count()) if self.distinct else None
-        found["min_length"], found["max_length"] = self.lengths or (None, None)
-        return found
-
-
-def _span(one: tuple | None, other: tuple | None) -> Any:
-    return one or other if not (one and other) else (min(one[0], other[0]), max(one[1], other[1]))
-
-
-def _extremes(array: pa.Array) -> tuple[Any, Any]:
-    found = pc.min_max(array).as_py()
-    return found["min"], found["max"]
-
-
-def _shown(value: Any, kind: pa.DataType) -> Any:
-    if value is not None and types.is_temporal(kind) and not types.is_duration(kind):
-        return jsontext.to_text(arrays.from_numbers(np.array([value]), kind, None))[0].as_py()
-    if isinstance(value, float):
-        return value + 0.0  # whichever zero came first
-    return value[:_LONGEST_TEXT] if isinstance(value, str) else value
-
-
-def _empty(schema: pa.Schema) -> list[_Summary]:
-    precision = precision_for(len(schema))
-    return [_Summary(None if is_nested(f.type) else Distinct(precision)) for f in schema]
-
-
-def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[_Summary]:
+def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[Summary]:
     stretch, edges = task
     schema = stretch.rows.selection.plain
     cutter = Cutter(stretch.rows.read(context), Scale(schema))
-    summaries, locks = _empty(schema), [threading.Lock() for _ in schema]
+    summaries, locks = empty_summaries(schema), [threading.Lock() for _ in schema]
 
     def add(part: Part) -> None:
         assert part.block is not None
@@ -173,20 +56,55 @@ def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[_Summa
     return summaries
 
 
+def _of_shards(stretch: Stretch, edges: list[int], engine: Engine) -> Iterator[list[Summary]]:
+    return engine.map(_summarise, list(tasks_of(stretch, edges, engine.lanes, len(stretch.rows))))
+
+
+def _of_base(
+    base: Earlier, split: str | None, schema: pa.Schema, engine: Engine
+) -> Iterator[list[Summary]]:
+    """From its side file, or from its shards if there is none for these columns."""
+    old = base.manifest
+    if (saved := tables_in(old, STATS)) and plain_schema(old.schema).equals(schema):
+        summaries = empty_summaries(schema)
+        for batch in read_table(base.folder, saved[0], "a list of statistics"):
+            for row in batch.to_pylist():
+                if row["split"] == split:
+                    summaries[row["column"]].load(row["sums"], row["distinct"])
+        yield summaries
+    elif counts := [shard.rows for shard in old.shards if shard.split == split]:
+        stretch = Stretch(split, 0, base.rows(schema, engine.context, split))
+        yield from _of_shards(stretch, [0, *accumulate(counts)], engine)
+
+
 def compute_stats(
-    stretches: list[Stretch], all_edges: list[list[int]], engine: Engine
+    stretches: list[Stretch], all_edges: list[list[int]], work: Work, ledger: Ledger
 ) -> dict[str, Any]:
+    engine, base, schema = work.engine, work.job.base, stretches[0].rows.selection.plain
+    new = {each.split: (each, edges) for each, edges in zip(stretches, all_edges, strict=True)}
+    stats: dict[str, Any] = {}
     engine.reporter.step("Statistics", rows=stretches[-1].stop)
 
-    def by_column(stretch: Stretch, edges: list[int]) -> Iterator[tuple[str, Any]]:
-        schema = stretch.rows.selection.plain
-        totals = _empty(schema)
-        tasks = list(tasks_of(stretch, edges, engine.lanes, stretches[-1].stop))
-        for summaries in engine.map(_summarise, tasks):
+    def totals_of(split: str | None) -> list[Summary]:
+        totals = empty_summaries(schema)
+        older = _of_base(base, split, schema, engine) if base else ()
+        for summaries in chain(older, _of_shards(*new[split], engine) if split in new else ()):
             for total, summary in zip(totals, summaries, strict=True):
                 total.merge(summary)
-        return ((f.name, total.to_json(f.type)) for f, total in zip(schema, totals, strict=True))
+        return totals
 
-    return {
-        s.split or "all": dict(by_column(s, e)) for s, e in zip(stretches, all_edges, strict=True)
-    }
+    def spans() -> Iterator[Span]:
+        for split in dict.fromkeys([*(base.manifest.splits if base else ()), *new]):
+            totals = totals_of(split)
+            stats[split or _ALL] = {
+                field.name: total.to_json(field.type)
+                for field, total in zip(schema, totals, strict=True)
+            }
+            for column, total in enumerate(totals if ledger.expects_appends else ()):
+                row = [[value] for value in (split, column, *total.saved())]
+                yield serialize(pa.record_batch(row, schema=_SAVED))
+
+    saved = stage(spans(), engine.context)
+    if ledger.expects_appends:
+        ledger.keep_table(STATS, as_rows([saved], _SAVED, "the statistics"))
+    return stats

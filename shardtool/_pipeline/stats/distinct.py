@@ -46,6 +46,18 @@ class Distinct:
         else:
             np.maximum(self._registers, other._registers, out=self._registers)
 
+    def saved(self) -> bytes:
+        """The first byte says which of the two it holds."""
+        if self._registers is None:
+            return b"\0" + self._exact.astype("<u8").tobytes()
+        return b"\1" + self._registers.tobytes()
+
+    def load(self, data: bytes) -> None:
+        if data[0]:
+            self._registers = np.frombuffer(data, np.uint8, offset=1).copy()
+        else:
+            self._exact = np.frombuffer(data[1:], "<u8")
+
     def count(self) -> int:
         """Ertl's estimator, which needs no table of corrections for small counts."""
         if self._registers is None:

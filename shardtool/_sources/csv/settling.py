@@ -7,13 +7,12 @@ import pyarrow as pa
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.sharing import shared
-from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types
 from shardtool._sources.csv.column_types import Typing, choose
 from shardtool._sources.csv.evidence import CODE, MEASURE, Readings
 from shardtool._sources.csv.findings import Summary, both, null_words_of
 from shardtool._sources.csv.styles import KINDS
-from shardtool._sources.reader import Scanned
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text.numbers import ROUNDED, ROUNDED_NOTICE
 
 _CODES = (
@@ -21,8 +20,10 @@ _CODES = (
 )
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     """Files share a column's kind. Those with one separator share its style, if they can."""
+    reading = request.reading
+    known = {field.name: field.type for field in request.earlier.schema} if request.earlier else {}
     summaries: list[Summary] = list(dict.fromkeys(scanned.findings for scanned in scans))
     by_delimiter: dict[bytes, dict[str, Readings | None]] = defaultdict(dict)
     kinds: dict[str, set[str]] = {}
@@ -35,7 +36,7 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
 
     marks = frozenset().union(*(summary.marks for summary in summaries))
     codes = {name for name, mark in marks if mark == CODE and (name, MEASURE) not in marks}
-    types: dict[str, pa.DataType] = {}
+    types = {name: kind for name, kind in known.items() if kind == pa.string()}
     settled: dict[Summary, tuple[Typing, list[Notice]]] = {}
     for summary in summaries:
         alike = by_delimiter[summary.delimiter]
@@ -58,7 +59,10 @@ def settle(scans: list[Scanned], reading: Reading) -> None:
 
     @cache
     def schema_for(typing: Typing) -> pa.Schema:
-        return pa.schema((name, types.get(name, pa.string())) for name, _ in typing.choices)
+        """A column with no values takes the type that earlier files gave it, or else is text."""
+        return pa.schema(
+            (name, types.get(name, known.get(name, pa.string()))) for name, _ in typing.choices
+        )
 
     for scanned in scans:
         typing, notices = settled[scanned.findings]

@@ -21,8 +21,7 @@ from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
 from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
-from shardtool._dataset.shards import is_our_shard
-from shardtool._formats.header import Header
+from shardtool._dataset.shards import header_of, is_our_shard
 from shardtool._options.reading import Reading
 from shardtool._sources.discovery.listing import is_media, list_media
 from shardtool._sources.discovery.series import gaps_in
@@ -76,10 +75,14 @@ class Inputs:
         strict: bool = True,
         how: Reading = Reading(),  # noqa: B008 - it is frozen
         splits: Sequence[str] = (),
+        as_of: Sequence[int] | None = None,
+        may_lack: bool = False,
     ) -> None:
         """Where not `strict`, faults are gathered in `faults` and the search goes on.
 
         `split` picks one of a dataset's. `splits` has one for each path, from --split-input.
+        `as_of` leaves out what was appended later: it has a count of appends for each dataset that
+        is met, and 0 for any others. With `may_lack`, a path with no files is only put in `absent`.
         """
         self.files: list[InputFile] = []
         self.companions: list[InputFile] = []  # that those refer to, once they have been sought
@@ -87,6 +90,8 @@ class Inputs:
         self.notices: list[Located] = []
         self.faults: list[ShardtoolError] = []
         self.datasets: dict[Place, Manifest] = {}
+        self.absent: dict[Place, ShardtoolError] = {}
+        self._as_of, self._may_lack = as_of, may_lack
         self._options, self._scratch, self._split = storage_options, scratch, split
         self._strict, self._takes_any = strict, how.input_format == "files"
         self._seeks_media = self._takes_any or not (how.input_format or how.embed)
@@ -149,9 +154,16 @@ class Inputs:
             self._add_matches(place, path)
         else:
             place.parent.children()  # a missing bucket has a better message
-            self._fail(StorageError(f"{place}: no such file or folder."))
+            self._lack(place, StorageError(f"{place}: no such file or folder."))
+            return
         if before == (len(self.files), len(self.datasets), len(self.faults)):
-            self._fail(DataError(f"{place}: found no data files."))
+            self._lack(place, DataError(f"{place}: found no data files."))
+
+    def _lack(self, place: Place, error: ShardtoolError) -> None:
+        if self._may_lack:
+            self.absent[place] = error
+        else:
+            self._fail(error)
 
     def _add_matches(self, pattern: Place, typed: str) -> None:
         # As typed, so that brackets in the working folder's name are not read as a pattern.
@@ -255,7 +267,7 @@ class Inputs:
             )
             return None
         is_gzip = manifest.format != "parquet" and manifest.compression == "gzip"
-        header = Header(manifest.format, shard.rows, manifest.schema, manifest.layout)
+        header = header_of(shard, manifest)
         codec = "gzip" if is_gzip else None
         return replace(file, format=manifest.format, compression=codec, shard=shard, header=header)
 
@@ -328,11 +340,15 @@ class Inputs:
     def _add_dataset(
         self, folder: Place, root: Place, manifest: Manifest, children: dict[str, Stat]
     ) -> None:
+        if strays := stray_files(manifest, children):
+            self._note(folder, _STRAYS, strays)
+        if self._as_of is not None:
+            manifest = manifest.as_of([*self._as_of[len(self.datasets) :], 0][0])
         self.datasets[folder] = manifest
         if self._split is not None and self._split not in manifest.splits:
             raise unknown(self._split, list(manifest.splits), str(folder), "split")
-        if strays := stray_files(manifest, children):
-            self._note(folder, _STRAYS, strays)
+        if any(shard.path not in children for shard in manifest.shards):
+            children = folder.children()  # an append may have ended since the folder was listed
         for number, shard in enumerate(manifest.shards):
             place = folder / shard.path
             if shard.path not in children:

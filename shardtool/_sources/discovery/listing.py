@@ -17,7 +17,7 @@ from shardtool._core.arrow import compute as pc
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
-from shardtool._rows.references import hashed_stamps, threads_for
+from shardtool._rows.references import NO_STAMP, hashed_stamps, threads_for
 from shardtool._sources.registry import format_by_name
 
 _EXTENSIONS = {
@@ -49,6 +49,7 @@ class Listing:
     folders: list[str]  # that the column `folder` counts
     metadata: list[Entry] = field(default_factory=list)
     others: Counter[str] = field(default_factory=Counter)  # files of other kinds, by ending
+    is_held: np.ndarray | None = None  # for each file: the dataset that is appended to has it
 
     @property
     def stat(self) -> Stat:
@@ -58,7 +59,8 @@ class Listing:
             digest.update(arrays.content(batch["path"]).data)
             digest.update(arrays.numbers(batch["size"]).data)
             digest.update(arrays.numbers(batch["stamp"]).data)
-        return Stat(False, pc.sum(self.files["size"]).as_py() or 0, digest.hexdigest())
+        has_stamps = NO_STAMP not in self.files["stamp"].to_numpy()
+        return Stat(False, pc.sum(self.files["size"]).as_py() or 0, digest.hexdigest() * has_stamps)
 
 
 def list_media(root: Place, tops: Iterable[Entry], takes_any: bool) -> Listing | None:

@@ -15,7 +15,6 @@ from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
-from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.elsewhere import other_files
 from shardtool._sources.hdf5.files import opened
@@ -98,20 +97,20 @@ def _add(
     last.add(path, group.rows, group.used, group.attribute_bytes)
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     """An array is a tensor if it has one shape in all groups and files, and else a list."""
     found, kinds = _Findings(), defaultdict[str, dict[pa.DataType, None]](dict)
     for scanned in scans:
         found.add(scanned.findings.attributes, scanned.findings.lengths)
         scanned.findings = None
-    names.match(reading.hdf5_attrs, list(found.attributes), "--hdf5-attrs", "attribute")
+    names.match(request.reading.hdf5_attrs, list(found.attributes), "--hdf5-attrs", "attribute")
     sections = [section for scanned in scans for section in scanned.flat]
     schemas = dict.fromkeys(section.schema for section in sections)
     for each in (each for schema in schemas for each in schema):
         kinds[each.name][each.type] = None
     settled = {}
     for name, own in kinds.items():
-        if reading.hdf5_rows == "group" or name in found.attributes:
+        if request.reading.hdf5_rows == "group" or name in found.attributes:
             with suppress(ValueError):  # uniting the files will name both types
                 settled[name] = _as_tensor(reduce(merged, own), found.lengths.get(name))
     new = {s: pa.schema((f.name, settled.get(f.name, f.type)) for f in s) for s in schemas}

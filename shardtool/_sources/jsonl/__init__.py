@@ -20,7 +20,6 @@ from shardtool._core.memory import HEAVY_ROW, JSON_MARKS, PARSING_COPIES, heavy,
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._options.reading import Reading
 from shardtool._sources.chunked import give_types, scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.jsonl.documents import Objects, is_document, object_chunks
@@ -205,7 +204,7 @@ def _loses_digits(lines: pa.Array, fields: dict[str, Shape]) -> bool:
     return any(map(numbers.loss_in, fractions))
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     fields = reduce(shapes.merge_fields, (scan.findings[0] for scan in scans))
     check_column_count(len(fields), "The input")
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])

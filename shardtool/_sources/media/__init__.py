@@ -11,7 +11,6 @@ from shardtool._core.errors import UsageError
 from shardtool._core.names import match_any
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._options.reading import Reading
 from shardtool._rows.materialise import as_rows
 from shardtool._rows.references import PREFIX, REFERENCE
 from shardtool._rows.rows import Rows
@@ -53,6 +52,11 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     for picks, metadata in _with_the_rest(
         listing, described(scanned, schema.names, request, context), scanned
     ):
+        if listing.is_held is not None:
+            is_new = (picks < 0) | ~listing.is_held[picks]
+            picks, metadata = picks[is_new], metadata and _only(metadata, is_new, context)
+            if not len(picks):
+                continue
         piece = Files.of(
             listing, picks.clip(0), labels, PREFIX + listing.kind in schema.names, context
         )
@@ -112,11 +116,13 @@ def _only(rows: Rows, is_kept: np.ndarray, context: Context) -> Rows:
     return masked(rows, as_rows([stage([serialize(mask)], context)], mask.schema, "a mask"))
 
 
-def settle(scans: list[Scanned], reading: Reading) -> None:
+def settle(scans: list[Scanned], request: Request) -> None:
     """All the folders share one list of classes, unless a metadata file has its own labels."""
     findings: list[_Findings] = [scanned.findings for scanned in scans]
     roots = ["" if scanned.file.split else scanned.file.place.name for scanned in scans]
-    classes, by_folder = classes_of([each.layout for each in findings], roots)
+    earlier = dict(request.earlier.meanings).get(LABEL) if request.earlier else None
+    known = earlier.classes if earlier else ()
+    classes, by_folder = classes_of([each.layout for each in findings], roots, known)
     if any(section.findings for scanned in scans for section in scanned.sections):
         classes = ()
     for scanned, found, labels in zip(scans, findings, by_folder, strict=True):

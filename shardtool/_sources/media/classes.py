@@ -36,18 +36,21 @@ class Layout:
         return cls(splits, chains)
 
 
-def classes_of(layouts: list[Layout], roots: list[str]) -> tuple[Chain, list[np.ndarray]]:
+def classes_of(
+    layouts: list[Layout], roots: list[str], known: Chain
+) -> tuple[Chain, list[np.ndarray]]:
     """The sorted names at the first level where folders differ, and each folder's index or -1.
 
-    Where the inputs hold no such level, they may be the class folders themselves.
+    Where the inputs hold no such level, they may be the class folders themselves. Classes that
+    are `known` from an earlier run keep their indices.
     """
     chains = [layout.chains for layout in layouts]
-    if not _level(chains)[1] and not any(map(of_folder, roots)):
+    if not _level(chains, known)[1] and not any(map(of_folder, roots)):
         chains = [
             [None if c is None else (root,) for c in own]
             for own, root in zip(chains, roots, strict=True)
         ]
-    depth, classes = _level(chains)
+    depth, classes = _level(chains, known)
     index = {name: number for number, name in enumerate(classes)}
     labels = [
         [index.get(c[depth], -1) if c and len(c) > depth else -1 for c in own] for own in chains
@@ -55,9 +58,11 @@ def classes_of(layouts: list[Layout], roots: list[str]) -> tuple[Chain, list[np.
     return classes, [np.array(each, np.int64) for each in labels]
 
 
-def _level(chains: list[list[Chain | None]]) -> tuple[int, Chain]:
+def _level(chains: list[list[Chain | None]], known: Chain) -> tuple[int, Chain]:
     every = [chain for own in chains for chain in own if chain]
-    for depth in range(max(map(len, every), default=0)):
-        if len(names := {chain[depth] for chain in every if len(chain) > depth}) > 1:
-            return depth, tuple(sorted(names))
-    return 0, ()
+    depths = range(max(map(len, every), default=0))
+    levels = [{chain[depth] for chain in every if len(chain) > depth} for depth in depths]
+    found = [depth for depth in depths if not levels[depth].isdisjoint(known)]
+    found += [depth for depth in depths if len(levels[depth]) > 1]
+    found += depths[-1:] if known else []
+    return (found[0], (*known, *sorted(levels[found[0]].difference(known)))) if found else (0, ())

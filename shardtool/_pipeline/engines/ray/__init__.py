@@ -17,12 +17,14 @@ from shardtool._core.memory import RAY_TASK, Budget
 from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.process import ENVIRONMENT
 from shardtool._core.storage.scratch import Scratch
+from shardtool._dataset.intent import Move, move_all
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
 from shardtool._pipeline.engines.ray.tally import INTERVAL, Progress, Tally, run_reporting
 
 RUNTIME = {"env_vars": ENVIRONMENT}
 _WINDOW = 4  # for each lane: tasks in flight, and results that wait for an earlier one
 _RETRIES = 4
+_MOVES = 256  # in a task
 _PATIENCE = 10  # seconds for tasks to stop
 
 
@@ -82,6 +84,11 @@ class RayEngine(Engine):
             runtime_env=RUNTIME,
         )(run_reporting)
 
+    def move(self, moves: list[Move]) -> None:
+        """In an object store a move is a copy, and one process can wait for only so many."""
+        size = max(1, min(_MOVES, -(-len(moves) // self.lanes)))
+        list(self._map(_move, [moves[at : at + size] for at in range(0, len(moves), size)]))
+
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         waiting = iter(tasks)
         window: deque[int] = deque()
@@ -129,6 +136,10 @@ class RayEngine(Engine):
             self._ray.wait(calls, num_returns=len(calls), timeout=_PATIENCE)
         if self._is_ours:
             self._ray.shutdown()
+
+
+def _move(moves: list[Move], context: Context) -> None:
+    move_all(moves)
 
 
 def result_of(call: Any) -> Any:
