@@ -5,6 +5,7 @@ VENV   := .venv
 BIN    := $(abspath $(VENV))/bin
 PIP    := $(BIN)/python -m pip install --quiet
 KERNEL := shardtool/_kernel/native.abi3.so
+WITH_MINIO := SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-trainers test-readers \
@@ -41,8 +42,7 @@ test-kernel: $(VENV)/.quick  ## The kernel's tests under the sanitizers, and a b
 		$(BIN)/python scripts/build_kernel.py --output build/aarch64/native.abi3.so
 
 test-minio: $(VENV)/.test $(VENV)/minio/bin/minio  ## The S3 tests again, against MinIO
-	SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio \
-		$(BIN)/pytest --quiet --numprocesses 2 -m 's3 and not ray'
+	$(WITH_MINIO) $(BIN)/pytest --quiet --numprocesses 2 -m 's3 and not ray'
 
 test-ray: $(VENV)/.test  ## A real two-node cluster on loopback
 	$(BIN)/pytest --quiet -m ray tests/end_to_end/test_ray.py
@@ -70,9 +70,9 @@ recipes: $(VENV)/.core  ## The five recipes of docs/recipes.mk, on small made-up
 	$(BIN)/python scripts/workloads.py build/recipes/data --scale 0.02
 	$(MAKE) -C build/recipes -f $(abspath docs/recipes.mk)
 
-bench: $(VENV)/.test $(VENV)-peers/.done  ## About an hour and 8 GB. ONLY=regex picks cases
+bench: $(VENV)/.test $(VENV)-peers/.done $(VENV)/minio/bin/minio  ## About an hour and 8 GB. ONLY=regex picks cases
 	$(PIP) tfrecord
-	$(BIN)/python scripts/bench.py build/bench --peers $(VENV)-peers/bin/python --only '$(ONLY)'
+	$(WITH_MINIO) $(BIN)/python scripts/bench.py build/bench --peers $(VENV)-peers/bin/python --only '$(ONLY)'
 	$(BIN)/python scripts/bench_report.py build/bench/results.json build/bench
 
 clean:

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,9 @@ from typing import Any
 import psutil
 import pyarrow.parquet as pq
 from isal import igzip
+from latency import delayed
 from measure import measure
+from s3_server import Bucket, S3Server, stay_on_loopback
 
 SCRIPTS = Path(__file__).parent
 SHARDTOOL = str(Path(sys.executable).with_name("shardtool"))
@@ -57,6 +60,7 @@ STEPS = [
     ),
 ]  # fmt: skip
 REFERENCE = list(ROWS)[:5]  # which every peer can read
+LATENCY, DELAYED = 0.03, "30 ms away"
 OURS, RELEASE, LIMIT = "shardtool", "Release 0.1", "Limit"
 RELEASE_COMMIT = "f04e9e1"
 ROUNDS = 3
@@ -267,6 +271,52 @@ class Bench:
         shutil.rmtree(dataset)
         return found
 
+    def on_s3(self, job: str, format: str) -> dict[str, Found]:
+        """From MinIO to MinIO or to PyTorch: directly, and through a proxy that adds latency."""
+        with ExitStack() as stack:
+            (store := self.folder / "minio").mkdir()
+            stack.callback(shutil.rmtree, store)
+            stack.callback((server := S3Server(store)).stop)
+            bucket, slow = Bucket(server), stack.enter_context(delayed(server.url, LATENCY))
+            rows = self._fill(bucket, job, format)
+
+            def side(url: str, is_first: bool) -> Found:
+                there = ["env", f"AWS_ENDPOINT_URL={url}"]
+                if job == "loading":
+                    load = [SCRIPTS / "bench_loaders.py", "shuffled", OURS, bucket / "in"]
+                    return json.loads(subprocess.check_output([*there, sys.executable, *load]))
+                how = ["-o", bucket / "out", "-f", format, "--max-memory", "512MB"]
+                found = run([*there, SHARDTOOL, "convert", bucket / "in", *how], self.output, None)
+                for key in bucket.keys("out/"):
+                    if is_first and key.startswith("out/part"):
+                        bucket.client.download_file(bucket.name, key, self.folder / Path(key).name)
+                    bucket.client.delete_object(Bucket=bucket.name, Key=key)
+                copies = list(self.folder.glob("part-*"))
+                if is_first and sum(map(count_rows, copies)) != rows:
+                    sys.exit(f"{job} lost rows on S3")
+                for each in copies:
+                    each.unlink()
+                return found
+
+            return in_turn({OURS: partial(side, server.url), DELAYED: partial(side, slow)})
+
+    def _fill(self, bucket: Bucket, job: str, format: str) -> int:
+        """Puts a job's input under `in`, and returns its rows."""
+        if job in ROWS:
+            bucket.client.upload_file(self.data / job, bucket.name, f"in/{job}")
+            return ROWS[job]
+        if job == "loading":
+            options = "--num-shards 8"
+        else:
+            options, format = "--num-shards 1000 --limit 100000", "parquet"
+        plain = self.folder / "plain"
+        case = Case("clicks.csv", format, (), options)
+        subprocess.run([SHARDTOOL, *self._arguments(case, plain)], check=True)
+        for path in plain.glob("*" if job == "loading" else "part-*"):
+            bucket.put(f"in/{path.name.replace('-of-01000', '')}", path.read_bytes())
+        shutil.rmtree(plain)
+        return 100_000
+
     def jobs(self) -> Iterator[tuple[str, Callable[[], dict[str, Found]]]]:
         yield "start-up", self.start_up
         for case in cases():
@@ -281,6 +331,15 @@ class Bench:
             ("tfrecord", "index", ()),
         ):
             yield f"load {format} {framework}", partial(self.load, format, framework, peers)
+        for job, format in (
+            ("clicks.csv", "tfrecord"),
+            ("events.parquet", "parquet"),
+            ("scenes.h5", "tfrecord"),
+            ("small-files", "parquet"),
+            ("loading", "tfrecord"),
+            ("loading", "parquet"),
+        ):
+            yield f"s3 {job} {format}", partial(self.on_s3, job, format)
 
 
 def main() -> None:
@@ -289,6 +348,7 @@ def main() -> None:
     parser.add_argument("--peers", required=True, type=Path, help="the Python that has the peers")
     parser.add_argument("--only", default="", help="a regular expression for the names of cases")
     arguments = parser.parse_args()
+    stay_on_loopback()
     bench = Bench(arguments.folder.absolute(), arguments.peers)
     saved = arguments.folder / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}

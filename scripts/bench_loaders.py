@@ -79,7 +79,23 @@ def random_access(folder: Path) -> dict[str, float]:
     return {"seconds": sum(times) / 1000, "median_ms": median(times), "slowest_ms": max(times)}
 
 
-def main(framework: str, tool: str, folder: Path) -> dict[str, float]:
+def shuffled(url: str) -> dict[str, float]:
+    import torch  # noqa: F401 - not to be timed
+
+    import shardtool
+
+    start = time.perf_counter()
+    dataset = shardtool.open(url)
+    rows = sum(len(batch["label"]) for batch in dataset.to_torch(BATCH, shuffle=True))
+    if rows != len(dataset):
+        sys.exit(f"{url} delivered {rows:,} rows")
+    return {"seconds": time.perf_counter() - start}
+
+
+def main(framework: str, tool: str, dataset: str) -> dict[str, float]:
+    if framework == "shuffled":
+        return shuffled(dataset)
+    folder = Path(dataset)
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     if framework == "index":
         return random_access(folder)
@@ -102,4 +118,4 @@ def main(framework: str, tool: str, folder: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))))
+    print(json.dumps(main(*sys.argv[1:])))

@@ -14,6 +14,7 @@ from typing import Any
 
 Results = dict[str, dict[str, dict[str, float]]]
 FORMATS = {"tfrecord": "GZIP TFRecord", "parquet": "Parquet", "webdataset": "WebDataset"}
+S3_JOBS = {"small-files": "1,000 small files", "loading": "Loading clicks, shuffled"}
 MARKED = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.S)
 
 
@@ -66,6 +67,13 @@ def tables(results: Results) -> Iterator[str]:
             ours, theirs = (tools[tool]["rows_per_second"] for tool in ("shardtool", peer))
             rates = f"{ours:,.0f} | {peer} | {theirs:,.0f} | {tools[peer]['speed']:.2f}x"
             yield f"| {FORMATS[format]} | {framework} | {rates} |"
+    yield "\n### On S3, with and without 30 ms of latency\n"
+    yield "| Job | Format | s | s with latency | Times as long |\n|---|---|--:|--:|--:|"
+    for case, tools in results.items():
+        if case.startswith("s3"):
+            (_, job, format), (near, far) = case.split(), tools.values()
+            figures = f"{near['seconds']:.1f} | {far['seconds']:.1f} | {far['speed']:.2f}"
+            yield f"| {S3_JOBS.get(job, job.split('.')[0])} | {FORMATS[format]} | {figures} |"
     yield "\n### Other figures"
     if start := results.get("start-up"):
         yield (

@@ -4,20 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from servers import Bucket, S3Server
+from s3_server import Bucket, S3Server, stay_on_loopback
 
-# Before anything can import an S3 client: dummy keys, and nowhere to go but loopback.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
-    del os.environ[name]
+stay_on_loopback()
 os.environ.update(
-    AWS_ACCESS_KEY_ID="testkey",
-    AWS_SECRET_ACCESS_KEY="testsecret",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_ENDPOINT_URL="http://127.0.0.1:1",
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    NO_PROXY="127.0.0.1,localhost",
     HF_HUB_OFFLINE="1",
     HF_DATASETS_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -1,81 +1,49 @@
-"""An S3 server on loopback."""
+"""Servers on loopback: any handler, and a proxy before S3."""
 
-import os
-import socket
-import subprocess
-import sys
-import time
-import uuid
+import http.client
+import http.server
+import threading
+from contextlib import contextmanager
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def serving(handler):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+    server.server_close()
 
 
-class S3Server:
-    """moto, or MinIO where SHARDTOOL_TEST_MINIO names its program."""
+def proxy(bucket, log, fault=lambda handler: None):
+    """Passes requests on to the test server, unless `fault` gives a status, or 0 to hang up."""
 
-    def __init__(self, folder):
-        import boto3
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
 
-        port, minio = free_port(), os.environ.get("SHARDTOOL_TEST_MINIO")
-        self.url, self.checks_keys = f"http://127.0.0.1:{port}", bool(minio)
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-        if minio:
-            command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
-        settings = {
-            "MINIO_ROOT_USER": "testkey",
-            "MINIO_ROOT_PASSWORD": "testsecret",
-            "MINIO_UPDATE": "off",
-            "MINIO_CALLHOME_ENABLE": "off",
-            "MINIO_BROWSER": "off",
-            "HOME": str(folder.parent),
-        }
-        silence = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(command, env=os.environ | settings, **silence)
-        self.client = boto3.client("s3", endpoint_url=self.url)
-        deadline = time.monotonic() + 60
-        while True:
-            try:
-                socket.create_connection(("127.0.0.1", port)).close()
-                self.client.list_buckets()
-                return
-            except Exception:
-                if time.monotonic() > deadline:
-                    self.stop()
-                    raise
-                time.sleep(0.1)
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, data, headers = fault(self), b"", [("Content-Length", "0")]
+            if status is None:
+                server = http.client.HTTPConnection(bucket.server.url.removeprefix("http://"))
+                passed = {name: value for name, value in self.headers.items() if name != "Expect"}
+                server.request(self.command, self.path, body, passed)
+                reply = server.getresponse()
+                status, data = reply.status, reply.read()
+                headers = [
+                    h
+                    for h in reply.getheaders()
+                    if h[0].lower() not in ("transfer-encoding", "connection")
+                ]
+            log.append((status, len(data)))
+            self.close_connection = True
+            if status:
+                self.send_response_only(status)
+                for header in [*headers, ("Connection", "close")]:
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(data)
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
 
-
-class Bucket:
-    def __init__(self, server):
-        self.server, self.client, self.name = server, server.client, f"b{uuid.uuid4().hex[:12]}"
-        self.client.create_bucket(Bucket=self.name)
-
-    def __truediv__(self, key):
-        return f"s3://{self.name}/{key}"
-
-    def put(self, key, data):
-        self.client.put_object(Bucket=self.name, Key=key, Body=data)
-        return self / key
-
-    def keys(self, prefix=""):
-        listed = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix)
-        return [each["Key"] for each in listed.get("Contents", [])]
-
-    def files(self, prefix):
-        return {
-            key.removeprefix(f"{prefix}/"): self.client.get_object(Bucket=self.name, Key=key)[
-                "Body"
-            ].read()
-            for key in self.keys(f"{prefix}/")
-        }
-
-    def open_uploads(self, key=""):
-        return self.client.list_multipart_uploads(Bucket=self.name, Prefix=key).get("Uploads", [])
+    return serving(Handler)

@@ -15,7 +15,9 @@ Terms = dict[str, int]  # bytes, by what holds them
 
 # What each process holds before any data moves.
 PROCESS = 115 * MB
-REMOTE_CLIENT = 85 * MB  # with the parts of one upload
+REMOTE_CLIENT = 110 * MB  # with the parts of one upload, and the downloads on their way
+DOWNLOAD_PART, DOWNLOADS_AT_ONCE = 2 * MB, 12
+FINISHING_SHARDS = 8 * MB  # small ones, whose uploads end in the background
 RAY_WORKER = 60 * MB
 HDF5_LIBRARY = 20 * MB
 SQL_ENGINE = 65 * MB

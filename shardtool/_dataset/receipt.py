@@ -52,7 +52,7 @@ def load_receipts(folder: Place) -> dict[tuple[int, int], Receipt]:
         )
 
     names = [name for name in children if name.endswith(_SUFFIX)]
-    return {(r.start, r.end): r for r in ordered_map(load, names, 8) if r}
+    return {(r.start, r.end): r for r in ordered_map(load, names, min(len(names), 8)) if r}
 
 
 def is_intact(place: Place, found: Stat | None, size: int, sha256: str) -> bool:

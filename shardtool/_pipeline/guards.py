@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.runtime.parallel import ordered_map
-from shardtool._core.storage import REQUESTS_AT_ONCE, Place
+from shardtool._core.storage import Place
+from shardtool._rows.references import threads_for
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.files import InputFile
 
@@ -19,9 +20,13 @@ def check_unchanged(inputs: Inputs) -> None:
         for path, stat in (file.listing.metadata if file.listing else ())
     ]
     files = [f for f in files if f.spool is None and not (f.is_copy or f.listing)] + described
-    threads = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
-    for file, now in zip(files, ordered_map(lambda f: f.place.stat(), files, threads), strict=True):
-        if now is None or (now.size, now.stamp) != (file.stat.size, file.stat.stamp):
+    # Such a store was asked for the stamp with every read.
+    files = [file for file in files if not file.place.backend.has_content_stamps]
+    threads = threads_for([file.place for file in files])
+    for file, is_same in zip(
+        files, ordered_map(InputFile.is_unchanged, files, threads), strict=True
+    ):
+        if not is_same:
             raise DataError(
                 f"{file.name} changed while it was being read, so nothing was published. "
                 "Run the command again once it is complete."

@@ -24,6 +24,7 @@ from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.guards import check_apart, check_rejects_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.fetching import with_cache
 from shardtool._sources.held import first_record
 from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
@@ -151,6 +152,7 @@ def started(site: Site) -> Iterator[Work]:
     """Start the engine."""
     inputs = site.inputs
     with _shared_scratch(site.scratch):
+        inputs.files = with_cache(inputs.files, site.job.spec, site.scratch)
         inputs.identify(site.job.spec.reading.input_format)
         budget = _budget_for(site)
         with _engine_for(site, budget) as engine:

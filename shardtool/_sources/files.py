@@ -1,5 +1,6 @@
 """One input file, and how its format is told."""
 
+import io
 import re
 import uuid
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from shardtool._sources.registry import (
 from shardtool._sources.spool import Spool
 
 if TYPE_CHECKING:
+    from shardtool._core.storage.downloads import Cache
     from shardtool._sources.discovery.listing import Listing
 
 _OTHERS = {
@@ -52,7 +54,9 @@ class InputFile:
     header: Header | None = None  # what that manifest says of it
     spool: Spool | None = field(default=None, compare=False)
     is_copy: bool = False  # of a stream
-    read_ahead: int = 4 * MB  # in a remote store
+    read_ahead: int = 2 * MB  # the shortest request to a remote store
+    cache: "Cache | None" = None  # where a job keeps what it has downloaded
+    is_read_whole: bool = False  # as far as the options tell
     relative: str = ""  # its path from the input that holds it
     split: str | None = None  # that --split-input gives it, or the folder's own records
     listing: "Listing | None" = field(default=None, compare=False)  # where it is a folder of media
@@ -61,18 +65,46 @@ class InputFile:
     def kind(self) -> InputFormat:
         return INPUT_FORMATS[self.format]
 
-    def open(self, read_ahead: int | None = None) -> BinaryIO:
+    @property
+    def is_local(self) -> bool:
+        return self.place.is_local
+
+    def open(self, read_ahead: int | None = None, in_order: bool = False) -> BinaryIO:
         if self.spool:
             return self.spool.open()
-        return self.place.open(
-            self.stat.size, self.read_ahead if read_ahead is None else read_ahead
-        )
+        if self.place.is_local:
+            return self.place.open(self.stat.size)
+        least = self.read_ahead if read_ahead is None else min(read_ahead, self.read_ahead)
+        lead = 2 if in_order or self.is_read_whole else 0.25
+        return io.BufferedReader(self.place.download(self.stat, self.cache, least, lead))
 
     @contextmanager
     def stream(self, read_ahead: int | None = None) -> Iterator[BinaryIO]:
         """The content, decompressed."""
-        with self.open(read_ahead) as raw:
+        with self.open(read_ahead, in_order=True) as raw:
             yield compression.inflated(raw, self.compression)
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        if self.place.is_local:
+            return self.place.read_range(start, stop)
+        with self.place.download(self.stat, self.cache) as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+    @property
+    def reads_at_once(self) -> int:
+        """Of a few megabytes each, so that a remote store's latency is hidden."""
+        return 1 if self.place.is_local else 3
+
+    def is_unchanged(self) -> bool:
+        def is_same(now: Stat | None) -> bool:
+            return now is not None and (now.size, now.stamp) == (self.stat.size, self.stat.stamp)
+
+        # Some stores give one kind of stamp in a listing, and another for one file.
+        place = self.place
+        return is_same(place.stat()) or (
+            not place.is_local and is_same(place.parent.children().get(place.name))
+        )
 
     def fingerprint(self, may_read_all: bool) -> list[Any]:
         """What tells this file from any other, or from itself after a change."""

@@ -12,6 +12,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.arrow.schema import plain_type
 from shardtool._core.errors import Malformed, reading
+from shardtool._core.memory import BATCHES_IN_FLIGHT
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._formats import FORMATS, format_named
@@ -97,8 +98,17 @@ class ShardPiece(Piece):
         rows, offsets = arrays.edges_of(index[:, 0]), arrays.edges_of(index[:, 1])
         if rows[-1] != self.rows:
             raise Malformed("its manifest miscounts its rows")
-        for block in np.flatnonzero((rows[1:] > start) & (rows[:-1] < stop) & (index[:, 0] > 0)):
-            stored = self.file.place.read_range(int(offsets[block]), int(offsets[block + 1]))
+        is_wanted = (rows[1:] > start) & (rows[:-1] < stop) & (index[:, 0] > 0)
+        wanted = np.flatnonzero(is_wanted).tolist()
+
+        def fetch(block: int) -> tuple[int, bytes]:
+            return block, self.file.read_range(int(offsets[block]), int(offsets[block + 1]))
+
+        def size(block: int) -> int:
+            return int(index[block, 1])
+
+        threads = min(len(wanted), self.file.reads_at_once)
+        for block, stored in ordered_map(fetch, wanted, threads, size, BATCHES_IN_FLIGHT):
             content = unpack_block(stored, index[block, 2], self.file.compression == "gzip")
             (records,) = self._format.split(io.BytesIO(content), context, trusted=True)
             if len(records) != index[block, 0]:

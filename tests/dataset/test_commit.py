@@ -12,7 +12,7 @@ import pytest
 from helpers import contents, file, manifest, mixed, parquet, read, refused, run, shards
 
 import shardtool
-from shardtool._core.storage import Place, disk, s3
+from shardtool._core.storage import disk, s3
 from shardtool._dataset import lock
 from shardtool._formats.tfrecord import TFRecord
 
@@ -65,8 +65,34 @@ def check_every_fault(output, files, restore, targets, monkeypatch):
     assert seen == {"old", "none", "new"}
 
 
+def check_every_fault_of_an_append(output, files, restore, targets, monkeypatch):
+    options = {"append": True, "stats": True, "dedupe": "id", "drop": "id", "workers": 1}
+    file("in/1.csv", "id,a\n1,1\n2,2\n")
+    shardtool.convert("in", output, **options)
+    old = files()
+    file("in/2.csv", "id,a,late\n2,2,x\n3,3,y\n")
+    shardtool.convert("in", output, **options)
+    new, seen = files(), set()
+    for count in itertools.count():
+        restore(old)
+        with suppress(Killed), killed_at(count, monkeypatch, targets):
+            shardtool.convert("in", output, **options)
+            break
+        left = files()
+        whole = old if left[".manifest.json"] == old[".manifest.json"] else new
+        assert whole.items() <= left.items()
+        seen.add(tuple(read(output)["a"].to_pylist()))
+        shardtool.convert("in", output, **options)
+        assert files() == new
+    assert seen == {(1, 2), (1, 2, 3)}
+
+
+each_job = pytest.mark.parametrize("check", [check_every_fault, check_every_fault_of_an_append])
+
+
 @pytest.mark.slow
-def test_a_fault_at_every_operation_on_disk(monkeypatch):
+@each_job
+def test_a_fault_at_every_operation_on_disk(check, monkeypatch):
     def restore(files):
         shutil.rmtree("out")
         for name, data in files.items():
@@ -75,11 +101,12 @@ def test_a_fault_at_every_operation_on_disk(monkeypatch):
     file("out/notes.txt", "mine")
     targets = [(disk.Disk, name) for name in WRITES]
     targets += [(disk._DiskSink, name) for name in ("write", "keep", "drop")]
-    check_every_fault("out", lambda: contents("out"), restore, targets, monkeypatch)
+    check("out", lambda: contents("out"), restore, targets, monkeypatch)
     assert not Path("out/.shardtool").exists()
 
 
-def test_a_fault_at_every_operation_on_s3(bucket, monkeypatch):
+@each_job
+def test_a_fault_at_every_operation_on_s3(check, bucket, monkeypatch):
     def restore(files):
         for key in bucket.keys(""):
             bucket.client.delete_object(Bucket=bucket.name, Key=key)
@@ -88,14 +115,8 @@ def test_a_fault_at_every_operation_on_s3(bucket, monkeypatch):
 
     bucket.put("out/notes.txt", b"mine")
     monkeypatch.setattr(lock, "_is_running", lambda process: False)
-    filesystem = type(Place.parse(bucket / "out").backend.fs)
-    targets = [
-        (s3.S3, "call"),
-        (Place.parse(bucket / "out").backend.fs, "cp_file"),
-        (s3.S3, "remove"),
-    ]
-    assert filesystem.__name__ == "S3FileSystem"
-    check_every_fault(bucket / "out", lambda: bucket.files("out"), restore, targets, monkeypatch)
+    targets = [(s3.S3, "call")]
+    check(bucket / "out", lambda: bucket.files("out"), restore, targets, monkeypatch)
 
 
 @pytest.fixture

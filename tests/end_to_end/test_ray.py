@@ -111,6 +111,15 @@ def test_steps_and_inputs_give_the_local_engines_bytes(cluster, job):
     assert contents("ray") == contents("local")
 
 
+def test_an_append(cluster, bucket):
+    options = ["--append", "--dedupe", "id", "--stats", "--num-shards", 3]
+    for day, rows in enumerate((b"id\n1\n2\n3\n", b"id,late\n3,x\n4,y\n5,z\n6,z\n")):
+        bucket.put(f"in/{day}.csv", rows)
+        run("convert", bucket / "in", "-o", bucket / "ray", *options, "--engine", "ray")
+        run("convert", bucket / "in", "-o", "local", *options)
+    assert bucket.files("ray") == contents("local") and manifest("local")["rows"] == 6
+
+
 def receipts(bucket):
     return [key for key in bucket.keys("out") if key.endswith(".receipt")]
 

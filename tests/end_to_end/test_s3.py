@@ -1,4 +1,4 @@
-import http.client
+import gzip
 import http.server
 import itertools
 import json
@@ -8,12 +8,12 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import (
     assert_same,
@@ -29,10 +29,12 @@ from helpers import (
     start,
     wait_until,
 )
-from servers import Bucket, S3Server
+from pyarrow import feather
+from s3_server import Bucket, S3Server
+from servers import proxy, serving
 
 import shardtool
-from shardtool._core.storage import Place, remote, s3
+from shardtool._core.storage import Place, s3_uploads
 from shardtool._dataset import lock
 
 
@@ -43,49 +45,6 @@ def blobs(megabytes):
         {"blob": [random.bytes(100_000) for _ in range(10 * megabytes)]},
         row_group_size=50,
     )
-
-
-@contextmanager
-def serving(handler):
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    yield f"http://127.0.0.1:{server.server_port}"
-    server.shutdown()
-    server.server_close()
-
-
-def proxy(bucket, log, fault=lambda handler: None):
-    """Passes requests on to the test server, unless `fault` gives a status, or 0 to hang up."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, data, headers = fault(self), b"", [("Content-Length", "0")]
-            if status is None:
-                server = http.client.HTTPConnection(bucket.server.url.removeprefix("http://"))
-                passed = {name: value for name, value in self.headers.items() if name != "Expect"}
-                server.request(self.command, self.path, body, passed)
-                reply = server.getresponse()
-                status, data = reply.status, reply.read()
-                headers = [
-                    h
-                    for h in reply.getheaders()
-                    if h[0].lower() not in ("transfer-encoding", "connection")
-                ]
-            log.append((status, len(data)))
-            self.close_connection = True
-            if status:
-                self.send_response_only(status)
-                for header in [*headers, ("Connection", "close")]:
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(data)
-
-        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
-
-    return serving(Handler)
 
 
 @each_format
@@ -138,22 +97,30 @@ def test_a_killed_upload_is_aborted_by_the_rerun(bucket):
     assert read(bucket / "out") == read("blobs.parquet")
 
 
-def test_a_copy_in_parts_that_is_cut_off_leaves_no_upload(bucket, monkeypatch):
-    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 10**6)
-    faults = [503]
+def test_each_part_of_a_copy_is_retried_on_its_own(bucket, monkeypatch):
+    monkeypatch.setattr(s3_uploads, "COPY_PART", 5 * 2**20)
+    asked, together = [], threading.Barrier(3, timeout=10)
 
     def fault(handler):
-        return faults.pop() if faults and "x-amz-copy-source-range" in handler.headers else None
+        if span := handler.headers.get("x-amz-copy-source-range"):
+            asked.append(span)
+            if asked.count(span) == 1:
+                together.wait()
+                return 503 if span.startswith("bytes=0-") else None
+        return None
 
     with proxy(bucket, [], fault) as url:
-        shardtool.convert(blobs(2), bucket / "out", storage_options={"endpoint_url": url})
-    assert not faults and not bucket.open_uploads("out/part-00000-of-00001.parquet")
-    assert read(bucket / "out") == read("blobs.parquet")
+        shardtool.convert(blobs(12), bucket / "out", storage_options={"endpoint_url": url})
+    assert [asked.count(span) for span in sorted(set(asked))] == [2, 1, 1]
+    assert not bucket.open_uploads("out/part-00000-of-00001.parquet")
+    assert read(bucket / "out") == read("blobs.parquet") and len(bucket.keys()) == 2
 
 
 @pytest.mark.parametrize("size, expected", [(10**9, 0), (2 * 10**12, 0), (4 * 10**12, 4 * 10**12)])
 def test_a_large_shard_stays_within_the_limit_on_parts(size, expected):
-    parts = [s3.part_size(number, expected) for number in range(1, s3.MAX_PARTS + 1)]
+    parts = [
+        s3_uploads.part_size(number, expected) for number in range(1, s3_uploads.MAX_PARTS + 1)
+    ]
     assert sum(parts) >= size and min(parts) >= 5 * 2**20 and max(parts) <= 5 * 2**30
     used = next(n for n, total in enumerate(itertools.accumulate(parts), 1) if total >= expected)
     assert len(set(parts[:used])) == 1
@@ -294,20 +261,89 @@ def test_a_missing_back_end_names_the_extra(monkeypatch):
         shardtool.open("s3://never-connected/a.csv")
 
 
-@each_format
-def test_another_fsspec_store(format):
-    shardtool.convert(
-        parquet("in.parquet", mixed(50)), f"memory://{format}/out", format=format, num_shards=2
-    )
-    assert_same(read(f"memory://{format}/out"), mixed(50))
-    assert len(Place.parse(f"memory://{format}/out").children()) == 3
+def traffic(bucket, source, **options):
+    """The requests and bytes of a conversion to disk."""
+    log = []
+    with proxy(bucket, log) as url:
+        shardtool.convert(
+            source, "out", overwrite=True, storage_options={"endpoint_url": url}, **options
+        )
+    return len(log), sum(size for _, size in log)
 
 
-def test_a_web_server_and_no_credential_in_its_errors(monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", ())
-    parquet("www/a.parquet", mixed(50))
-    with serving(partial(http.server.SimpleHTTPRequestHandler, directory="www")) as url:
-        assert_same(read(f"{url}/a.parquet?signature=abc"), mixed(50))
-        address = url.replace("://", "://user:hush-hush@") + "/gone.csv?token=hush-hush"
-        message = run("convert", address, "-o", "out", status=1).stderr
-    assert "gone.csv" in message and "hush-hush" not in message
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"columns": "c3,c4,c17"}, {"shuffle": True}, {"format": "tfrecord", "num_shards": 7}],
+)
+def test_each_byte_of_parquet_is_downloaded_once(bucket, options):
+    random = np.random.default_rng(0)
+    texts = {f"c{n}": [random.bytes(40).hex() for _ in range(24_000)] for n in range(20)}
+    path = parquet("in.parquet", texts, row_group_size=8000)
+    chosen = options.get("columns", ",".join(texts)).split(",")
+    groups = pq.read_metadata(path).to_dict()["row_groups"]
+    chunks = [chunk for group in groups for chunk in group["columns"]]
+    held = sum(each["total_compressed_size"] for each in chunks if each["path_in_schema"] in chosen)
+    _, size = traffic(bucket, bucket.put(path, Path(path).read_bytes()), **options)
+    assert held <= size <= 1.3 * held
+    assert read("out").sort_by("c3") == read(path).select(chosen).sort_by("c3")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.h5", "a.npy", "a.arrow"])
+def test_each_byte_of_other_inputs_is_downloaded_once(bucket, name):
+    values = np.random.default_rng(0).integers(0, 2**62, 1_200_000)
+    lines = "".join(f"{value}\n" for value in values)
+    file("a.csv", "a\n" + lines), file("a.csv.gz", gzip.compress(f"a\n{lines}".encode(), 1))
+    file("a.jsonl", "".join(f'{{"a": {value}}}\n' for value in values))
+    np.save("a.npy", values)
+    feather.write_feather(pa.table({"a": values}), "a.arrow")
+    with h5py.File("a.h5", "w") as h5:
+        h5.create_dataset("a", data=values, chunks=(5000,), compression="lzf")
+    _, size = traffic(bucket, bucket.put(name, Path(name).read_bytes()), num_shards=3)
+    assert size <= 1.3 * os.path.getsize(name)
+    assert np.array_equal(read("out")[0], values)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_small_file_costs_few_requests(bucket, kind):
+    data = b"a\n1\n" if kind == "csv" else Path(parquet("a.parquet", {"a": [1]})).read_bytes()
+    for number in range(40):
+        bucket.put(f"in/{number}.{kind}", data)
+    assert traffic(bucket, bucket / "in")[0] <= 2 * 40
+    assert columns("out") == {"a": [1] * 40}
+
+
+def test_an_input_that_is_replaced_during_the_run(bucket):
+    source = bucket.put("in.parquet", Path(blobs(10)).read_bytes())
+
+    def replace(handler):
+        if handler.headers.get("Range"):
+            bucket.put("in.parquet", Path("blobs.parquet").read_bytes().replace(b"arrow", b"ARROW"))
+
+    with proxy(bucket, [], replace) as url, refused("has changed"):
+        shardtool.convert(source, "out", storage_options={"endpoint_url": url})
+
+
+@pytest.mark.parametrize("prefix", ["", "team/"])
+def test_the_least_policy_of_the_manual(bucket, monkeypatch, prefix):
+    if not bucket.server.checks_keys:
+        pytest.skip("only MinIO enforces policies")
+    manual = (Path(__file__).parents[2] / "docs/s3-and-ray.md").read_text()
+    policy = manual.split("```json")[1].split("```")[0].replace("my-bucket", bucket.name)
+    keys = bucket.server.keys_with(policy.replace("team/", prefix))
+    bucket.put("team/in/a.parquet", Path(blobs(20)).read_bytes())
+    bucket.put("other/a.csv", b"a\n1\n")
+    monkeypatch.setattr(s3_uploads, "COPY_PART", 8 * 2**20)
+    output = bucket / "team/out"
+    for source in ("team/in", "team/in/*.parquet", "team/**/a.parquet", "team/in/a.parquet"):
+        shardtool.convert(bucket / source, output, overwrite=True, storage_options=keys)
+    bucket.put("team/in/b.parquet", Path(blobs(1)).read_bytes())
+    shardtool.convert(bucket / "team/in", output, append=True, storage_options=keys)
+    assert len(shardtool.open(output, storage_options=keys).to_arrow()) == 210
+    assert len(bucket.keys("team/out")) == 3
+    upload = Place.parse(bucket / "team/dropped", keys).create()
+    upload.write(bytes(20 * 2**20))
+    upload.drop()
+    assert not bucket.open_uploads("team/dropped") and not bucket.keys("team/dropped")
+    if prefix:
+        with refused("access denied"):
+            shardtool.open(bucket / "other/a.csv", storage_options=keys)

@@ -65,7 +65,8 @@ class Backend(ABC):
     def glob(self, pattern: str) -> dict[str, Stat]: ...
 
     @abstractmethod
-    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO: ...
+    def open(self, path: str) -> BinaryIO:
+        """A remote file comes as a stream. downloads.py has one that can seek."""
 
     @abstractmethod
     def read(self, path: str) -> bytes | None: ...
@@ -80,7 +81,8 @@ class Backend(ABC):
         return iter(self.children(path).items())
 
     @abstractmethod
-    def read_range(self, path: str, start: int, stop: int) -> bytes: ...
+    def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
+        """With `has_content_stamps`, it raises DataError if the file no longer has this stamp."""
 
     @abstractmethod
     def create(self, path: str, durable: bool, expected_size: int) -> Sink: ...

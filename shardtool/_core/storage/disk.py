@@ -7,6 +7,8 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from shardtool._core.errors import StorageError
@@ -14,6 +16,8 @@ from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.words import MB
 
 _WRITE_BEHIND = 8 * MB
+_MOUNTS = "/proc/self/mountinfo"
+_NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EXDEV)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -39,7 +43,18 @@ def show(path: str) -> str:
 
 def _stamp_of(found: os.stat_result) -> str:
     # ctime catches an edit that restored the old mtime, and the inode a twin of the file.
-    return f"{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
+    inode = "" if found.st_dev in _fuse_devices() else found.st_ino
+    return f"{found.st_mtime_ns}-{found.st_ctime_ns}-{inode}"
+
+
+@cache
+def _fuse_devices() -> set[int]:
+    """A bucket that is mounted through FUSE has other inodes after each mount."""
+    with suppress(OSError):
+        mounts = [line.partition(b" - ") for line in Path(_MOUNTS).read_bytes().splitlines()]
+        numbers = [where.split()[2] for where, _, kind in mounts if kind.startswith(b"fuse")]
+        return {os.makedev(*map(int, each.split(b":"))) for each in numbers}
+    return set()
 
 
 def _stat_of(found: os.stat_result) -> Stat:
@@ -73,7 +88,7 @@ class Disk(Backend):
         paths = glob.glob(pattern, recursive=True)
         return {os.path.abspath(path): self.stat(path) or Stat(False, size=1) for path in paths}
 
-    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO:
+    def open(self, path: str) -> BinaryIO:
         with disk_errors("read", path):
             return open(path, "rb")
 
@@ -97,7 +112,7 @@ class Disk(Backend):
             with disk_errors("read", path):
                 raise
 
-    def read_range(self, path: str, start: int, stop: int) -> bytes:
+    def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
         with disk_errors("read", path), open(path, "rb", buffering=0) as file:
             return os.pread(file.fileno(), stop - start, start)
 
@@ -106,7 +121,15 @@ class Disk(Backend):
 
     def move(self, source: str, target: str, size: int) -> None:
         with disk_errors("write", target):
-            os.replace(source, target)
+            try:
+                os.replace(source, target)
+            except OSError as error:
+                if error.errno not in _NO_RENAME:
+                    raise
+                raise StorageError(
+                    f"The file system of {show(target)} cannot rename a file, which a commit "
+                    "needs. If it is a mounted bucket, give -o the bucket's own URL."
+                ) from error
 
     def remove(self, path: str) -> None:
         with disk_errors("remove", path), suppress(*_ABSENT):

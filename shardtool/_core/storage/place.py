@@ -8,13 +8,16 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from shardtool._core.errors import UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.disk import Disk
 from shardtool._core.storage.secrets import login_in, public_url
 from shardtool._core.words import MB
+
+if TYPE_CHECKING:
+    from shardtool._core.storage.downloads import Cache, Download
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*://")
 _DISK = Disk()
@@ -104,9 +107,18 @@ class Place:
     def glob(self) -> dict["Place", Stat]:
         return {replace(self, path=p): s for p, s in self.backend.glob(self.path).items()}
 
-    def open(self, size: int | None, read_ahead: int = 4 * MB) -> BinaryIO:
+    def open(self, size: int | None, read_ahead: int = 2 * MB) -> BinaryIO:
         """A file of known size can seek; any other is a stream."""
-        return self.backend.open(self.path, size, read_ahead or io.DEFAULT_BUFFER_SIZE)
+        if self.is_local or size is None:
+            return self.backend.open(self.path)
+        return io.BufferedReader(self.download(Stat(False, size), None, read_ahead, 1))
+
+    def download(
+        self, stat: Stat, cache: "Cache | None", least: int = 0, lead: float = 0
+    ) -> "Download":
+        from shardtool._core.storage.downloads import Download
+
+        return Download(self.backend, self.path, stat, cache, least, lead)
 
     def read(self) -> bytes | None:
         return self.backend.read(self.path)

@@ -1,11 +1,12 @@
 """Any fsspec store, with retries for passing faults."""
 
-import io
 import posixpath
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from http.client import responses
+from itertools import chain, repeat
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
@@ -13,16 +14,24 @@ import fsspec
 from shardtool._core.errors import ShardtoolError, StorageError, UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.secrets import public_url, scrub
+from shardtool._core.words import MB
 
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 4.0)
 _GIVE_UP = 25.0  # seconds of failure after which no new attempt starts
-_STAMPS = ("ETag", "etag", "generation", "md5Hash", "mtime", "Last-Modified", "created")
+# "created" is none, as it stays when a file changes; but memory:// makes a file anew.
+_STAMPS = ("ETag", "etag", "generation", "md5Hash", "blob_id", "sha", "CRC")
+_TIMES = ("mtime", "Last-Modified", "LastModified", "last_modified", "modify", "modificationTime")
+_COPY_RATE = 10 * MB  # the least in a second, with which a copy is waited for
 
 
 class Missing(StorageError):
     """The file or folder is not there."""
+
+
+class Denied(StorageError):
+    """The credentials give no right to it."""
 
 
 class Remote(Backend):
@@ -47,20 +56,29 @@ class Remote(Backend):
                 return call()
             except ShardtoolError:
                 raise
-            except Exception as error:
+            except Exception as raised:
+                error = self.true_cause(raised)
                 if self.is_passing(error):
                     pause = next(pauses, None)
                     if pause is not None and time.monotonic() - start < _GIVE_UP:
                         time.sleep(pause)
                         continue
                     self._down_until = time.monotonic() + 5
-                kind = Missing if self.is_missing(error) else StorageError
+                kind = Denied if self.is_denied(error) else StorageError
+                kind = Missing if self.is_missing(error) else kind
                 message = f"Cannot {verb} {self.show(path)}: {self.explain(error)}"
                 raise kind(self.scrubbed(message)) from None
 
+    def true_cause(self, error: Exception) -> Exception:
+        """fsspec's HTTP says that a file is missing, whatever went wrong."""
+        cause = error.__cause__
+        is_hidden = isinstance(error, FileNotFoundError) and "http" in self.fs.protocol
+        if is_hidden and isinstance(cause, Exception) and _status(cause) not in (404, 410):
+            return cause
+        return error
+
     def is_passing(self, error: Exception) -> bool:
-        status = getattr(error, "status", None)
-        if isinstance(status, int):
+        if status := _status(error):
             return status >= 500 or status == 429
         return isinstance(error, ConnectionError | TimeoutError) or any(
             kind.__name__ in ("ClientConnectionError", "ClientPayloadError")
@@ -70,7 +88,17 @@ class Remote(Backend):
     def is_missing(self, error: Exception) -> bool:
         return isinstance(error, FileNotFoundError)
 
+    def is_denied(self, error: Exception) -> bool:
+        return isinstance(error, PermissionError)
+
     def explain(self, error: Exception) -> str:
+        if status := _status(error):  # its own text has the whole URL
+            why = " Check the credentials, or whether the link has expired." * (
+                status in (401, 403)
+            )
+            return f"the server answers {status} {responses.get(status, '')}.{why}"
+        if isinstance(error, NotImplementedError):
+            return "this kind of store cannot do that. Use a disk or an object store."
         return "no such file." if self.is_missing(error) else f"{error or type(error).__name__}"
 
     def show(self, path: str) -> str:
@@ -85,7 +113,8 @@ class Remote(Backend):
     def _stat_of(self, info: Mapping[str, Any]) -> Stat:
         if info["type"] == "directory":
             return Stat(is_folder=True)
-        mark = next((info[name] for name in _STAMPS if info.get(name)), "")
+        names = (*_STAMPS, *_TIMES, "created" * ("memory" in self.fs.protocol))
+        mark = next((info[name] for name in names if info.get(name)), "")
         # A store may spell the same mark one way in a listing, and another way for one file.
         stamp = str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
         # Only some web servers can seek, and none says so reliably.
@@ -109,17 +138,15 @@ class Remote(Backend):
             return {path: self._stat_of(info) for path, info in found.items()}
         return {}
 
-    def open(self, path: str, size: int | None, read_ahead: int) -> BinaryIO:
-        if size is None:
-            return self.attempt("read", path, lambda: self.fs.open(path, "rb", block_size=0))
-        return io.BufferedReader(_Ranges(self, path, size), max(read_ahead, 1))
+    def open(self, path: str) -> BinaryIO:
+        return self.attempt("read", path, lambda: self.fs.open(path, "rb", block_size=0))
 
     def read(self, path: str) -> bytes | None:
         with suppress(Missing):
             return self.attempt("read", path, lambda: self.fs.cat_file(path))
         return None
 
-    def read_range(self, path: str, start: int, stop: int) -> bytes:
+    def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
         return self.attempt("read", path, lambda: self.fs.cat_file(path, start=start, end=stop))
 
     def create(self, path: str, durable: bool, expected_size: int) -> Sink:
@@ -130,12 +157,58 @@ class Remote(Backend):
         if self.stat(path) is None:
             self.attempt("write", path, lambda: self.fs.pipe_file(path, data))
 
-    def copy(self, source: str, target: str) -> None:
-        self.attempt("write", target, lambda: self.fs.cp_file(source, target))
-
     def move(self, source: str, target: str, size: int) -> None:
-        self.copy(source, target)
-        self.remove(source)
+        if not self._renamed(source, target):
+            if not self._copied(source, target, size):
+                self._pass_through(source, target, size)
+            self.remove(source)
+
+    def _renamed(self, source: str, target: str) -> bool:
+        """fsspec's own `mv` is a copy, of paths that it reads as patterns."""
+        kind, plain = type(self.fs), fsspec.AbstractFileSystem
+        if self.fs.async_impl or kind.mv is plain.mv:
+            return False
+        try:
+            self.attempt("write", target, lambda: self.fs.mv(source, target))
+        except StorageError:
+            if not (self.stat(source) and self.stat(target)):
+                raise
+            self.remove(target)  # some stores rename only to a free name
+            self.attempt("write", target, lambda: self.fs.mv(source, target))
+        return True
+
+    def _copied(self, source: str, target: str, size: int) -> bool:
+        """Some stores only begin a copy. Its size shows when it is done."""
+
+        def has_arrived() -> bool:
+            found = self.stat(target)
+            return found is not None and found.size == size
+
+        def copy() -> bool:
+            with suppress(NotImplementedError):
+                self.fs.cp_file(source, target)
+                return True
+            return False
+
+        if has_arrived():  # an older file, which could not be told from the copy
+            self.remove(target)
+        if not self.attempt("write", target, copy):
+            return False
+        deadline = time.monotonic() + _GIVE_UP + size / _COPY_RATE
+        for pause in chain(_PAUSES, repeat(1.0)):
+            if has_arrived():
+                break
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    f"The store did not finish its copy to {self.show(target)}. Run again."
+                )
+            time.sleep(pause)
+        return True
+
+    def _pass_through(self, source: str, target: str, size: int) -> None:
+        with self.create(target, True, size) as sink:
+            for start in range(0, size, 8 * MB):
+                sink.write(self.read_range(source, start, min(size, start + 8 * MB)))
 
     def remove(self, path: str) -> None:
         with suppress(Missing):
@@ -158,30 +231,9 @@ class Remote(Backend):
         """A remote write is durable once it is acknowledged."""
 
 
-class _Ranges(io.RawIOBase):
-    """A seekable file of range requests, each retried on its own."""
-
-    def __init__(self, remote: Remote, path: str, size: int) -> None:
-        self._remote, self._path, self._size, self._position = remote, path, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start, stop = self._position, min(self._position + len(buffer), self._size)
-        if stop <= start:
-            return 0
-        data = self._remote.read_range(self._path, start, stop)
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+def _status(error: Exception) -> int:
+    status = getattr(error, "status", None)
+    return status if isinstance(status, int) else 0
 
 
 class _RemoteSink(Sink):

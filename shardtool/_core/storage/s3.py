@@ -1,30 +1,21 @@
-"""S3, where uploads are driven by hand: s3fs commits a partial object when a write fails."""
+"""S3, with no more rights than a usual policy gives: Get, Put, Delete, List and Abort."""
 
 import logging
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+import posixpath
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import fsspec.asyn
 
-from shardtool._core.errors import StorageError, import_extra
-from shardtool._core.storage.backend import REQUESTS_AT_ONCE, Sink
-from shardtool._core.storage.remote import Missing, Remote
+from shardtool._core.errors import DataError, StorageError, import_extra
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._core.storage import s3_uploads
+from shardtool._core.storage.backend import REQUESTS_AT_ONCE, Sink, Stat
+from shardtool._core.storage.remote import Denied, Missing, Remote
 
-LEAST_PART = 8 * 2**20
-MAX_PARTS = 10_000
-_LARGEST_PART = 5 * 2**30
-_UPLOADING = ".uploading"
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict"}
 _PASSING_ERRORS = {"ConnectionError", "HTTPClientError", "IncompleteReadError", "FSTimeoutError"}
-
-
-def part_size(number: int, expected_size: int) -> int:
-    """Equal parts up to twice the expected size, as some stores demand; growing ones after."""
-    half = MAX_PARTS // 2
-    size = max(LEAST_PART, -(-2 * expected_size // half))
-    return min(size << max(0, -(-(number - half) // 400)), _LARGEST_PART)
 
 
 def _service_error(error: BaseException) -> tuple[str, int]:
@@ -35,14 +26,16 @@ def _service_error(error: BaseException) -> tuple[str, int]:
 
 
 class S3(Remote):
+    has_content_stamps = True
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._s3fs = import_extra("s3fs", "s3", "An s3:// URL")
+        import_extra("s3fs", "s3", "An s3:// URL")
         logging.getLogger("s3fs").addHandler(logging.NullHandler())
         config = {
             "retries": {"total_max_attempts": 1},  # Remote.attempt retries, within a deadline
             "connect_timeout": 5,
             "read_timeout": 15,
-            "max_pool_connections": REQUESTS_AT_ONCE + 1,  # the lease needs one too
+            "max_pool_connections": 2 * REQUESTS_AT_ONCE,  # for threads in the background too
             # Some stores reject the newer default checksums.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",
@@ -54,7 +47,7 @@ class S3(Remote):
 
     def call(self, verb: str, path: str, method: str, **arguments: Any) -> Any:
         bucket, key, _ = self.fs.split_path(path)
-        arguments = {"Bucket": bucket, **arguments}
+        arguments = {"Bucket": bucket, **self.fs.req_kw, **arguments}
         if "Prefix" not in arguments:
             arguments["Key"] = key
         return self.attempt(verb, path, lambda: self.fs.call_s3(method, **arguments))
@@ -69,12 +62,15 @@ class S3(Remote):
     def is_missing(self, error: Exception) -> bool:
         return super().is_missing(error) and _service_error(error)[0] != "NoSuchBucket"
 
+    def is_denied(self, error: Exception) -> bool:
+        return _service_error(error)[1] == 403 or super().is_denied(error)
+
     def explain(self, error: Exception) -> str:
-        code, status = _service_error(error)
+        code = _service_error(error)[0]
         keys = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE or --storage-option."
         if code == "NoSuchBucket":
             return "the bucket does not exist."
-        if status == 403 or isinstance(error, PermissionError):
+        if self.is_denied(error):
             return f"access denied ({code or error}): wrong credentials or no permission. {keys}"
         if type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError"):
             return f"no credentials found. {keys} For a public bucket, use anon=true there."
@@ -85,19 +81,84 @@ class S3(Remote):
             )
         return super().explain(error)
 
-    def read_whole(self, path: str, size: int) -> tuple[bytes, str]:
-        """In one request, as the answer has the stamp."""
+    def _listed(self, path: str, prefix: str, **arguments: Any) -> Iterator[tuple[str, Stat]]:
+        """By key. s3fs would also ask about the folder above, which a policy may not allow."""
+        while True:
+            page = self.call("list", path, "list_objects_v2", Prefix=prefix, **arguments)
+            yield from ((each["Prefix"], Stat(True)) for each in page.get("CommonPrefixes", ()))
+            for each in page.get("Contents", ()):
+                yield each["Key"], Stat(False, each["Size"], each.get("ETag", "").strip('"'))
+            if not page.get("IsTruncated"):
+                return
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _below(self, path: str, **arguments: Any) -> Iterator[tuple[str, Stat]]:
+        prefix = posixpath.join(self.fs.split_path(path)[1], "")
+        listed = self._listed(path, prefix, **arguments)
+        return ((key.removeprefix(prefix), found) for key, found in listed)
+
+    def entries(self, path: str) -> Iterator[tuple[str, Stat]]:
+        named = ((name.rstrip("/"), found) for name, found in self._below(path, Delimiter="/"))
+        return (entry for entry in named if entry[0])  # a console marks a folder with an object
+
+    def children(self, path: str) -> dict[str, Stat]:
+        return dict(self.entries(path))
+
+    def stat(self, path: str) -> Stat | None:
+        """Under a policy for one prefix, S3 denies where it would say that a key is missing."""
+        key, denial = self.fs.split_path(path)[1], None
+        try:
+            if key:
+                found = self.call("read", path, "head_object")
+                return Stat(False, found["ContentLength"], found.get("ETag", "").strip('"'))
+        except (Missing, Denied) as error:
+            denial = error if isinstance(error, Denied) else None
+        if next(self._below(path, MaxKeys=1), None) or not key:
+            return Stat(is_folder=True)
+        if denial and self._is_listed(path, key):
+            raise denial
+        return None
+
+    def _is_listed(self, path: str, key: str) -> bool:
+        with suppress(Denied):
+            return next(self._listed(path, key, MaxKeys=1), ("",))[0] == key
+        return False
+
+    def _get(self, path: str, **arguments: Any) -> tuple[bytes, str]:
+        """The answer has the stamp too."""
         bucket, key, _ = self.fs.split_path(path)
+        arguments |= {"Bucket": bucket, "Key": key, **self.fs.req_kw}
 
         async def get() -> tuple[bytes, str]:
-            answer = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **self.fs.req_kw)
+            answer = await self.fs._call_s3("get_object", **arguments)
             async with answer["Body"] as body:
-                return await body.read(), answer["ETag"].strip('"')
+                return await body.read(), answer.get("ETag", "").strip('"')
 
         return self.attempt("read", path, lambda: fsspec.asyn.sync(self.fs.loop, get))
 
+    def read(self, path: str) -> bytes | None:
+        try:
+            return self._get(path)[0]
+        except Missing:
+            return None
+        except Denied:
+            if self.stat(path):
+                raise
+            return None
+
+    def read_whole(self, path: str, size: int) -> tuple[bytes, str]:
+        return self._get(path)
+
+    def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
+        if stop <= start:
+            return b""
+        data, found = self._get(path, Range=f"bytes={start}-{stop - 1}")
+        if stamp and found != stamp:
+            raise DataError(f"{self.show(path)} has changed since it was opened.")
+        return data
+
     def create(self, path: str, durable: bool, expected_size: int) -> Sink:
-        return _Upload(self, path, expected_size)
+        return s3_uploads.Upload(self, path, expected_size)
 
     def create_new(self, path: str, data: bytes) -> None:
         try:
@@ -108,93 +169,27 @@ class S3(Remote):
             elif self.read(path) is None:
                 raise
 
-    def copy(self, source: str, target: str) -> None:
-        found = self.stat(source)
-        super().copy(source, target)
-        # s3fs copies a large object in parts, and a killed or retried copy leaves its upload open.
-        if found and found.size > self._s3fs.core.MANAGED_COPY_THRESHOLD:
-            self._abort_uploads(target)
+    def move(self, source: str, target: str, size: int) -> None:
+        try:
+            s3_uploads.copy(self, source, target, size)
+        except Missing:  # Ray runs a task again if its node dies
+            if (found := self.stat(target)) is None or found.size != size:
+                raise
+        self.remove(source)
 
     def remove(self, path: str) -> None:
-        if path.endswith(_UPLOADING):
-            self._abort_uploads(path.removesuffix(_UPLOADING))
-        super().remove(path)
-
-    def _abort_uploads(self, path: str) -> None:
-        key = self.fs.split_path(path)[1]
-        for upload in self.call("list", path, "list_multipart_uploads", Prefix=key).get(
-            "Uploads", []
-        ):
-            if upload["Key"] == key:
-                with suppress(Missing):
-                    self.call("abort", path, "abort_multipart_upload", UploadId=upload["UploadId"])
+        if path.endswith(s3_uploads.MARKER):
+            s3_uploads.abort_marked(self, path, self.read(path) or b"")
+        with suppress(Missing):
+            self.call("remove", path, "delete_object")
 
     def remove_tree(self, path: str) -> None:
-        for name in self.attempt("list", path, lambda: self.fs.find(path)):
-            self.remove(name)
+        paths = [f"{path}/{name}" for name, _ in self._below(path)]
+        for _ in ordered_map(self.remove, paths, min(len(paths), REQUESTS_AT_ONCE)):
+            pass
 
     def remove_if_empty(self, path: str) -> None:
         """s3fs would take a bucket for a folder, and delete it."""
 
     def make_folder(self, path: str) -> None:
         """S3 has no folders, and a missing bucket is an error, not ours to create."""
-
-
-class _Upload(Sink):
-    """One object. A part goes up in the background while the next one fills."""
-
-    def __init__(self, s3: S3, path: str, expected_size: int) -> None:
-        self._s3, self._path, self._expected_size = s3, path, expected_size
-        self._pending = bytearray()
-        self._size = 0
-        self._upload_id: str | None = None
-        self._parts: list[Future] = []
-        self._sender = ThreadPoolExecutor(1)
-
-    def write(self, data: Any) -> None:
-        view = memoryview(data).cast("B")
-        while view:
-            room = part_size(len(self._parts) + 1, self._expected_size) - len(self._pending)
-            if room == 0:
-                self._send()
-            self._pending += view[:room]
-            view = view[room:]
-
-    def _call(self, method: str, **arguments: Any) -> Any:
-        return self._s3.call("write", self._path, method, **arguments)
-
-    def _send(self) -> None:
-        if self._upload_id is None:
-            # MinIO lists open uploads by exact key only, so a marker tells clean-up the key.
-            self._s3.call("write", self._path + _UPLOADING, "put_object", Body=b"")
-            self._upload_id = self._call("create_multipart_upload")["UploadId"]
-        if self._parts:
-            self._parts[-1].result()
-        body, self._pending = self._pending, bytearray()
-        self._size += len(body)
-        self._parts.append(self._sender.submit(self._send_part, len(self._parts) + 1, body))
-
-    def _send_part(self, number: int, body: bytearray) -> dict[str, Any]:
-        sent = self._call("upload_part", UploadId=self._upload_id, PartNumber=number, Body=body)
-        return {"PartNumber": number, "ETag": sent["ETag"]}
-
-    def keep(self) -> None:
-        if self._upload_id is None:
-            self._call("put_object", Body=bytes(self._pending))
-            return
-        self._send()
-        parts = {"Parts": [part.result() for part in self._parts]}
-        self._sender.shutdown()
-        try:
-            self._call("complete_multipart_upload", UploadId=self._upload_id, MultipartUpload=parts)
-        except Missing:  # a retry, after the first attempt had succeeded unheard
-            found = self._s3.stat(self._path)
-            if found is None or found.size != self._size:
-                raise
-        self._s3.remove(self._path + _UPLOADING)
-
-    def drop(self) -> None:
-        self._sender.shutdown(wait=False, cancel_futures=True)
-        if self._upload_id is not None:
-            with suppress(StorageError):
-                self._s3.remove(self._path + _UPLOADING)

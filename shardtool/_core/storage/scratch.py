@@ -81,8 +81,12 @@ class Scratch:
     def new_file(self) -> Place:
         return self.folder / uuid.uuid4().hex
 
+    @property
+    def free(self) -> int:
+        return _free_space(self.folder.path)
+
     def require(self, size: int, purpose: str) -> None:
-        if size and self.folder.is_local and size > (free := _free_space(self.folder.path)):
+        if size and self.folder.is_local and size > (free := self.free):
             raise StorageError(
                 f"Not enough scratch space: {purpose} needs about {format_size(size)}, and "
                 f"{self.parent} has {format_size(free)} free. Choose a larger disk with --scratch."

@@ -3,7 +3,7 @@
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
@@ -14,6 +14,7 @@ from shardtool._formats import Recipe
 from shardtool._formats.base import Format, Write
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.shards.encode import Part, ShardFile, encoded_parts
+from shardtool._pipeline.shards.finish import Finisher
 from shardtool._pipeline.shards.size import TOLERANCE, Miss, Sizer, guess_rows, run_edges
 from shardtool._rows.stretch import Stretch
 
@@ -34,20 +35,23 @@ class Run:
 
 def write_run(run: Run, context: Context) -> list[Receipt]:
     format, stretch = run.recipe.build(), run.stretch
+    finisher = Finisher(run.folder)
     if run.edges:
-        return list(_write_shards(run, stretch, run.edges, format, None, context))
+        with closing(finisher):
+            _write_shards(run, stretch, run.edges, format, None, finisher, context)
+        return finisher.receipts
     sizer, start = Sizer(stretch, run.target, run.guess), stretch.start
-    receipts: list[Receipt] = []
     while True:
         rest, edges = stretch.between(start, stretch.stop), sizer.edges(start, context)
         try:
-            receipts.extend(_write_shards(run, rest, edges, format, sizer, context))
+            with closing(finisher):
+                _write_shards(run, rest, edges, format, sizer, finisher, context)
         except Miss as miss:
             sizer.correct(miss, context)
             context.advance(-miss.sizes[-1][0], miss.sizes[0][1] - miss.sizes[-1][1])
             start = miss.start
         else:
-            return receipts
+            return finisher.receipts
 
 
 def _write_shards(
@@ -56,19 +60,21 @@ def _write_shards(
     edges: Iterable[int],
     format: Format,
     sizer: Sizer | None,
+    finisher: Finisher,
     context: Context,
-) -> Iterator[Receipt]:
+) -> None:
     with closing(encoded_parts(stretch, edges, format, context)) as parts:
         for first in parts:
             start, stop, name = first.start, first.stop, f"{uuid.uuid4().hex}.staged"
             expected = run.target or stretch.rows.size * (stop - start) // len(stretch.rows)
             end, next_rows = (stretch.stop, sizer.guess) if sizer else (stop, 0)
-            with (run.folder / name).create(expected_size=expected) as sink:
+            with ExitStack() as unfinished:
+                sink = unfinished.enter_context((run.folder / name).create(expected_size=expected))
                 shard = ShardFile(format, sink.write, stop - start)
                 _fill(shard, first, parts, sizer, context)
                 receipt = shard.finish(name, start, end, next_rows)
-            receipt.save(run.folder)
-            yield receipt
+                unfinished.pop_all()
+            finisher.add(sink, receipt)
 
 
 def _fill(

@@ -23,6 +23,7 @@ from shardtool._core.words import listed
 from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
 from shardtool._dataset.shards import header_of, is_our_shard
 from shardtool._options.reading import Reading
+from shardtool._rows.references import threads_for
 from shardtool._sources.discovery.listing import is_media, list_media
 from shardtool._sources.discovery.series import gaps_in
 from shardtool._sources.discovery.table_logs import Table, Tables
@@ -102,9 +103,11 @@ class Inputs:
         if paths is not None and not self.paths:
             raise UsageError("No input was given.")
         self._named_media: dict[str | None, dict[Place, Stat]] = {}  # by split
-        for path, own in zip_longest(self.paths, splits):
+        places = [Place.parse(path, storage_options) for path in self.paths]
+        found = ordered_map(Place.stat, places, min(len(places), threads_for(places)))
+        for path, place, stat, own in zip_longest(self.paths, places, found, splits):
             before = len(self.files)
-            self._add(path, own)
+            self._add(path, place, stat, own)
             if own:
                 self.files[before:] = [replace(file, split=own) for file in self.files[before:]]
         for own, named in self._named_media.items():
@@ -119,7 +122,7 @@ class Inputs:
             self._note("", "Passed over as not data: {names}", self._passed_over)
 
     def identify(self, forced: str | None) -> None:
-        threads = 1 if all(file.place.is_local for file in self.files) else 8
+        threads = min(len(self.files), threads_for([file.place for file in self.files]))
         found = ordered_map(partial(identified, forced=forced), self.files, threads)
         for number, file in enumerate(found):
             self.files[number] = file
@@ -132,17 +135,16 @@ class Inputs:
             raise error
         self.faults.append(error)
 
-    def _add(self, path: str, split: str | None) -> None:
+    def _add(self, path: str, place: Place, found: Stat | None, split: str | None) -> None:
         if path == "-":
             spool = Spool(standard_input, "standard input", self._scratch)
             self.files.append(InputFile("standard input", Place("-"), Stat(False), spool=spool))
             return
-        place = Place.parse(path, self._options)
         if place.name == MANIFEST:
-            place = place.parent
+            place, found = place.parent, place.parent.stat()
         self.roots.append(place)
         before = len(self.files), len(self.datasets), len(self.faults)
-        if found := place.stat():
+        if found:
             if found.is_folder:
                 self._add_either(place, {place: found}, partial(self._add_folder, place, place, 0))
             elif self._is_media(place.name) and not (found.is_stream and place.is_local):

@@ -18,7 +18,8 @@ _MOST_OBJECTS = 200_000
 @contextmanager
 def opened(file: InputFile) -> Iterator[h5py.File]:
     with ExitStack() as stack:
-        source = file.place.path if file.place.is_local else stack.enter_context(file.open(MB))
+        least = None if file.is_read_whole else MB // 4
+        source = file.place.path if file.place.is_local else stack.enter_context(file.open(least))
         # No chunk cache: each dataset would get its own, and reads here follow the chunks.
         yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
 

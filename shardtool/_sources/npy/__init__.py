@@ -15,7 +15,7 @@ from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._core.storage import Place
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import listed
 from shardtool._rows.piece import Piece
 from shardtool._sources.files import InputFile
@@ -30,6 +30,7 @@ _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and th
 @dataclass(slots=True)
 class Arrays(Piece):
     columns: dict[str, tuple[Stored, str | None]]  # an array, and its field
+    reads_at_once: int
 
     def _row_bytes(self) -> int:
         return sum(stored.row_bytes for stored in {each for each, _ in self.columns.values()})
@@ -42,10 +43,14 @@ class Arrays(Piece):
     ) -> Iterator[pa.RecordBatch]:
         columns = [self.columns[name] for name in wanted.names]
         step = max(1, context.batch_bytes // max(1, self._row_bytes()))
-        for at in range(start, stop, step):
+
+        def batch(at: int) -> pa.RecordBatch:
             values = {each: each.rows(at, min(stop, at + step)) for each in dict(columns)}
             found = [values[each][field] if field else values[each] for each, field in columns]
-            yield pa.record_batch(list(map(to_arrow, found)), wanted.names)
+            return pa.record_batch(list(map(to_arrow, found)), wanted.names)
+
+        threads = self.reads_at_once if step > 1 and stop - start > step else 1
+        return ordered_map(batch, range(start, stop, step), threads)
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -70,7 +75,11 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     chosen = request.chosen(list(columns)) - scanned.unreadable.keys()
     columns = {name: columns[name] for name in columns if name in chosen} or columns
     rows = _common_length(file, {name: stored.shape[0] for name, (stored, _) in columns.items()})
-    piece = Arrays(columns, rows=rows if request.limit is None else min(rows, request.limit))
+    piece = Arrays(
+        columns,
+        file.reads_at_once,
+        rows=rows if request.limit is None else min(rows, request.limit),
+    )
     piece.size = piece.rows * piece._row_bytes()
     scanned.pieces.append(piece)
     return scanned
@@ -104,7 +113,7 @@ def _of_array(
             stored = _unpacked(stored, stream, request, context)
         else:
             _check_size(stored, file.stat.size - stream.tell())
-            stored = replace(stored, place=file.place, offset=stream.tell())
+            stored = replace(stored, place=file, offset=stream.tell())
     stored = _gathered(stored, request, context)
     if stored.dtype.names:
         return {name: (stored, name) for name in stored.dtype.names}
@@ -127,8 +136,8 @@ def _of_archive(
                 stored = read_header(stream)  # type: ignore[arg-type]
                 _check_size(stored, member.file_size - stream.tell())
                 if name in chosen and member.compress_type == zipfile.ZIP_STORED:
-                    offset = _start_of(member, file.place) + stream.tell()
-                    stored = replace(stored, place=file.place, offset=offset)
+                    offset = _start_of(member, file) + stream.tell()
+                    stored = replace(stored, place=file, offset=offset)
                     while request.keep_rows and request.limit is None and stream.read(HEAVY_ROW):
                         pass  # zipfile compares the checksum at the end
                 elif name in chosen:
@@ -137,9 +146,9 @@ def _of_archive(
     return columns
 
 
-def _start_of(member: zipfile.ZipInfo, place: Place) -> int:
+def _start_of(member: zipfile.ZipInfo, file: InputFile) -> int:
     end = member.header_offset + _ZIP_ENTRY.size
-    return end + sum(_ZIP_ENTRY.unpack(place.read_range(member.header_offset, end)))
+    return end + sum(_ZIP_ENTRY.unpack(file.read_range(member.header_offset, end)))
 
 
 def _check_size(stored: Stored, size: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from shardtool._core.errors import Malformed
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
+from shardtool._sources.files import InputFile
 
 _LARGEST_HEADER = 1 << 22
 _WORTH_A_READ = 1 << 14  # bytes
@@ -27,7 +28,7 @@ class Stored:
     shape: tuple[int, ...]
     is_fortran: bool
     strip: int
-    place: Place | None = None
+    place: Place | InputFile | None = None
     offset: int = 0
 
     @property

@@ -11,7 +11,12 @@ import pyarrow as pa
 from shardtool._core.arrow.conform import conform_batch
 from shardtool._core.arrow.schema import plain_schema, walk
 from shardtool._core.errors import DataError, Malformed
-from shardtool._core.memory import ORDINARY_READER, PARQUET_FOOTER_COPIES
+from shardtool._core.memory import (
+    LEAST_WORKING,
+    ORDINARY_READER,
+    PARQUET_FOOTER_COPIES,
+    PARQUET_PAGE_COPIES,
+)
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -23,6 +28,7 @@ from shardtool._rows.staged import Staged, Strips, serialize, stage
 from shardtool._sources.arrow.batches import describe
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars
+from shardtool._sources.parquet.pages import Cost
 from shardtool._sources.parquet.reader import Reader
 from shardtool._sources.reader import Request, Scanned
 
@@ -126,20 +132,23 @@ def _pieces(
     file: InputFile, reader: Reader, names: tuple[str, ...], unit: str, request: Request
 ) -> Iterator["RowGroups"]:
     """Runs of ordinary row groups, and each large one alone so that it can be staged alone."""
-    run, total = None, 0
+    run = None
     footer = PARQUET_FOOTER_COPIES * reader.metadata.serialized_size
     share = len(names) / max(1, len(reader.schema))
-    for group, rows in enumerate(reader.groups.rows):
-        if request.limit is not None and total >= request.limit:
-            break
-        total += rows
+    starts = accumulate(reader.groups.rows, initial=0)
+    counts = [
+        rows
+        for rows, start in zip(reader.groups.rows, starts, strict=False)
+        if request.limit is None or start < request.limit
+    ]
+    large = [
+        g for g, rows in enumerate(counts) if rows and request.keep_rows and _is_large(reader, g)
+    ]
+    all_costs = dict(zip(large, map(_figures, reader.costs(large, names)), strict=True))
+    for group, rows in enumerate(counts):
         encoded = reader.groups.size(group)
         size = int(max(encoded * share, rows * 4 * len(names)))
-        # As stored and as encoded together, an ordinary group is counted as held whole.
-        is_ordinary = (
-            0 < 2 * encoded <= ORDINARY_READER and reader.groups.values(group) - rows < _MANY_ITEMS
-        )
-        if is_ordinary or not rows or not request.keep_rows:
+        if group not in all_costs:
             if run is None:
                 run = RowGroups(file, range(group, group), unit, names)
                 yield run
@@ -149,14 +158,25 @@ def _pieces(
                 run.memory, footer + 2 * encoded
             )
         else:
-            costs = [reader.cost(group, name) for name in names]
-            held = [cost.held for cost in costs]
             piece, run = RowGroups(file, range(group, group + 1), unit, names), None
             piece.rows, piece.size, piece.seek_cost = rows, size, size
-            piece.memory, piece.staging_memory = footer + sum(held), footer + max(held, default=0)
-            piece.heaviest_row = sum(cost.heaviest_row for cost in costs)
-            piece.heaviest_bound = sum(cost.heaviest_bound for cost in costs)
+            total, most_held = all_costs[group]
+            piece.memory, piece.staging_memory = footer + total.held, footer + most_held
+            piece.heaviest_row, piece.heaviest_bound = total.heaviest_row, total.heaviest_bound
             yield piece
+
+
+def _is_large(reader: Reader, group: int) -> bool:
+    """Any other is counted as held whole, both as stored and as encoded."""
+    items = reader.groups.values(group) - reader.groups.rows[group]
+    return not 0 < 2 * reader.groups.size(group) <= ORDINARY_READER or items >= _MANY_ITEMS
+
+
+def _figures(costs: list[Cost]) -> tuple[Cost, int]:
+    """Of all columns together, and the most that one holds."""
+    return Cost(*map(sum, zip(Cost(0), *costs, strict=True))), max(
+        (c.held for c in costs), default=0
+    )
 
 
 @dataclass(slots=True)
@@ -186,26 +206,53 @@ class RowGroups(Piece):
     ) -> Iterator[pa.RecordBatch]:
         with Reader(self.file, self.int96_unit) as reader:
             edges = self._edges(reader)
-            for group, first, end in zip(self.groups, edges, edges[1:], strict=False):
-                skip, count = max(0, start - first), min(stop, end) - max(start, first)
-                if count > 0:
-                    sizes = _batch_sizes(reader, group, wanted.names, context)
-                    sizes = map(min, sizes, repeat(skip + count))
-                    batches = reader.batches(group, wanted.names, sizes, context.buffer_bytes)
-                    yield from trimmed(batches, skip, count)
+            wanted_rows = {
+                group: (max(0, start - first), count)
+                for group, first, end in zip(self.groups, edges, edges[1:], strict=False)
+                if (count := min(stop, end) - max(start, first)) > 0
+            }
+            # For the first few rows of a large group, its first pages are enough.
+            is_glance = self.seek_cost > ORDINARY_READER and stop < self.rows // 4
+            groups = list(wanted_rows)
+            for group in (
+                groups if is_glance else self._fetched(reader, groups, wanted.names, context)
+            ):
+                skip, count = wanted_rows[group]
+                sizes = _batch_sizes(reader, group, wanted.names, context)
+                sizes = map(min, sizes, repeat(skip + count))
+                batches = reader.batches(group, wanted.names, sizes, context.buffer_bytes)
+                yield from trimmed(batches, skip, count)
+
+    def _fetched(
+        self, reader: Reader, groups: list[int], names: Sequence[str], context: Context
+    ) -> Iterator[int]:
+        for group in reader.fetching(groups, names, context.buffer_bytes):
+            if self.seek_cost and not self.file.place.is_local:
+                held = sum(reader.cost(group, name, is_fetched=True).held for name in names)
+                self._check_pages(held, self.memory, context)
+            yield group
+
+    def _check_pages(self, held: int, declared: int, context: Context) -> None:
+        """The scan saw only the first pages of a large remote group. A later one may not fit."""
+        if held > declared + ORDINARY_READER:
+            where = f"A page in row group {self.groups[0] + 1:,} of {self.file.name}"
+            context.check_row(held // PARQUET_PAGE_COPIES, where, held + LEAST_WORKING)
 
     def staged(self, context: Context) -> Piece:
         if len(self.groups) > 1 or not self.names:
             return self
         group = self.groups[0]
         with Reader(self.file, self.int96_unit) as reader:
+            if self.file.cache:  # from which the strips will take their columns
+                next(reader.fetching([group], self.names, 0))
             # Strips are read back side by side, so a batch of all columns sets the size of each.
             sizes, rows = [], 0
             for size in _batch_sizes(reader, group, self.names, context):
                 sizes.append(size)
                 if (rows := rows + size) >= self.rows:
                     break
-            held = {name: reader.cost(group, name).held for name in self.names}
+            held = {name: reader.cost(group, name, is_fetched=True).held for name in self.names}
+            self._check_pages(max(held.values()), self.staging_memory, context)
 
         def stage_strip(names: list[str]) -> Staged:
             with Reader(self.file, self.int96_unit) as reader:

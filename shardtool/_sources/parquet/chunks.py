@@ -78,6 +78,11 @@ class Groups:
     def chunk(self, group: int, leaf: int) -> Chunk:
         return Chunk(*self._chunks[group][leaf].tolist())
 
+    def spans(self, group: int, leaves: list[int]) -> list[tuple[int, int]]:
+        """Where these columns lie in the file."""
+        found: Any = Chunk(*self._chunks[group][leaves].T)
+        return list(zip(found.start.tolist(), (found.start + found.stored).tolist(), strict=True))
+
     def _every(self, group: int) -> Any:
         return Chunk(*self._chunks[group].T)
 

@@ -2,7 +2,7 @@
 
 import base64
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +12,9 @@ from shardtool._core.storage import Place, Stat
 from shardtool._formats.parquet.footer import MAGIC
 from shardtool._formats.varints import with_length
 from shardtool._sources.parquet.chunks import Groups
+
+if TYPE_CHECKING:
+    from shardtool._core.storage.downloads import Cache
 
 _FIRST_READ = 1 << 16
 
@@ -23,12 +26,12 @@ class Footer(NamedTuple):
 
 
 @lru_cache(maxsize=2)
-def read_footer(place: Place, stat: Stat) -> Footer:
-    with place.open(stat.size, _FIRST_READ) as raw:
+def read_footer(place: Place, stat: Stat, cache: "Cache | None") -> Footer:
+    with place.open(stat.size) if place.is_local else place.download(stat, cache) as raw:
         ending = read_range(raw, max(0, stat.size - _FIRST_READ), stat.size)
         start = stat.size - 8 - int.from_bytes(ending[-8:-4], "little")
         if ending.endswith(MAGIC) and 0 <= start < stat.size - len(ending):
-            ending = read_range(raw, start, stat.size)
+            ending = read_range(raw, start, stat.size - len(ending)) + ending
         # pyarrow goes first, as it says what is wrong with a short or foreign file.
         metadata = pq.read_metadata(pa.BufferReader(ending))
         footer = ending[start - stat.size : -8]

@@ -82,13 +82,18 @@ class Cost(NamedTuple):
     heaviest_bound: int = 0
 
 
-def cost_of(read_range: Callable[[int, int], bytes], chunk: Chunk, column: pq.ColumnSchema) -> Cost:
+def cost_of(
+    read_range: Callable[[int, int], bytes],
+    chunk: Chunk,
+    column: pq.ColumnSchema,
+    most_pages: int | None,
+) -> Cost:
     width, is_list = value_width(column), column.max_repetition_level > 0
     item = is_list * (LIST_ITEM + (width or 4))
     if chunk.size + item * chunk.values <= SMALL_CHUNK:
         return Cost(chunk.size + chunk.stored)
     is_even = width is not None and not is_list  # so that the first pages stand for all
-    found = list(islice(pages(read_range, chunk), 3 if is_even else None))
+    found = list(islice(pages(read_range, chunk), 3 if is_even else most_pages))
     dictionary = sum(
         page.size + PARQUET_ENTRY * page.values * (width is None)
         for page in found

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice, product
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +15,17 @@ from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, wal
 from shardtool._core.arrow.sizes import fixed_width
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import with_repeats_numbered
+from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
+from shardtool._rows.references import threads_for
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars, pages
 from shardtool._sources.parquet.footer import read_footer, read_range
 
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
+_MOST_HELD = 128 * MB
+_PAGES_SEEN = 3  # of a remote column chunk, before it is fetched
 _DAY = 86_400 * 10**6  # in microseconds
 _JULIAN_EPOCH = 2_440_588 * _DAY
 _UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of its nanoseconds
@@ -31,7 +35,9 @@ class Reader:
     def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
         self._file, self._int96_unit = file, int96_unit
         try:
-            self.metadata, self._plain_metadata, self.groups = read_footer(file.place, file.stat)
+            self.metadata, self._plain_metadata, self.groups = read_footer(
+                file.place, file.stat, file.cache
+            )
         except (ValueError, OSError):
             self._check_unchanged()
             raise
@@ -45,20 +51,50 @@ class Reader:
 
     def _check_unchanged(self) -> None:
         """Pages carry their own checksums, so those of another file would pass for this one's."""
-        if not self._file.is_copy and self._file.place.stat() != self._file.stat:
+        file = self._file
+        if not (file.is_copy or file.place.backend.has_content_stamps or file.is_unchanged()):
             raise DataError(f"{self._file.name} has changed since it was opened.")
 
     @cached_property
     def _source(self) -> Any:
-        place, groups = self._file.place, self.metadata.num_row_groups
+        place = self._file.place
         self._check_unchanged()
         if place.is_local:
             return self._open_files.enter_context(
                 pa.OSFile(place.path.encode(errors="surrogateescape"))
             )
-        # Small row groups lie close together, and one request can fetch several.
-        is_small = self._file.stat.size <= groups * _REMOTE_READ
-        return self._open_files.enter_context(self._file.open(_REMOTE_READ if is_small else 0))
+        return self._open_files.enter_context(place.download(self._file.stat, self._file.cache))
+
+    def fetching(self, groups: Sequence[int], names: Sequence[str], room: int) -> Iterator[int]:
+        """The groups again. In a remote file, the next ones are fetched while one is read.
+
+        `room` is the memory for that. A group that needs more is fetched as it is read.
+        """
+        if self._file.place.is_local:
+            yield from groups
+            return
+        room = self._file.cache.capacity // 2 if self._file.cache else min(room, _MOST_HELD)
+        runs = self._runs(groups, [leaf for name in names for leaf in self.leaves[name]], room)
+        due: list[int] = []
+        for run, spans in runs:
+            self._source.expect(spans)
+            yield from due
+            due = run
+        yield from due
+
+    def _runs(
+        self, groups: Sequence[int], leaves: list[int], room: int
+    ) -> Iterator[tuple[list[int], list[tuple[int, int]]]]:
+        """Small groups lie close together, so that one request can fetch several."""
+        run, spans, size = [], [], 0
+        for group in groups:
+            own = self.groups.spans(group, leaves)
+            stored = sum(stop - start for start, stop in own)
+            run.append(group)
+            spans += own if 2 * stored <= room else []
+            if (size := size + stored) >= min(_REMOTE_READ, room // 8) or group == groups[-1]:
+                yield run, spans
+                run, spans, size = [], [], 0
 
     def parquet(self, buffer_size: int = _SMALL_READ, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(
@@ -102,13 +138,23 @@ class Reader:
     def read_range(self, start: int, stop: int) -> bytes:
         return read_range(self._source, start, stop)
 
-    def cost(self, group: int, name: str) -> pages.Cost:
+    def cost(self, group: int, name: str, is_fetched: bool = False) -> pages.Cost:
+        """Until a remote group is fetched, its first pages stand for all: each costs a request."""
+        read, most = self.read_range, None
+        if not (self._file.place.is_local or is_fetched):
+            read, most = self._file.read_range, _PAGES_SEEN
         costs = [
-            pages.cost_of(self.read_range, self.groups.chunk(group, leaf), self.physical[leaf])
+            pages.cost_of(read, self.groups.chunk(group, leaf), self.physical[leaf], most)
             for leaf in self.leaves[name]
         ]
         held, known, bound = map(sum, zip(*costs, strict=True))
         return pages.Cost(held, known, 0 if self._is_even(name) else bound)
+
+    def costs(self, groups: Sequence[int], names: Sequence[str]) -> Iterator[list[pages.Cost]]:
+        pairs = list(product(groups, names))
+        threads = min(len(pairs), threads_for([self._file.place])) if self.leaves else 1
+        found = ordered_map(lambda pair: self.cost(*pair), pairs, threads)
+        return (list(islice(found, len(names))) for _ in groups)
 
     def _is_even(self, name: str) -> bool:
         """Whether it is a list of so many numbers in every row."""
