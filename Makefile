@@ -66,9 +66,9 @@ lint: $(VENV)/.lint  ## ruff, mypy and the layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-recipes: $(VENV)/.core  ## The five recipes of docs/recipes.mk, on small made-up data
-	$(BIN)/python scripts/workloads.py build/recipes/data --scale 0.02
-	$(MAKE) -C build/recipes -f $(abspath docs/recipes.mk)
+recipes: $(VENV)/.trainers  ## The five jobs of docs/recipes, on made-up data. SCALE=1 is full size
+	rm -rf build/recipes
+	$(BIN)/python scripts/run_recipes.py build/recipes --scale $(or $(SCALE),0.02)
 
 bench: $(VENV)/.test $(VENV)-peers/.done $(VENV)/minio/bin/minio  ## About an hour and 8 GB. ONLY=regex picks cases
 	$(PIP) tfrecord

@@ -7,24 +7,23 @@ from shardtool._cli.parameters import Paths, option
 from shardtool._cli.terminal import Display
 from shardtool._core.words import printable
 from shardtool._options.declare import Given
+from shardtool._options.panels import OTHERS
 from shardtool._options.values import check_choice, check_least
-
-_PANEL = "Options"
 
 
 def cat(
     given: Given,
     paths: Paths,
     rows: Annotated[
-        int | None, option(_PANEL, "Only the first N rows.", "N", "--rows", "-n")
+        int | None, option(OTHERS, "Only the first N rows.", "N", "--rows", "-n")
     ] = None,
-    to: Annotated[str, option(_PANEL, "jsonl (default), csv or spreadsheet.", "FORM")] = "jsonl",
+    to: Annotated[str, option(OTHERS, "jsonl (default), csv or spreadsheet.", "FORM")] = "jsonl",
     columns: Annotated[
-        list[str] | None, option(_PANEL, "Only these, in this order.", "COLS")
+        list[str] | None, option(OTHERS, "Only these, in this order.", "COLS")
     ] = None,
-    split: Annotated[str | None, option(_PANEL, "Only this split.", "NAME")] = None,
+    split: Annotated[str | None, option(OTHERS, "Only this split.", "NAME")] = None,
     where: Annotated[
-        list[str] | None, option(_PANEL, "Only rows for which this is true.", "SQL")
+        list[str] | None, option(OTHERS, "Only rows for which this is true.", "SQL")
     ] = None,
 ) -> None:
     """Print rows as JSON lines or CSV.

@@ -12,6 +12,7 @@ from shardtool._cli.terminal import Display, print_json, say
 from shardtool._core.errors import UsageError
 from shardtool._core.words import counted, format_size, printable
 from shardtool._options.declare import Given
+from shardtool._options.panels import COMMON, RUNNING
 
 if TYPE_CHECKING:
     from shardtool._pipeline.preview import Preview
@@ -23,7 +24,7 @@ _SHOWN = 12
 def convert(
     given: Given,
     output: Annotated[
-        str, option("Output", "A folder or URL; - streams one shard.", "OUT", "--output", "-o")
+        str, option(COMMON, "A folder or URL; - streams one shard.", "OUT", "--output", "-o")
     ],
     inputs: Annotated[
         list[str] | None,
@@ -33,8 +34,8 @@ def convert(
             show_default=False,
         ),
     ] = None,
-    json: Annotated[bool, flag("Running", "Print the manifest, or the plan.", "--json")] = False,
-    quiet: Annotated[bool, flag("Running", "Print nothing but errors.", "--quiet", "-q")] = False,
+    json: Annotated[bool, flag(RUNNING, "Print the manifest, or the plan.", "--json")] = False,
+    quiet: Annotated[bool, flag(RUNNING, "Print nothing but errors.", "--quiet", "-q")] = False,
 ) -> None:
     """Write inputs as a sharded dataset.
 
@@ -42,7 +43,7 @@ def convert(
 
     ```
     shardtool convert 'logs/*.csv' -o out -f tfrecord --num-shards 8
-    shardtool convert scenes.h5 -o s3://bucket/scenes -f webdataset
+    shardtool convert photos/ -o s3://bucket/photos -f webdataset
     shardtool convert big.parquet -o out --shuffle --split train=.9,test=.1
     ```
     """

@@ -7,23 +7,22 @@ from shardtool._cli.parameters import Json, Paths, flag, option
 from shardtool._cli.terminal import print_json, say
 from shardtool._core.words import parse_size
 from shardtool._options.declare import Given
+from shardtool._options.panels import OTHERS
 from shardtool._options.values import check_choice, check_least
-
-_PANEL = "Options"
 
 
 def inspect(
     given: Given,
     paths: Paths,
     max_memory: Annotated[
-        str, option(_PANEL, "What one reader may use, to judge row groups. Default: 1GB.", "SIZE")
+        str, option(OTHERS, "What one reader may use, to judge row groups. Default: 1GB.", "SIZE")
     ] = "1GB",
-    readers: Annotated[int | None, option(_PANEL, "How many will read at once.", "N")] = None,
+    readers: Annotated[int | None, option(OTHERS, "How many will read at once.", "N")] = None,
     reader: Annotated[
         str | None,
-        option(_PANEL, "Say why huggingface, spark, tfds or wids would fail.", "READER", "--for"),
+        option(OTHERS, "Say why huggingface, spark, tfds or wids would fail.", "READER", "--for"),
     ] = None,
-    check: Annotated[bool, flag(_PANEL, "Exit with 1 on a finding.", "--check")] = False,
+    check: Annotated[bool, flag(OTHERS, "Exit with 1 on a finding.", "--check")] = False,
     json: Json = False,
 ) -> int:
     """Show what files hold, why they will hurt, and how to mend them.

@@ -51,7 +51,7 @@ def _program(
     ] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on an error.")] = False,
 ) -> None:
-    """Turn CSV, Parquet and HDF5 into sharded TFRecord, Parquet or WebDataset.
+    """Turn tables, arrays, text and media into sharded TFRecord, Parquet or WebDataset.
 
     Examples:
 

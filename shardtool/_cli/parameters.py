@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from shardtool._options.declare import Option
+from shardtool._options.panels import OTHERS, PANELS
 from shardtool._sources.registry import INPUT_FORMATS
-
-_PANELS = ["Output", "Shards", "Columns", "Rows", "Steps", "Running", "Options", "Reading"]
 
 
 def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
@@ -25,8 +24,8 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="PATH...", help="Files, folders, globs, URLs, or - for standard input."),
 ]
-Json = Annotated[bool, flag("Options", "Print JSON on standard output.", "--json")]
-Debug = Annotated[bool, flag("Options", "Show a traceback on an error.", "--debug")]
+Json = Annotated[bool, flag(OTHERS, "Print JSON on standard output.", "--json")]
+Debug = Annotated[bool, flag(OTHERS, "Show a traceback on an error.", "--debug")]
 
 
 def parameter_for(declared: Option) -> inspect.Parameter:
@@ -46,6 +45,8 @@ def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
 
 
 def place_in_help(each: inspect.Parameter) -> tuple[int, bool]:
-    """By panel, with what must be given first."""
-    panel = each.annotation.__metadata__[0].rich_help_panel
-    return _PANELS.index(panel) if panel in _PANELS else -1, each.default is not each.empty
+    """By panel. Within one, those that have a short flag come first."""
+    settings = each.annotation.__metadata__[0]
+    panel, flags = settings.rich_help_panel, getattr(settings, "param_decls", None) or ()
+    is_short = any(len(flag) == 2 for flag in flags)
+    return PANELS.index(panel) if panel in PANELS else -1, not is_short

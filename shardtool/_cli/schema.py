@@ -6,15 +6,16 @@ from typing import Annotated
 from shardtool._cli.parameters import Paths, flag, option
 from shardtool._cli.terminal import Display, print_json
 from shardtool._options.declare import Given
+from shardtool._options.panels import OTHERS
 from shardtool._options.values import check_choice
 
 
 def schema(
     given: Given,
     paths: Paths,
-    to: Annotated[str, option("Options", "json (default) or tensorflow.", "FORM")] = "json",
+    to: Annotated[str, option(OTHERS, "json (default) or tensorflow.", "FORM")] = "json",
     lossless: Annotated[
-        bool, flag("Options", "For shards that will be written with --lossless.", "--lossless")
+        bool, flag(OTHERS, "For shards that will be written with --lossless.", "--lossless")
     ] = False,
 ) -> None:
     """Print the columns and their types.

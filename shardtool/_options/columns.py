@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._options import panels
 from shardtool._options.declare import Option, names, option, pairs
 from shardtool._options.values import as_pairs
 
@@ -37,7 +38,7 @@ def _schema_text(given: Any, declared: Option) -> str:
 
 @dataclass(frozen=True)
 class Columns:
-    PANEL = "Columns"
+    PANEL = panels.COLUMNS
 
     keep: tuple[str, ...] = names("Keep these, in this order.", keyword="columns")
     drop: tuple[str, ...] = names("Leave these out: `'id,tmp_*'`.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.words import brief, listed
+from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option
 from shardtool._options.values import as_definitions, as_pairs
 
@@ -53,14 +54,21 @@ def _splits(given: Any, declared: Option) -> tuple[tuple[str, float], ...]:
 
 @dataclass(frozen=True)
 class Order:
-    PANEL = "Rows"
+    PANEL = panels.SPLITS
 
-    shuffle: bool = flag("Shuffle across all shards.")
-    seed: int = option("For --shuffle and --sample. Default: 0.", "N", default=0, least=0)
-    group_by: tuple[str, ...] = names("Keep a key's rows together.")
-    sort_by: tuple[str, ...] = names("Sort, within groups if any.")
+    shuffle: bool = flag("Shuffle across all shards.", panel=panels.COMMON)
+    seed: int = option(
+        "For --shuffle and --sample. Default: 0.", "N", default=0, least=0, panel=panels.ROWS
+    )
+    group_by: tuple[str, ...] = names("Keep a key's rows together.", panel=panels.ROWS)
+    sort_by: tuple[str, ...] = names("Sort, within groups if any.", panel=panels.ROWS)
     splits: tuple[tuple[str, float], ...] = option(
-        "Such as train=0.9,test=0.1.", "NAME=PART", default=(), keyword="split", parse=_splits
+        "Such as train=0.9,test=0.1.",
+        "NAME=PART",
+        default=(),
+        keyword="split",
+        parse=_splits,
+        panel=panels.COMMON,
     )
     split_key: tuple[str, ...] = names("What decides a row's split.")
     split_salt: str = option("Another hash, to split a split again.", "TEXT", default="")

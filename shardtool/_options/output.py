@@ -6,6 +6,7 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.words import MB, parse_size
+from shardtool._options import panels
 from shardtool._options.declare import Option, flag, option, pairs
 
 DEFAULT_SHARD_SIZE = 256 * MB
@@ -19,9 +20,11 @@ def as_size(given: int | str, declared: Option) -> int:
 class Sharding:
     """Where one shard ends and the next begins. At most one field is set."""
 
-    PANEL = "Shards"
+    PANEL = panels.OUTPUT
 
-    count: int | None = option("Exactly this many shards.", "N", keyword="num_shards", least=1)
+    count: int | None = option(
+        "Exactly this many shards.", "N", keyword="num_shards", least=1, panel=panels.COMMON
+    )
     rows: int | None = option("Rows in each but the last.", "N", keyword="shard_rows", least=1)
     size: int | None = option(
         "A target on disk. Default: 256MB.", "SIZE", keyword="shard_size", parse=as_size
@@ -47,10 +50,14 @@ def _as_bytes(given: Any, declared: Option) -> int | None:
 class Encoding:
     """How rows become bytes. Each format checks the fields that it takes."""
 
-    PANEL = "Output"
+    PANEL = panels.OUTPUT
 
     format: str = option(
-        "parquet (default), tfrecord or webdataset.", "NAME", default="parquet", short="-f"
+        "parquet (default), tfrecord or webdataset.",
+        "NAME",
+        default="parquet",
+        short="-f",
+        panel=panels.COMMON,
     )
     compression: str | None = option("Default: zstd, gzip, none, by format.", "CODEC")
     compression_level: int | None = option("Higher is smaller and slower.", "N")
@@ -63,7 +70,6 @@ class Encoding:
         "Parquet: rows, or decoded bytes. Default: 32MB.",
         "N|SIZE",
         keyword="row_group_size",
-        panel="Shards",
         parse=_as_rows,
         least=1,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._options import panels
 from shardtool._options.declare import Option, definitions, names, option, path
 from shardtool._options.values import as_names, as_pairs
 
@@ -26,12 +27,20 @@ def _scalings(given: Any, declared: Option) -> tuple[tuple[str, str], ...]:
 
 @dataclass(frozen=True)
 class Preparing:
-    PANEL = "Steps"
+    PANEL = panels.PREPARING
 
-    derive: tuple[tuple[str, str], ...] = definitions("Add or replace a column.", "NAME=SQL")
-    where: tuple[str, ...] = names("Keep the rows for which this is true.", "SQL")
-    sample: float | None = option("Keep about this part of the rows.", "FRACTION", parse=_fraction)
-    dedupe: tuple[str, ...] = names("Keep the first row of each key. `'*'`: whole rows.")
+    derive: tuple[tuple[str, str], ...] = definitions(
+        "Add or replace a column.", "NAME=SQL", panel=panels.COLUMNS
+    )
+    where: tuple[str, ...] = names(
+        "Keep the rows for which this is true.", "SQL", panel=panels.ROWS
+    )
+    sample: float | None = option(
+        "Keep about this part of the rows.", "FRACTION", parse=_fraction, panel=panels.ROWS
+    )
+    dedupe: tuple[str, ...] = names(
+        "Keep the first row of each key. `'*'`: whole rows.", panel=panels.ROWS
+    )
     categorify: tuple[str, ...] = names("Replace values by integer ids.")
     standardize: tuple[tuple[str, str], ...] = option(
         "Scale to mean 0 and deviation 1.", "COLS[=TYPE]", default=(), parse=_scalings

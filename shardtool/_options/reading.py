@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option, path
 from shardtool._options.values import as_names
 
@@ -47,47 +48,72 @@ def _words(given: Any, declared: Option) -> tuple[str, ...]:
 class Reading:
     """How to read inputs, where detection is not enough."""
 
-    PANEL = "Reading"
+    PANEL = panels.READING
 
     input_format: str | None = option("{input_formats}.", "NAME", may_vary=True)
     delimiter: str | None = option(
-        "CSV: the separator, tab or whitespace.", "TEXT", parse=_delimiter, may_vary=True
+        "The separator, tab or whitespace.",
+        "TEXT",
+        parse=_delimiter,
+        may_vary=True,
+        panel=panels.TEXT,
     )
     quote: str | None = option(
-        "CSV: the quote character, or none.", "CHAR", choices=('"', "'", "none"), may_vary=True
+        "The quote character, or none.",
+        "CHAR",
+        choices=('"', "'", "none"),
+        may_vary=True,
+        panel=panels.TEXT,
     )
     encoding: str | None = option(
-        "Of text, such as shift_jis.", "NAME", parse=_encoding, may_vary=True
+        "Of text, such as shift_jis.", "NAME", parse=_encoding, may_vary=True, panel=panels.TEXT
     )
     decimal: str | None = option(
-        "CSV: the decimal mark, . or ,", "CHAR", choices=(".", ","), may_vary=True
+        "The decimal mark, . or ,", "CHAR", choices=(".", ","), may_vary=True, panel=panels.TEXT
     )
     date_order: str | None = option(
-        "CSV: dmy or mdy, for 01/02/2024.", "ORDER", choices=("dmy", "mdy"), may_vary=True
+        "dmy or mdy, for 01/02/2024.",
+        "ORDER",
+        choices=("dmy", "mdy"),
+        may_vary=True,
+        panel=panels.TEXT,
     )
-    skip_rows: int | None = option("CSV: lines above the header.", "N", least=0, may_vary=True)
-    header: bool | None = option("CSV: whether the first row has the names.", may_vary=True)
-    null_values: tuple[str, ...] | None = option("CSV: what means null.", "A,B", parse=_words)
-    skip_bad_rows: bool = flag("Drop and count rows that cannot be read or cast.", may_vary=True)
+    skip_rows: int | None = option(
+        "Lines above the header.", "N", least=0, may_vary=True, panel=panels.TEXT
+    )
+    header: bool | None = option(
+        "Whether the first row has the names.", may_vary=True, panel=panels.TEXT
+    )
+    null_values: tuple[str, ...] | None = option(
+        "What means null.", "A,B", parse=_words, panel=panels.TEXT
+    )
+    skip_bad_rows: bool = flag(
+        "Drop and count rows that cannot be read or cast.", may_vary=True, panel=panels.BAD_ROWS
+    )
     hdf5_group: str | None = option(
-        "The group with the rows, or a pattern: `'data/demo_*'`.", "PATH"
+        "The group with the rows, or a pattern: `'data/demo_*'`.", "PATH", panel=panels.HDF5
     )
-    hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.")
+    hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.", panel=panels.HDF5)
     zip: bool = flag("Put the files side by side, row with row.")
     hdf5_rows: str = option(
         "axis (default), or group: each group or file is one row.",
         "KIND",
         default="axis",
         choices=("axis", "group"),
+        panel=panels.HDF5,
     )
     hdf5_attrs: tuple[str, ...] = option(
-        "Attributes that become columns.", "NAMES", default=(), parse=_words
+        "Attributes that become columns.", "NAMES", default=(), parse=_words, panel=panels.HDF5
     )
     source_column: str | None = option("Add a column with each row's file.", "NAME")
     embed: tuple[str, ...] = names("Replace paths by their files' bytes.")
     embed_root: str | None = path("Where those paths start, and must stay.", "DIR")
     max_bad_rows: int | None = option(
-        "Skip bad rows, but fail past this many.", "N", least=0, may_vary=True
+        "Skip bad rows, but fail past this many.",
+        "N",
+        least=0,
+        may_vary=True,
+        panel=panels.BAD_ROWS,
     )
 
     def __post_init__(self) -> None:
@@ -123,7 +149,7 @@ def _storage_options(given: Mapping[str, Any] | list[str], declared: Option) -> 
 class Access:
     """How to reach a store. This is no part of a job's identity, and may hold credentials."""
 
-    PANEL = "Reading"
+    PANEL = panels.READING
 
     storage_options: Mapping[str, Any] | None = option(
         "Passed to fsspec.",

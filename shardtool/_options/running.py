@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 
+from shardtool._options import panels
 from shardtool._options.declare import flag, option, path
 from shardtool._options.output import as_size
 
 
 @dataclass(frozen=True)
 class Running:
-    PANEL = "Running"
+    PANEL = panels.RUNNING
 
-    overwrite: bool = flag("Replace another dataset at OUT.", panel="Output")
-    append: bool = flag("Add the inputs that OUT does not hold yet.", panel="Output")
-    allow_empty: bool = flag("Accept an input with no rows.", panel="Output")
+    overwrite: bool = flag("Replace another dataset at OUT.", panel=panels.COMMON)
+    append: bool = flag("Add the inputs that OUT does not hold yet.", panel=panels.OUTPUT)
+    allow_empty: bool = flag("Accept an input with no rows.", panel=panels.OUTPUT)
     max_memory: int | None = option(
-        "For all processes. Default: half the machine's.", "SIZE", parse=as_size
+        "For all processes. Default: half the machine's.",
+        "SIZE",
+        parse=as_size,
+        panel=panels.COMMON,
     )
     workers: int | None = option("Cores to use. Default: all.", "N", least=1)
     scratch: str | None = path("For temporary data.", "DIR")
@@ -22,4 +26,6 @@ class Running:
         "local (default) or ray.", "NAME", default="local", choices=("local", "ray")
     )
     dry_run: bool = flag("Show the plan; write nothing.")
-    rejects: str | None = path("List the bad rows here, as JSON lines.", "FILE", panel="Reading")
+    rejects: str | None = path(
+        "List the bad rows here, as JSON lines.", "FILE", panel=panels.BAD_ROWS
+    )

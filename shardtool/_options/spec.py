@@ -6,6 +6,7 @@ The identity is a hash of these fields' names, order and values, so none may be 
 from dataclasses import dataclass, field
 
 from shardtool._core.errors import UsageError
+from shardtool._options import panels
 from shardtool._options.columns import Columns
 from shardtool._options.declare import flag, option
 from shardtool._options.ordering import Order
@@ -17,7 +18,7 @@ from shardtool._options.running import Running
 
 @dataclass(frozen=True)
 class Spec:
-    PANEL = "Rows"
+    PANEL = panels.ROWS
 
     reading: Reading = field(default_factory=Reading)
     columns: Columns = field(default_factory=Columns)
@@ -25,7 +26,7 @@ class Spec:
     sharding: Sharding = field(default_factory=Sharding)
     encoding: Encoding = field(default_factory=Encoding)
     limit: int | None = option("Only the first N rows.", "N", least=0)
-    stats: bool = flag("Put statistics in the manifest.")
+    stats: bool = flag("Put statistics in the manifest.", panel=panels.OUTPUT)
     preparing: Preparing = field(default_factory=Preparing)
 
     def __post_init__(self) -> None:

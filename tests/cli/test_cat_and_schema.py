@@ -85,7 +85,8 @@ def test_the_feature_spec_of_any_schema(seed):
 def test_help_version_and_completion():
     shown = run("convert", "--help").stdout
     assert all(
-        part in shown for part in ("Examples", "Shards", "Reading", "--num-shards 8", "logs/*.csv")
+        part in shown
+        for part in ("Examples", "Common options", "Read CSV", "--num-shards 8", "logs/*.csv")
     )
     assert run("--version").stdout == f"shardtool {shardtool.__version__}\n"
     asking = {

@@ -1,15 +1,18 @@
-"""The manual's `sh` and `python` blocks run, and it names every option."""
+"""The manual's `sh`, `console` and `python` blocks run, and it names every option."""
 
 import inspect
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import typer
 import workloads
+from helpers import file, tokenizer
 
 import shardtool
 from shardtool._cli.main import make_app
@@ -23,18 +26,48 @@ COMMANDS = typer.main.get_command(make_app()).commands
 
 
 def examples(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(r"^```(sh|console|python)\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def make_inputs():
+    for name, write in workloads.WORKLOADS.items():
+        write(Path(name), 0.004, np.random.default_rng(0))
+    subprocess.run([sys.executable, ROOT / "scripts/demo_logs.py", "logs"], check=True)
+    np.save("x.npy", np.zeros((500, 28, 28), "uint8")), np.save("y.npy", np.arange(500) % 10)
+    with h5py.File("robot.h5", "w") as h5:
+        for number in range(12):
+            h5[f"data/demo_{number}/action"] = np.full((40 + number, 3), 0.5, "float32")
+            h5[f"data/demo_{number}/reward"] = np.zeros(40 + number, "float32")
+    file(
+        "photos.csv", "path,label\n" + "".join(f"photos/class0{n}/{n}.jpg,{n}\n" for n in range(9))
+    )
+    file("broken.csv", "id,name\n1,a\n2,b,c\n3,d\n")
+    tokenizer()
+
+
+def transcript(block):
+    """A `console` block, with what its commands print today."""
+    shown, environment = "", os.environ | {"COLUMNS": "100"}
+    for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.M):
+        printed = subprocess.check_output(
+            ["bash", "-c", command], stderr=subprocess.STDOUT, text=True, env=environment
+        )
+        shown += f"$ {command}\n{printed}"
+    return shown
+
+
+def without_measures(text):
+    return re.sub(r"[\d.,]+ (s|B|kB|MB)\b", "", text).split()
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, bucket):
-    Path("logs").mkdir()
-    for name, write in workloads.WORKLOADS.items():
-        write(Path(name), 0.004, np.random.default_rng(0))
-    Path("logs/day1.csv").write_bytes(Path("clicks.csv").read_bytes())
+    make_inputs()
     blocks = [
         (kind, code.replace("s3://bucket", f"s3://{bucket.name}")) for kind, code in examples(page)
     ]
+    for block in (code for kind, code in blocks if kind == "console"):
+        assert without_measures(transcript(block)) == without_measures(block)
     for language, program in (("sh", ["bash", "-euo", "pipefail"]), ("python", [sys.executable])):
         code = "\n".join(code for kind, code in blocks if kind == language)
         done = subprocess.run([*program, "-c", code], capture_output=True, text=True)
@@ -61,5 +94,8 @@ def test_the_typed_keywords_are_the_declared_options():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / path if path else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
+        anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+        assert not anchor or anchor in anchors, (path, anchor)

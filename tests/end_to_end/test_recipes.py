@@ -1,14 +1,15 @@
+"""How the recipes behave under Make. `make recipes` runs their training."""
+
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
-import workloads
+import recipe_data
 from helpers import file, manifest
 
-RECIPES = Path(__file__).parents[2] / "docs" / "recipes.mk"
+RECIPES = Path(__file__).parents[2] / "docs/recipes/Makefile"
 
 
 def make(*arguments, fails=False):
@@ -22,33 +23,21 @@ def make(*arguments, fails=False):
     return done.stdout
 
 
-def workload(name):
-    Path("data").mkdir(exist_ok=True)
-    workloads.WORKLOADS[name](Path("data", name), 0.005, np.random.default_rng(0))
-    return Path("data", name)
+def make_data(write):
+    Path("data").mkdir()
+    write(Path("data"), 0.002, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(
-    "name, use, shown",
-    [
-        ("features.parquet", "features-torch", "torch.float16"),
-        ("events.parquet", None, None),
-        ("scenes.h5", None, None),
-        ("clicks.csv", "clicks-keras", "val_loss"),
-        ("corpus.txt", "corpus-stream", "lines: 50"),
-    ],
-)
-def test_a_recipe(name, use, shown):
-    source = workload(name)
-    target = f"out/{source.stem}/.manifest.json"
+def test_a_manifest_is_a_sound_target():
+    make_data(recipe_data.features)
+    source, target = Path("data/features.parquet"), "out/features/.manifest.json"
     make(target)
-    first = manifest(f"out/{source.stem}")
+    first = manifest("out/features")
     assert "is up to date" in make(target)
-    assert use is None or shown in make(use)
 
     source.touch()
     assert "shardtool convert" in make(target) and "is up to date" in make(target)
-    assert manifest(f"out/{source.stem}")["shards"] == first["shards"]
+    assert manifest("out/features")["shards"] == first["shards"]
 
     shutil.rmtree("out")
     file(source, b"\x1f\x8b\x08 damaged")
@@ -56,10 +45,10 @@ def test_a_recipe(name, use, shown):
     assert not Path(target).exists()
 
 
-def test_the_clicks_recipe_on_s3(bucket):
-    workload("clicks.csv")
-    arguments = ["out/clicks-s3.json", f"S3={bucket / 'clicks'}"]
-    make(arguments[0], "S3=s3://no-such-bucket/clicks", fails=True)
+def test_a_copy_of_the_manifest_stands_for_a_dataset_on_s3(bucket):
+    make_data(recipe_data.photos)
+    arguments = ["out/photos.json", f"S3={bucket / 'photos'}"]
+    make(arguments[0], "S3=s3://no-such-bucket/photos", fails=True)
     assert not Path(arguments[0]).exists()
     make(*arguments)
-    assert "is up to date" in make(*arguments) and len(bucket.keys("clicks")) == 4
+    assert "is up to date" in make(*arguments) and len(bucket.keys("photos/train")) == 1

@@ -174,6 +174,7 @@ def test_the_public_names():
         "Writer",
         "__version__",
         "convert",
+        "mix",
         "open",
     ]
     assert isinstance(shardtool.open(file("a.csv", "a\n1\n")), shardtool.Dataset)
