@@ -1,4 +1,4 @@
-"""Convert CSV, Parquet and HDF5 into sharded TFRecord, Parquet or WebDataset, and train from them.
+"""Turn tables, arrays, text and media into sharded datasets, and train from them.
 
 The names in `__all__` are the public interface. Everything else is private and may change.
 """

@@ -16,6 +16,7 @@ from shardtool._cli.parameters import Debug, parameter, parameter_for, place_in_
 from shardtool._cli.terminal import is_output_closed, say
 from shardtool._core.errors import ShardtoolError, UsageError
 from shardtool._options.declare import options_of
+from shardtool._options.panels import HELP
 
 
 class _LightlyChecked:
@@ -28,7 +29,11 @@ class _LightlyChecked:
 
 
 class Command(_LightlyChecked, TyperCommand):
-    pass
+    def get_help_option(self, context: Any) -> Any:
+        """In no panel, it would be shown before the common options."""
+        option: Any = super().get_help_option(context)
+        option.rich_help_panel = HELP
+        return option
 
 
 class Program(_LightlyChecked, TyperGroup):

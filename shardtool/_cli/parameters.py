@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from shardtool._options.declare import Option
-from shardtool._options.panels import OTHERS, PANELS
+from shardtool._options.panels import HELP, OTHERS, PANELS
 from shardtool._sources.registry import INPUT_FORMATS
 
 
@@ -25,7 +25,7 @@ Paths = Annotated[
     typer.Argument(metavar="PATH...", help="Files, folders, globs, URLs, or - for standard input."),
 ]
 Json = Annotated[bool, flag(OTHERS, "Print JSON on standard output.", "--json")]
-Debug = Annotated[bool, flag(OTHERS, "Show a traceback on an error.", "--debug")]
+Debug = Annotated[bool, flag(HELP, "Show a traceback on an error.", "--debug")]
 
 
 def parameter_for(declared: Option) -> inspect.Parameter:
@@ -44,9 +44,10 @@ def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
     )
 
 
-def place_in_help(each: inspect.Parameter) -> tuple[int, bool]:
-    """By panel. Within one, those that have a short flag come first."""
+def place_in_help(each: inspect.Parameter) -> tuple[int, bool, bool]:
+    """By panel. Within one, required options come first, and then those with a short flag."""
     settings = each.annotation.__metadata__[0]
     panel, flags = settings.rich_help_panel, getattr(settings, "param_decls", None) or ()
     is_short = any(len(flag) == 2 for flag in flags)
-    return PANELS.index(panel) if panel in PANELS else -1, not is_short
+    is_required = each.default is each.empty
+    return PANELS.index(panel) if panel in PANELS else -1, not is_required, not is_short

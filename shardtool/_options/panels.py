@@ -13,4 +13,5 @@ PANELS = (
     TEXT := "Read CSV and text",
     HDF5 := "Read HDF5",
     BAD_ROWS := "Skip bad rows",
+    HELP := "Get help",
 )

@@ -2,14 +2,17 @@
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import assert_same, read, run, shards, tensor
+from helpers import assert_same, manifest, read, run, shards, tensor
 
 import shardtool
+from shardtool._core.version import FORMAT_VERSION
+from shardtool._formats import FORMATS
 
 DATASETS = sorted((Path(__file__).parents[1] / "released").glob("*/*"))
 TABLE = pa.table(
@@ -27,10 +30,13 @@ TABLE = pa.table(
         "pixels": tensor(np.arange(12, dtype="float32").reshape(3, 2, 2)),
     }
 )
+# In 0.2.0, the last row was appended with a new column.
+WHOLE = {"0.1.0": TABLE, "0.2.0": TABLE.append_column("late", pa.array([None, None, 7]))}
 
 
-def test_there_is_one_of_each_format():
-    assert {folder.name for folder in DATASETS} == {"parquet", "tfrecord", "webdataset"}
+def test_there_is_one_of_each_version_and_format():
+    found = {(manifest(folder)["format_version"], folder.name) for folder in DATASETS}
+    assert found == set(product(range(1, FORMAT_VERSION + 1), FORMATS))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +44,7 @@ def test_there_is_one_of_each_format():
 )
 @pytest.mark.slow
 def test_it_opens_whole(folder):
-    assert_same(read(folder), TABLE)
+    assert_same(read(folder), WHOLE[folder.parent.name])
     assert shardtool.open(folder)[2]["id"] == 2**64 - 1
     Path("alone").write_bytes(shards(folder)[0].read_bytes())
     assert_same(read("alone"), TABLE[:2])
