@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.conform import conform_batch
-from shardtool._core.arrow.schema import plain_schema
+from shardtool._core.arrow.releases import KNOWS_NULL_TENSORS
+from shardtool._core.arrow.schema import plain_schema, walk
 
 NAMES = ["a", "A", "a.b", "Mixed Case", "id", "cls", "json", "ü/ñ", "__x__", 'q"\\', "x" * 150]
 TEXTS = ["", "a", 'say "hi"\\', "line\nbreak\r\t\0\x1b", "żółć 🙂", "null", "NaN", "x" * 200]
@@ -43,8 +44,14 @@ def random_type(random, depth=0):
     return LEAVES[random.integers(len(LEAVES))]
 
 
+def has_fixed_size(kind):
+    return isinstance(kind, pa.FixedShapeTensorType | pa.FixedSizeListType)
+
+
 def random_array(random, kind, rows, nulls=None):
     types = pa.types
+    if not KNOWS_NULL_TENSORS and any(map(has_fixed_size, walk(kind))):
+        nulls = 0
     mask = random.random(rows) < (random.choice([0, 0, 0.3, 0.9]) if nulls is None else nulls)
     flags = pa.array(mask, pa.bool_())
     if isinstance(kind, pa.FixedShapeTensorType):

@@ -179,7 +179,8 @@ class Share:
     def threads_for(self, each: int) -> int:
         return max(1, min(self.threads, self.memory // max(1, each)))
 
-    def sort_load(self, reader: int, weight: int) -> int:
+    def sort_load(self, reader: int, weight: int, columns: int) -> int:
         """Rows to sort at a time, in bytes. Each thread holds two, and one is being gathered."""
-        affordable = (self.memory - reader) // (2 * self.threads + 1)
+        room = self.memory - reader - COLUMN * columns * self.threads
+        affordable = room // (2 * self.threads + 1)
         return max(SORT_LOADS[0], min(affordable, max(CACHED_LOAD, weight // 24), SORT_LOADS[1]))

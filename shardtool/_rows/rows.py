@@ -8,6 +8,7 @@ from itertools import accumulate, chain
 
 import pyarrow as pa
 
+from shardtool._core.arrow.releases import refusing_null_tensors
 from shardtool._core.errors import BadValue, DataError, Malformed, reading
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
@@ -118,7 +119,7 @@ class Rows:
     ) -> Iterator[pa.RecordBatch]:
         for part in self._parts(start, stop):
             origin, done = part.origin, 0
-            with reading(origin.name, origin.kind):
+            with reading(origin.name, origin.kind), refusing_null_tensors(f"read {origin.name}"):
                 for batch in self._read(part, context):
                     try:
                         batch = convert(batch)

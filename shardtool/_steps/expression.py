@@ -111,7 +111,8 @@ def _fault(tree: dict[str, Any], within: tuple[str, ...] = ()) -> str:
 def _function_fault(call: dict[str, Any], within: tuple[str, ...]) -> str:
     """`within` names the macros that led here."""
     name = call["function_name"].lower()
-    count = len(call.get("arguments", ())) + ("schema" in call)  # as in x.lower()
+    arguments = call.get("arguments", call.get("children", ()))  # the second is DuckDB 1's word
+    count = len(arguments) + ("schema" in call)  # as in x.lower()
     shown, versions = f"{(*within, name)[0]}()", _catalogue().get(name, [])
     if name == "unlist" or (versions and not any(v[0] in ("scalar", "macro") for v in versions)):
         return f"{shown} {_OTHER_ROWS}"
@@ -227,8 +228,9 @@ class Bound:
         # DuckDB needs a column to count the rows by.
         table = pa.record_batch(given or [pa.nulls(len(batch))], self.inputs.names or ["no column"])
         with _cursor() as cursor:
-            rows = cursor.from_arrow(table.__arrow_c_stream__())
-            answer = rows.query("the batch", f'SELECT {self.text}\nFROM "the batch"')
+            # This name is the cursor's own. In DuckDB 1, a relation's is shared with other threads.
+            cursor.register("the batch", table.__arrow_c_stream__())
+            answer = cursor.sql(f'SELECT {self.text}\nFROM "the batch"')
             return pa.RecordBatchReader.from_stream(answer).read_all().column(0).combine_chunks()
 
     def _checked(self, batch: pa.RecordBatch) -> pa.Array:

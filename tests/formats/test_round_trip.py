@@ -22,6 +22,7 @@ from helpers import (
 from random_tables import random_table
 
 import shardtool
+from shardtool._core.arrow.releases import KNOWS_NULL_TENSORS
 
 
 def lone_shard(format, **options):
@@ -162,3 +163,13 @@ def test_a_key_repeated_across_two_blocks():
     parquet("in.parquet", {"k": keys})
     with refused("^--key: the key '3125' is repeated"):
         shardtool.convert("in.parquet", "out", format="webdataset", key="k")
+
+
+@pytest.mark.skipif(KNOWS_NULL_TENSORS, reason="only an old pyarrow has this limit")
+def test_an_old_pyarrow_names_the_release_that_knows_null_tensors():
+    pairs = pa.table({"v": pa.array([[1, 2], None], pa.list_(pa.int32(), 2))})
+    with refused("Upgrade to pyarrow 26"):
+        shardtool.convert(pairs, "out")
+        read("out")
+    shardtool.convert(pairs, "records", format="tfrecord")
+    assert read("records") == pairs

@@ -99,6 +99,7 @@ def test_names_may_be_in_any_case_unless_two_differ_only_so():
         ("random() < 0.5", "same result every time"),
         ("uuid() is null", "same result every time"),
         ("now() is null", "same result every time"),
+        ("age(timestamp '2020-01-01') is null", "same result every time"),
         ("today() is null", "same result every time"),
         ("list_transform([1], lambda v: random())[1] > 0", "same result every time"),
         ("current_setting('threads') = 1", "same result every time"),

@@ -10,6 +10,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
 from shardtool._core.arrow.meanings import Meanings, with_meanings
+from shardtool._core.arrow.releases import RELEASE, refusing_null_tensors
 from shardtool._core.arrow.schema import is_bytes, is_nested
 from shardtool._core.errors import BadValue
 from shardtool._core.words import MB, brief
@@ -26,6 +27,8 @@ _SAMPLE = 2048
 _MOST_DISTINCT = 0.9  # the share of a sample's values up to which a dictionary pays
 _TOO_SMALL = {pa.bool_(), pa.null(), pa.float16()}  # for a dictionary
 _PAGE_ROWS = 200_000
+# pyarrow 22 lacks the first setting. It ends a full page after each batch that it writes.
+_PAGE_LIMIT = "max_rows_per_page" if RELEASE > 22 else "write_batch_size"
 
 
 class Parquet(Format):
@@ -73,7 +76,11 @@ class Parquet(Format):
         table = pa.Table.from_batches(block.chunks)
         file = _Parts()
         output = pa.BufferedOutputStream(pa.PythonFile(file, "w"), MB)
-        with output, self._open(output, **self._settings(block)) as writer:
+        with (
+            output,
+            self._open(output, **self._settings(block)) as writer,
+            refusing_null_tensors("write this table as Parquet"),
+        ):
             writer.write_table(self._true_table(table), row_group_size=block.rows)
         pages, ending = footer.split_file(file.parts)
         return Encoded(pages, block.rows, detail=footer.group_entry(ending))
@@ -123,7 +130,7 @@ class Parquet(Format):
                 f.name for at, f in self._flat if not (is_bytes(f.type) or at in heavy)
             ],
             # Readers hold a page of each column, and by default one is 1,024 values at least.
-            "max_rows_per_page": page_rows,
+            _PAGE_LIMIT: page_rows,
             "store_schema": False,
         }
 

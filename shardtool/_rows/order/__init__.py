@@ -68,7 +68,7 @@ def partition(
     context.scratch.require(
         2 * (weight - (SORTING_KEY - 16) * len(rows)), "putting the rows in order"
     )
-    load = context.sort_load(rows.memory, weight)
+    load = context.sort_load(rows.memory, weight, width_and_leaves(rows.selection.plain)[1])
 
     workers.reporter.step("Ordering", rows=len(rows))
     tasks = in_tasks(rows, min(task_count(workers), weight // load + 1))

@@ -18,6 +18,7 @@ _COMMON_WORDS = """
 """
 _COMMON_NAMES = frozenset(word + end for word in _COMMON_WORDS.split() for end in ("", "s"))
 _MOST_CELLS = 25_000  # thousands of columns tell enough in a few rows
+_LONGEST_NAME = 1000  # a list of a huge cell's words would take many times its memory
 
 
 def body_of(rows: list[Row]) -> list[list[str]]:
@@ -54,6 +55,8 @@ def has_header(rows: list[Row], null_words: tuple[str, ...] = ()) -> bool:
 
 
 def is_common_name(cell: str) -> bool:
+    if len(cell) > _LONGEST_NAME:
+        return False
     parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", cell)
     known = [part.lower() in _COMMON_NAMES for part in parts]
     is_identifier = bool(re.fullmatch(r"[A-Za-z_]+\d?", cell))
