@@ -146,7 +146,8 @@ class Found:
 
     def roots(self, known: np.ndarray) -> np.ndarray:
         """Records for the folders and patterns that were named, and that `known` lacks."""
-        paths = np.setdiff1d(_hashed([root.address for root in self.inputs.roots]), known[:, PATH])
+        named = set(_hashed([root.address for root in self.inputs.roots]).tolist())
+        paths = np.array(sorted(named.difference(known[:, PATH].tolist())), np.uint64)
         return np.pad(paths[:, None], [(0, 0), (0, 2)])
 
 

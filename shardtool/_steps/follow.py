@@ -9,7 +9,6 @@ from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import DataError
 from shardtool._core.words import listed
-from shardtool._formats.tfrecord.features import features_of
 from shardtool._options.spec import Spec
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
@@ -93,6 +92,8 @@ class Follow(Step):
         if encoding.reader:
             return f", and --for {encoding.reader} needs one type in all shards"
         if encoding.format == "tfrecord":
+            from shardtool._formats.tfrecord.features import features_of
+
             was, now = (dict(features_of("", kind, encoding.lossless)) for kind in (old, new))
             units = set(filter(pa.types.is_temporal, walk(old)))
             if not (was.items() <= now.items() and units <= set(walk(new))):

@@ -218,6 +218,7 @@ def test_a_terminal_gets_a_progress_bar(large):
         ("--help", "pyarrow h5py numpy"),
         ("convert --help", "pyarrow h5py"),
         ("convert a.csv -o out -f tfrecord", "tensorflow h5py pandas fsspec"),
+        ("convert a.csv -o out", "numpy.ma duckdb"),
     ],
 )
 def test_heavy_imports_wait_until_they_are_needed(arguments, absent):
@@ -226,4 +227,5 @@ def test_heavy_imports_wait_until_they_are_needed(arguments, absent):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("| ")[2].strip() for line in lines}
     assert "typer" in imported
-    assert not [name for name in imported if "." in name and name.split(".")[0] in absent.split()]
+    parts = (*(f"{name}." for name in absent.split()), "pyarrow.compute")
+    assert not [name for name in imported if name.startswith(parts)]

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
-from shardtool._core.arrow.joining import join_present
 from shardtool._core.arrow.schema import is_bytes
 
 types = pa.types
@@ -35,10 +34,16 @@ def seeded(values: np.ndarray, seed: int) -> np.ndarray:
 def hash_bytes(values: pa.Array) -> np.ndarray:
     """Each 8-byte word is mixed with its position, and the sum with the length."""
     sizes = arrays.lengths(values)
-    padding = arrays.binary(arrays.edges_of(-sizes % 8), bytes(int((-sizes % 8).sum())))
-    padded = join_present([values, padding])
-    edges, words = arrays.offsets(padded) // 8, arrays.content(padded).view("<u8")
-    positions = np.arange(len(words)) - np.repeat(edges[:-1], np.diff(edges))
+    counts = (sizes + 7) // 8
+    edges = arrays.edges_of(counts)
+    positions = np.arange(edges[-1]) - np.repeat(edges[:-1], counts)
+    data = np.append(arrays.content(values), np.zeros(8, np.uint8))
+    at_each_byte = np.ndarray(len(data) - 7, "<u8", data, strides=1)
+    offsets = arrays.offsets(values)
+    words = at_each_byte[np.repeat(offsets[:-1] - offsets[0], counts) + 8 * positions]
+    # A last word is filled up with zeros, and not with the start of the next value.
+    spare_bits = (-sizes[sizes > 0] % 8 * 8).astype(np.uint64)
+    words[edges[1:][sizes > 0] - 1] &= ~np.uint64(0) >> spare_bits
     sums = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(mix(words + positions.view(np.uint64) * _GOLDEN), out=sums[1:])
     return mix(np.diff(sums[edges]) + sizes.astype(np.uint64))
