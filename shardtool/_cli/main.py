@@ -64,7 +64,8 @@ def _program(
 
 
 def main() -> None:
-    tune_process()
+    # This cannot wait for the options to be parsed, since the watch on signals is a thread.
+    tune_process(tokenizes=any(word.startswith("--tokenize") for word in sys.argv))
     forgive_closed_pipes()
     handle_signals()
     try:

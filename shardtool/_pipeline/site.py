@@ -240,7 +240,7 @@ def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
 
 def _engine(job: Job, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> Any:
     if not _uses_ray(job):
-        return LocalEngine(budget, scratch, reporter, size)
+        return LocalEngine(budget, scratch, reporter, size, bool(job.spec.preparing.tokenize))
     from shardtool._pipeline.engines.ray import RayEngine
 
     return RayEngine(budget, scratch, reporter)

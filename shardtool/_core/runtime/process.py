@@ -37,8 +37,8 @@ class _NoPandas:
             raise ModuleNotFoundError("shardtool does not use pandas", name=name)
 
 
-def tune_process() -> None:
-    """Call before NumPy or pyarrow is imported."""
+def tune_process(tokenizes: bool = False) -> None:
+    """Call before NumPy or pyarrow is imported, and before any thread starts."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     gc.set_threshold(50_000)  # the imports alone would set off hundreds of collections
@@ -48,10 +48,12 @@ def tune_process() -> None:
     # A thread that returns from Arrow or NumPy waits this long for the GIL; 5 ms by default.
     sys.setswitchinterval(0.0002)
     # Likewise one heap for Python and NumPy, kept between blocks to save page faults.
+    # But threads that tokenise would mostly wait for its lock. They get small heaps of their own.
+    heaps, kept = (64, 2 << 20) if tokenizes else (1, 32 << 20)
     with suppress(OSError, AttributeError):
-        _glibc().mallopt(_M_ARENA_MAX, 1)
+        _glibc().mallopt(_M_ARENA_MAX, heaps)
         _glibc().mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        _glibc().mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        _glibc().mallopt(_M_TRIM_THRESHOLD, kept)
 
 
 @cache

@@ -22,8 +22,10 @@ WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to
 
 
 class LocalEngine(Engine):
-    def __init__(self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> None:
-        self._scratch, self.reporter = scratch, reporter
+    def __init__(
+        self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int, tokenizes: bool
+    ) -> None:
+        self._scratch, self.reporter, self._tokenizes = scratch, reporter, tokenizes
         self._workers: list[_Worker] = []
         self.lanes = -(-budget.workers // THREADS_PER_PROCESS) if size >= WORTH_PROCESSES else 1
         self.reserve(budget, WORKER_PROCESS)
@@ -45,7 +47,7 @@ class LocalEngine(Engine):
             yield from (run_task(function, task, whole) for task in tasks)
             return
         while len(self._workers) < min(self.lanes, len(tasks)):
-            self._workers.append(_Worker())
+            self._workers.append(_Worker(self._tokenizes))
         idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in self._workers:
             idle.put(worker)
@@ -77,10 +79,10 @@ class LocalEngine(Engine):
 class _Worker:
     """A fresh interpreter. multiprocessing would import the caller's main script again."""
 
-    def __init__(self) -> None:
+    def __init__(self, tokenizes: bool) -> None:
         # Its own session keeps Ctrl-C for the driver. It ends when its input closes.
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, *sys.path],
+            [sys.executable, "-c", _BOOT.format(tokenizes=tokenizes), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -115,7 +117,7 @@ _BOOT = """\
 import sys
 sys.path[:] = sys.argv[1:]
 from shardtool._core.runtime.process import tune_process
-tune_process()
+tune_process({tokenizes})
 from shardtool._pipeline.engines.worker import serve
 serve()
 """
