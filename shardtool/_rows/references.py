@@ -54,7 +54,7 @@ def contents(
     total = arrays.edges_of(sizes + _LEAST_WEIGHT)
     # A remote store is asked for many files at once, and waits for the slowest of each batch.
     weight = context.batch_bytes if threads_for(stores) == 1 else context.worst_batch_bytes
-    edges = np.unique([*total.searchsorted(np.arange(0, total[-1], weight)), len(sizes)]).tolist()
+    edges = arrays.cuts_of(total, weight).tolist()
     for start, stop in pairwise(edges):
         size = int(sizes[start:stop].max())
         context.check_row(size, "A row's file", (READING_COPIES + 1) * size)

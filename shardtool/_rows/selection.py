@@ -155,9 +155,8 @@ class Selection:
         for field, column in zip(batch.schema, batch.columns, strict=True):
             if is_nested(field.type) and field.name in self.source_names:
                 sizes += item_bytes(column, wanted.field(field.name).type, least)
-        total = arrays.edges_of(sizes)
-        marks = np.arange(0, total[-1], inflated_batch(leaves))
-        for start, stop in pairwise(np.unique([*total.searchsorted(marks), len(sizes)]).tolist()):
+        cuts = arrays.cuts_of(arrays.edges_of(sizes), inflated_batch(leaves))
+        for start, stop in pairwise(cuts.tolist()):
             yield batch.slice(start, stop - start)
 
     @cached_property

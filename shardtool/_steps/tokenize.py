@@ -79,15 +79,10 @@ class _Tokens:
         yield pa.record_batch(columns, list(self.definitions))
 
     def _column(self, name: str, texts: pa.Array, context: Context) -> pa.Array:
-        tokenizer, total = (
-            tokenizer_of(self.definitions[name]),
-            arrays.edges_of(arrays.lengths(texts) + 8),
-        )
-        edges = np.unique(
-            [*total.searchsorted(np.arange(0, total[-1], _TEXT_BYTES)), len(texts)]
-        ).tolist()
+        tokenizer = tokenizer_of(self.definitions[name])
+        total = arrays.edges_of(arrays.lengths(texts) + 8)
         found = []
-        for start, stop in pairwise(edges):
+        for start, stop in pairwise(arrays.cuts_of(total, _TEXT_BYTES).tolist()):
             with _room_for(int(total[stop] - total[start]), tokenizer.copies, name, context):
                 found.append(tokenizer.encode(texts[start:stop].drop_null().to_pylist()))
         rows = np.flatnonzero(arrays.numbers(texts.is_valid()))

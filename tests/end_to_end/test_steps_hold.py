@@ -64,3 +64,13 @@ def test_keys_and_groups_that_would_not_fit_as_a_table():
     assert shardtool.open("out").vocabulary("key").take(ids) == pa.chunked_array([keys])
     last = within_budget("--group-by user --collect key --last 3")
     assert last["key"].to_pylist() == [keys[-3:].tolist()]
+
+
+def test_long_texts_as_keys():
+    random = np.random.default_rng(0)
+    texts = [random.bytes(100_000).hex() for _ in range(1000)]
+    Path("in.txt").write_text("\n".join(texts + texts[::10]))
+    command = "shardtool convert in.txt -o out --dedupe text --max-memory 256MB"
+    done = measure(command.split())
+    assert done.status == 0 and done.peak <= 256e6, (done.peak, done.messages)
+    assert pq.read_table("out")["text"].to_pylist() == texts

@@ -42,6 +42,13 @@ def test_equal_hashes_do_not_prove_equal_keys(either_way, monkeypatch):
     assert converted(mixed(2000), dedupe="word") == expected
 
 
+def test_long_keys_that_share_a_hash(either_way, monkeypatch):
+    monkeypatch.setattr(hashing, "hash_values", lambda column: np.zeros(len(column), np.uint64))
+    numbers = np.random.default_rng(0).integers(0, 900, 3000)
+    texts = [None if n == 7 else "é" * (n % 60) + str(n) for n in numbers]
+    assert converted({"text": texts}, dedupe="text")["text"].to_pylist() == [*dict.fromkeys(texts)]
+
+
 def test_whole_rows_with_nulls_nan_and_nested_values():
     rows = [
         (np.nan, [1, 2], None),

@@ -82,6 +82,11 @@ def edges_of(sizes: np.ndarray) -> np.ndarray:
     return edges
 
 
+def cuts_of(edges: np.ndarray, size: int) -> np.ndarray:
+    """Where to cut items with these edges into runs of about this size, with both ends."""
+    return np.unique([*edges.searchsorted(np.arange(0, edges[-1], size)), len(edges) - 1])
+
+
 def binary(edges: np.ndarray, data: Any, valid: np.ndarray | None = None) -> pa.Array:
     if edges[-1] >= 2**31:
         raise OverflowError("more than 2 GB in one batch")

@@ -148,7 +148,7 @@ def _divided(
 def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The edges and weights of spans of about this size."""
     total = arrays.edges_of(weights)
-    edges = np.unique([*total.searchsorted(np.arange(0, total[-1], size)), len(weights)])
+    edges = arrays.cuts_of(total, size)
     return edges, np.diff(total[edges])
 
 
@@ -170,7 +170,7 @@ def _segment(
     for_its_columns = min(_LEAST_SPAN_COLUMN * width_and_leaves(batch.schema)[1], load // 16)
     size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
     edges, weights = _spans(_scale(batch.schema)(batch)[order], size)
-    fences = batch.select(key.columns(batch.schema)).take(order[edges[:-1]])
+    fences = key.fences(batch, order[edges[:-1]])
     return _Segment(_stage(batch, order, edges, context), fences, weights)
 
 
@@ -212,7 +212,7 @@ def _ranges(runs: list[list[_Segment]], key: Key, load: int) -> Iterator[_Range]
     places[order] = np.arange(len(order))
     total = arrays.edges_of(np.concatenate([segment.weights for segment in segments])[order])
     room = max(load - sum(map(_slack, runs)), load // 4)
-    cuts = np.unique([*total.searchsorted(np.arange(0, total[-1], room)), len(order)]).tolist()
+    cuts = arrays.cuts_of(total, room).tolist()
     ranks = arrays.numbers(fences.column(RANK))[order]
     counts = [sum(len(segment.weights) for segment in run) for run in runs]
     by_run = np.split(places, list(accumulate(counts))[:-1])

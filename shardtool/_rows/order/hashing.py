@@ -1,6 +1,7 @@
 """Hashes of whole columns. They decide splits and order, so they are a part of the format."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from shardtool._core.arrow.schema import is_bytes
 types = pa.types
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NULL = np.uint64(0x6E756C6C)
+_HASHED_BYTES = 250_000  # at a time, since hashing takes six times their size
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -32,6 +34,13 @@ def seeded(values: np.ndarray, seed: int) -> np.ndarray:
 
 
 def hash_bytes(values: pa.Array) -> np.ndarray:
+    total, hashes = arrays.edges_of(arrays.lengths(values) + 8), np.empty(len(values), np.uint64)
+    for start, stop in pairwise(arrays.cuts_of(total, _HASHED_BYTES).tolist()):
+        hashes[start:stop] = _hash_words(values[start:stop])
+    return hashes
+
+
+def _hash_words(values: pa.Array) -> np.ndarray:
     """Each 8-byte word is mixed with its position, and the sum with the length."""
     sizes = arrays.lengths(values)
     counts = (sizes + 7) // 8

@@ -1,17 +1,20 @@
 """Shuffle, group, sort and split as one key: (split, group's hash, group, sort columns, rank)."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow.schema import is_bytes
 from shardtool._core.names import INTERNAL
 from shardtool._rows.order import hashing
 from shardtool._rows.order.sorting import Sorter, words_of
 
 SPLIT = pa.field(f"{INTERNAL}split", pa.uint16())  # an index into the names of the splits
 HASH, RANK = f"{INTERNAL}hash", f"{INTERNAL}rank"
+_DIGEST = 64  # bytes of a SHA-256 in hexadecimal
 
 
 @dataclass(frozen=True)
@@ -44,25 +47,42 @@ class Key:
         used = {SPLIT.name, HASH, RANK, *self.group_by, *(name for name, _ in self.sort_by)}
         return [name for name in schema.names if name in used]
 
+    def fences(self, batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+        """Keys that sort as these rows do. They are short even if a group's key is long."""
+        keys = batch.select(self.columns(batch.schema)).take(rows)
+        names = keys.schema.names
+        columns = [_digested(keys[name]) if name in self.group_by else keys[name] for name in names]
+        return pa.record_batch(columns, names)
+
     def sort(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray | None]:
         """The order of the rows, which is stable; and which of them then start a group."""
         sorter, starts = Sorter(batch.num_rows), None
 
-        def by(name: str, descending: bool = False) -> None:
+        def by(column: pa.Array, descending: bool = False) -> None:
             if sorter.ties.any():
-                for words in words_of(batch.column(name), descending):
+                for words in words_of(column, descending):
                     sorter.by(words)
 
         if self.by_split:
-            by(SPLIT.name)
+            by(batch[SPLIT.name])
         if self.group_by:
-            by(HASH)
+            by(batch[HASH])
             for name in self.group_by:  # two keys may share a hash
-                if not sorter.is_level(batch.column(name)):
-                    by(name)
+                if not sorter.is_level(batch[name]):
+                    by(_digested(batch[name]))  # first, so that fences sort the same way
+                    by(batch[name])
             starts = np.concatenate(([True], ~sorter.ties))
         for name, descending in self.sort_by:
-            by(name, descending)
+            by(batch[name], descending)
         if self._shuffles_rows:
             sorter.by(arrays.numbers(batch.column(RANK)))
         return sorter.order, starts
+
+
+def _digested(column: pa.Array) -> pa.Array:
+    """With a digest for each long value. Doing this twice changes nothing more."""
+    if not (pa.types.is_string(column.type) or is_bytes(column.type)):
+        return column
+    values = (each.as_py() for each in arrays.as_binary(column))
+    short = (v if len(v or b"") <= _DIGEST else hashlib.sha256(v).hexdigest() for v in values)
+    return pa.array(short, pa.binary())
