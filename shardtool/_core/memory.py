@@ -50,6 +50,7 @@ LIST_ITEM = 16  # the most bytes that a format adds to the weight of an item in 
 PARSING_COPIES = 7  # of a row, or of a chunk of text, while it is parsed and staged
 READING_COPIES = 3  # of a row on its way from a piece to a block
 SORTING_COPIES = 14  # a range of keys loads the rows at its edges from two runs, and sorts them
+FENCE_COPIES = 8  # of the keys that a sort keeps in memory, one for each span of rows
 STATISTICS_COPIES = 8
 STEP_COPIES = 6  # of a batch that a step computes with
 STEP_ROW = 16  # bytes for each of its rows, in hashes and results

@@ -1,5 +1,6 @@
 """The promises hold through the steps: in processes, on S3, after a kill, and within memory."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -70,7 +71,14 @@ def test_long_texts_as_keys():
     random = np.random.default_rng(0)
     texts = [random.bytes(100_000).hex() for _ in range(1000)]
     Path("in.txt").write_text("\n".join(texts + texts[::10]))
-    command = "shardtool convert in.txt -o out --dedupe text --max-memory 256MB"
-    done = measure(command.split())
-    assert done.status == 0 and done.peak <= 256e6, (done.peak, done.messages)
-    assert pq.read_table("out")["text"].to_pylist() == texts
+
+    def messages(flags, megabytes):
+        done = measure(f"shardtool convert in.txt {flags} --max-memory {megabytes}MB".split())
+        assert done.peak <= megabytes * 1e6, done.messages
+        return done.messages
+
+    messages("-o first --dedupe text", 256)
+    assert pq.read_table("first")["text"].to_pylist() == texts
+    refusal = re.search(r"too long.* (\d+)MB", messages("-o sorted --sort-by text", 256))
+    messages("-o sorted --sort-by text", int(refusal[1]))
+    assert pq.read_table("sorted")["text"].to_pylist() == sorted(texts + texts[::10])

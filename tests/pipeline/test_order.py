@@ -126,6 +126,15 @@ def test_keys_that_share_a_hash_stay_apart(monkeypatch):
     assert [columns(path)["key"] for path in shards()] == [["a", "a"], ["b", "b"]]
 
 
+@pytest.mark.parametrize("key, way", [("text", "ascending"), ("text:desc", "descending")])
+def test_long_texts_sort_as_short_ones_do(either_way, key, way):
+    numbers = np.random.default_rng(0).integers(0, 300, 1000)
+    texts = [None if n % 50 == 0 else "é" * (n % 3 * 150) + str(n) for n in numbers]
+    source = parquet("in.parquet", {"id": np.arange(1000), "text": texts})
+    shardtool.convert(source, "out", sort_by=key)
+    assert read("out") == read(source).sort_by([("text", way)])
+
+
 def test_one_huge_group(either_way, caplog):
     parquet("in.parquet", {"key": np.zeros(5000, int), "id": np.arange(5000)})
     shardtool.convert("in.parquet", "out", group_by="key", num_shards=3)

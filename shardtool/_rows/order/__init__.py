@@ -20,7 +20,8 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.sizes import width_and_leaves
-from shardtool._core.memory import SORTING_COPIES, SORTING_KEY, heavy
+from shardtool._core.errors import DataError
+from shardtool._core.memory import FENCE_COPIES, SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
@@ -73,10 +74,9 @@ def partition(
     workers.reporter.step("Ordering", rows=len(rows))
     tasks = in_tasks(rows, min(task_count(workers), weight // load + 1))
     if key.only_splits:  # a load's rows need not meet those of any other
-        divide = partial(_divided, key=key, kept=kept)
-        found = chain.from_iterable(workers.map(partial(_each_load, divide, load), tasks))
+        found = chain.from_iterable(workers.map(partial(_divided, key, kept, load), tasks))
     else:
-        made = workers.map(partial(_each_load, partial(_run, key=key, load=load), load), tasks)
+        made = workers.map(partial(_runs, key, load, len(rows)), tasks)
         runs = [[segment] for segments in made for segment in segments]
         found = chain(_merged_to_splits(runs, len(rows), key, kept, load, workers))
     by_split = defaultdict(list)
@@ -111,7 +111,7 @@ def _scale(schema: pa.Schema) -> Scale:
     return Scale(schema, extra=SORTING_KEY)
 
 
-def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Context) -> list:
+def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Context) -> Iterator:
     rows, first_row = task
 
     def loads() -> Iterator[tuple[Block, int]]:
@@ -126,23 +126,42 @@ def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Conte
     def one(item: tuple[Block, int]) -> Any:
         batch = item[0].batch
         item[0].chunks.clear()
-        return work(batch, item[1], context)
+        return work(batch, item[1])
 
     def cost(item: tuple[Block, int]) -> int:
         return SORTING_COPIES * item[0].weight if item[0].weight > load else 0
 
-    return list(ordered_map(one, loads(), context.threads, cost, context.memory))
+    return ordered_map(one, loads(), context.threads, cost, context.memory)
 
 
-def _run(batch: pa.RecordBatch, first_row: int, context: Context, key: Key, load: int) -> _Segment:
-    batch = key.attach(batch, first_row)
-    return _segment(batch, key.sort(batch)[0], key, load, context)
+def _runs(
+    key: Key, load: int, all_rows: int, task: tuple[Rows, int], context: Context
+) -> list[_Segment]:
+    def run(batch: pa.RecordBatch, first_row: int) -> _Segment:
+        batch = key.attach(batch, first_row)
+        return _segment(batch, key.sort(batch)[0], key, load, context)
+
+    segments, rows, working = [], 0, 0
+    for segment in _each_load(run, load, task, context):
+        segments.append(segment)
+        rows += segment.staged.rows
+        working += FENCE_COPIES * segment.fences.nbytes
+        if working * all_rows > context.whole_memory * len(task[0]):  # over this task's share
+            least = context.budget.least_for(working * all_rows // rows) // MB
+            raise DataError(
+                "The values that these rows are put in order by are too long, or too many, for "
+                f"this budget. Use shorter ones, or --max-memory {least}MB or more."
+            )
+    return segments
 
 
 def _divided(
-    batch: pa.RecordBatch, first_row: int, context: Context, key: Key, kept: list[str]
-) -> list[_Ordered]:
-    return _by_split(batch, *key.sort(batch), key, kept, context)
+    key: Key, kept: list[str], load: int, task: tuple[Rows, int], context: Context
+) -> list[list[_Ordered]]:
+    def divide(batch: pa.RecordBatch, first_row: int) -> list[_Ordered]:
+        return _by_split(batch, *key.sort(batch), key, kept, context)
+
+    return list(_each_load(divide, load, task, context))
 
 
 def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

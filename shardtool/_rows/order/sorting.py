@@ -15,7 +15,8 @@ from shardtool._core.arrow.schema import is_bytes
 from shardtool._rows.order.hashing import float_bits
 
 _SIGN = np.uint64(1 << 63)
-_COMPARED = 1 << 16  # rows at a time
+_LONG_VALUE = 200  # bytes; a dictionary sorts shorter values faster, but it copies them
+_COMPARED = 1 << 19  # bytes at a time, of rows of the mean size
 
 
 def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]:
@@ -23,7 +24,10 @@ def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]
     if column.null_count:
         yield arrays.numbers(column.is_null()).astype(np.uint64)
     kind = column.type
-    if pa.types.is_string(kind) or is_bytes(kind) or pa.types.is_decimal(kind):
+    is_spelled = pa.types.is_string(kind) or is_bytes(kind) or pa.types.is_decimal(kind)
+    if is_spelled and column.nbytes > _LONG_VALUE * len(column):
+        words = arrays.numbers(pc.rank(column, tiebreaker="dense"))
+    elif is_spelled:
         encoded = column.dictionary_encode()
         ranks = np.zeros(len(encoded.dictionary) + 1, np.uint64)
         ranks[arrays.numbers(pc.sort_indices(encoded.dictionary))] = np.arange(len(ranks) - 1)
@@ -56,7 +60,8 @@ class Sorter:
     def is_level(self, column: pa.Array) -> bool:
         """Whether rows that tie have equal values. That is far quicker to see than their order."""
         tied, order = np.flatnonzero(self.ties), self.order
-        spans = (tied[at : at + _COMPARED] for at in range(0, len(tied), _COMPARED))
+        rows = 1 + _COMPARED * len(column) // (column.nbytes + len(column) + 1)
+        spans = (tied[at : at + rows] for at in range(0, len(tied), rows))
         return all(column.take(order[s]).equals(column.take(order[s + 1])) for s in spans)
 
     def by(self, words: np.ndarray) -> None:
