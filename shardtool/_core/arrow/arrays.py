@@ -84,7 +84,8 @@ def edges_of(sizes: np.ndarray) -> np.ndarray:
 
 def cuts_of(edges: np.ndarray, size: int) -> np.ndarray:
     """Where to cut items with these edges into runs of about this size, with both ends."""
-    return np.unique([*edges.searchsorted(np.arange(0, edges[-1], size)), len(edges) - 1])
+    cuts = np.append(edges.searchsorted(np.arange(0, edges[-1], size)), len(edges) - 1)
+    return cuts[np.diff(cuts, prepend=-1) > 0]  # np.unique would import numpy.ma
 
 
 def binary(edges: np.ndarray, data: Any, valid: np.ndarray | None = None) -> pa.Array:

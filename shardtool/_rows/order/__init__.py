@@ -189,8 +189,8 @@ def _segment(
     for_its_columns = min(_LEAST_SPAN_COLUMN * width_and_leaves(batch.schema)[1], load // 16)
     size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
     edges, weights = _spans(_scale(batch.schema)(batch)[order], size)
-    fences = key.fences(batch, order[edges[:-1]])
-    return _Segment(_stage(batch, order, edges, context), fences, weights)
+    staged = _stage(batch, order, edges, context)  # first, as long fences are another copy
+    return _Segment(staged, key.fences(batch, order[edges[:-1]]), weights)
 
 
 def _slack(run: list[_Segment]) -> int:
