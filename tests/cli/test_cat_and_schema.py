@@ -23,6 +23,7 @@ TABLE = {
 }
 
 
+@pytest.mark.slow
 def test_cat():
     parquet("in.parquet", TABLE)
     assert list(map(json.loads, run("cat", "in.parquet").stdout.splitlines())) == [
@@ -82,6 +83,7 @@ def test_the_feature_spec_of_any_schema(seed):
     assert {values.shape[0] for values in found.values()} == {len(table)}
 
 
+@pytest.mark.slow
 def test_help_version_and_completion():
     shown = run("convert", "--help").stdout
     assert all(

@@ -84,6 +84,7 @@ def store(kind):
     return Place.parse(f"{name}://top"), f"{name}://top"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [StandIn, LateCopy, NoCopy, OnlyRename])
 def test_a_commit_an_overwrite_and_an_append(kind):
     place, url = store(kind)
@@ -121,6 +122,7 @@ def test_a_listing_and_a_file_may_give_different_stamps():
     assert columns("out") == {"a": [1]}
 
 
+@pytest.mark.slow
 def test_a_member_of_a_zip_file_is_known_by_its_crc():
     for value in (1, 2):
         with zipfile.ZipFile("in.zip", "w") as archive:
@@ -157,6 +159,7 @@ def failing(statuses):
     return serving(Handler)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "status, message",
     [(403, "403 Forbidden"), (429, "429 Too Many"), (503, "503 Service"), (404, "no such file")],
@@ -183,6 +186,7 @@ def test_another_fsspec_store(format):
     assert len(Place.parse(f"memory://{format}/out").children()) == 3
 
 
+@pytest.mark.slow
 def test_a_web_server_and_no_credential_in_its_errors(monkeypatch):
     monkeypatch.setattr(remote, "_PAUSES", ())
     parquet("www/a.parquet", mixed(50))

@@ -46,6 +46,7 @@ def ids():
     return columns("out")["id"]
 
 
+@pytest.mark.slow
 @each_format
 def test_the_same_command_adds_only_what_is_new(format):
     command = ["convert", "logs/*.csv", "-o", "out", "-f", format, "--num-shards", 2, "--append"]
@@ -168,6 +169,7 @@ def test_a_damaged_dataset_is_not_appended_to():
         append(day(2, [2]))
 
 
+@pytest.mark.slow
 def test_pipes_and_python_objects():
     for text in (b"id\n1\n", b"id\n2\n", b"id\n1\n"):
         run("convert", "-", "-o", "out", "--append", input=text)
@@ -188,6 +190,7 @@ def test_splits_and_samples_are_those_of_one_run(key):
     assert all(manifest()[name] == once[name] for name in ("splits", "dropped", "rows_read"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_asked", [True, False])
 def test_statistics_are_those_of_the_whole_dataset(is_first_asked, monkeypatch):
     options = {"stats": True, "split": "a=.5,b=.5"}
@@ -214,6 +217,7 @@ def test_what_was_fitted_is_reused():
     run("verify", "out")
 
 
+@pytest.mark.slow
 @each_format
 @pytest.mark.parametrize(
     "options",
@@ -253,6 +257,7 @@ def test_default_sample_keys_stay_unique_and_ordering_is_told(caplog):
     assert ids() == [1, 0, 3, 2, 5, 4] and "in order by themselves" in caplog.text
 
 
+@pytest.mark.slow
 @each_format
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_late_column_is_null_in_the_older_shards(format, shuffle, caplog):

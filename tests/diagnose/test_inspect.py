@@ -53,12 +53,14 @@ def test_the_real_size_behind_a_dictionary(writer):
     assert found["findings"][0]["code"] == "large-row-group"
 
 
+@pytest.mark.slow
 def test_tiny_row_groups():
     assert mended(
         "tiny-row-groups", parquet("in.parquet", mixed(1000), row_group_size=10)
     ) == mixed(1000)
 
 
+@pytest.mark.slow
 def test_many_tiny_files_with_reading_options():
     for number in range(30):
         file(f"in/{number}.csv", f"a:b\n{number}:x\n")
@@ -108,6 +110,7 @@ def test_floats_in_one_file_and_integers_too_large_for_them_in_another(large):
     }
 
 
+@pytest.mark.slow
 def test_a_file_that_was_dropped_into_a_dataset_is_named():
     shardtool.convert(parquet("in.parquet", mixed(10)), "data")
     assert "manifest of" not in run("inspect", "data").stderr

@@ -93,6 +93,7 @@ def test_what_does_not_mix_is_named(three):
     assert len(shardtool.mix(three)) == 9747
 
 
+@pytest.mark.slow
 @each_format
 def test_random_parts_are_disjoint_and_cover_all(format):
     dataset = numbered("out", 0, 10_001, format=format)

@@ -78,6 +78,7 @@ def test_a_failed_cast_names_the_place(values, kind, shown):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_an_edited_schema_pins_the_types():
     file("in.csv", "zip,price,n\n12345,1.50,1\n23456,2.25,\n")
     schema = json.loads(run("schema", "in.csv").stdout)

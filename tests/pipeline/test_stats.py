@@ -78,6 +78,7 @@ def test_the_budget_changes_nothing():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_any_schema(seed):
     table = random_table(seed)

@@ -148,6 +148,7 @@ def test_it_changes_only_what_it_must_and_says_so(caplog):
     assert manifest("a")["shards"] == manifest("b")["shards"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["tfds", "wids", "huggingface"])
 def test_side_files_come_and_go_with_the_dataset(reader):
     picture("in/a/1.png"), picture("in/b/1.png"), file("out/notes.txt", "mine")
@@ -216,6 +217,7 @@ def test_inspect_gives_a_fix_for_anyones_file(reader, reason):
     assert getattr(stock, reader)("mended") == [0.5, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader, format", [("tfds", "tfrecord"), ("wids", "webdataset")])
 def test_inspect_misses_an_index_and_keeps_the_splits(reader, format):
     converted(mixed(40), format=format, compression="gzip", split="a=0.5,b=0.5")

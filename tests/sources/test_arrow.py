@@ -65,6 +65,7 @@ def test_damage_gives_valid_rows_or_an_error(new, monkeypatch):
             assert "a.arrow" in str(error)
 
 
+@pytest.mark.slow
 def test_the_commands():
     data = written(mixed(500), pa.ipc.new_file, 100)
     assert "500 rows" in run("inspect", file("a.arrow", data)).stdout

@@ -251,6 +251,7 @@ def test_quoting_that_shows_only_after_the_first_rows(caplog):
     assert len(read("a.tsv", quote="none")) == 502
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_what_the_csv_module_writes_reads_back(seed):
     chance = random.Random(seed)
@@ -287,6 +288,7 @@ def test_types_come_from_all_rows(caplog):
     assert "'n/k' in row 2,000,001" in caplog.text and "Windows-1252" in caplog.text
 
 
+@pytest.mark.slow
 def test_types_come_from_all_files_and_from_standard_input():
     file("in/1.csv", "a,b,c,d\n1,1.50,,1.5\n")
     file("in/2.csv", "d;c;b;a\n2,5;7;x;0,5\n")
@@ -337,6 +339,7 @@ def test_an_unclosed_quote_does_not_fill_memory():
         shardtool.convert("a.csv", "out", format="tfrecord", max_memory="200MB")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_any_text_survives_any_block_edge(seed, monkeypatch):
     chance = random.Random(seed)

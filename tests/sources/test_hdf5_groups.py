@@ -102,6 +102,7 @@ def test_only_attributes_are_chosen():
     assert found == {"number": [0, 0, 1]}
 
 
+@pytest.mark.slow
 def test_the_error_offers_a_pattern_that_works():
     message = run("convert", episodes(), "-o", "out", status=1).stderr
     flags = shlex.split(re.search(r"(--hdf5-group \S+) reads", " ".join(message.split()))[1])
@@ -146,6 +147,7 @@ def test_faults_name_their_group():
         read("in.h5", hdf5_group="data/demo_??")
 
 
+@pytest.mark.slow
 def test_many_groups_open_the_file_a_few_times(monkeypatch):
     episodes((2,) * 600)
     opened, real = [], h5py.File.__init__

@@ -131,6 +131,7 @@ def test_metadata_that_names_a_missing_file():
     assert (manifest()["rows_read"], manifest()["dropped"]) == (2, {"bad": 1})
 
 
+@pytest.mark.slow
 def test_a_changed_folder_is_another_job():
     pets()
     run("convert", "in", "-o", "out")
@@ -144,6 +145,7 @@ def test_a_link_that_leads_back_up():
     assert columns("in")["path"] == NAMES
 
 
+@pytest.mark.slow
 def test_the_other_commands_read_them():
     images = pets()
     report = json.loads(run("inspect", "in", "--json").stdout)

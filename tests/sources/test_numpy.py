@@ -68,6 +68,7 @@ def test_fields_text_and_times():
     }
 
 
+@pytest.mark.slow
 def test_files_follow_each_other_and_standard_input_works():
     for number in (2, 10):
         file(f"in/{number}.npy", saved(np.full(2, number, "i1" if number == 2 else "i4")))
@@ -107,6 +108,7 @@ def test_what_would_lose_rows_is_refused():
         )
 
 
+@pytest.mark.slow
 def test_zip():
     x = np.arange(3000.0).reshape(1000, 3)
     file("x.npy", saved(x))

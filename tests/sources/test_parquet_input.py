@@ -130,6 +130,7 @@ def test_a_delta_table_is_not_read_as_all_its_files():
     assert columns("table/**/*.parquet") == {"a": [1], "day": [1]}
 
 
+@pytest.mark.slow
 def test_types_that_lose_their_meaning_are_named():
     pd.DataFrame({"month": pd.period_range("2024-01", periods=1, freq="M")}).to_parquet("a.parquet")
     assert "periods in 'month'" in run("cat", "a.parquet").stderr

@@ -38,6 +38,7 @@ def test_a_pinned_schema():
     assert found["n"].to_pylist() == [1, 4] and [each["row"] for each in rejects()] == [2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", ["1,2,3", "1,x"])
 def test_too_many_publish_nothing_but_are_listed(bad):
     file("in.csv", "a,b\n" + "1,2\n" * 20 + f"{bad}\n" * 3)

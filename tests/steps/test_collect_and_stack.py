@@ -15,6 +15,7 @@ def events(rows=3000):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last, least", [(None, None), (5, None), (3, 10), (1, 2)])
 def test_lists_agree_with_duckdb(either_way, last, least):
     options = {"group_by": "user", "sort_by": "time", "last": last, "min_group": least}

@@ -90,6 +90,7 @@ def test_a_shuffle_moves_paths_and_not_bytes(given, monkeypatch):
     assert len(set(found["path"])) == 60
 
 
+@pytest.mark.slow
 def test_a_changed_file_is_noticed():
     file("a", "one"), file("t.csv", "id,path\n1,a\n")
     command = ["convert", "t.csv", "-o", "out", "--embed", "path"]

@@ -28,6 +28,7 @@ from random_tables import random_table
 import shardtool
 
 
+@pytest.mark.slow
 def test_they_agree_with_duckdb(either_way):
     table = mixed(3000)
     derive = ["m=n % 7", "word=upper(word) || m", "parts=string_split(word, 'D')"]

@@ -30,6 +30,7 @@ import shardtool
 HALVES = "if(id % 4 = 0, 'val', 'train')"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["word", "n"])
 def test_ids_agree_with_duckdb(either_way, name):
     table = mixed(2000)
@@ -65,6 +66,7 @@ def test_ids_of_lists_floats_and_nulls(either_way):
     }
 
 
+@pytest.mark.slow
 def test_scaling_agrees_with_scikit_learn(either_way):
     table = mixed(5000).append_column("same", pa.array([0.1] * 5000))
     converted(table, standardize="x,n,same=float64", split_by=HALVES)
@@ -110,6 +112,7 @@ def test_nothing_leaks_from_other_splits():
         converted(table, standardize="x", split="none=0,all=1")
 
 
+@pytest.mark.slow
 @each_format
 def test_another_dataset_reuses_what_one_learnt(either_way, format):
     options = {"categorify": "word,n", "standardize": "x=float16", **exact(format)}
@@ -124,6 +127,7 @@ def test_another_dataset_reuses_what_one_learnt(either_way, format):
         shardtool.convert(again, "other", fitted="out", standardize="id")
 
 
+@pytest.mark.slow
 def test_what_was_learnt_is_a_part_of_the_job():
     shardtool.convert(mixed(50), "first", standardize="x")
     command = ["convert", parquet("in.parquet", mixed(9)), "-o", "out", "--fitted"]
@@ -134,6 +138,7 @@ def test_what_was_learnt_is_a_part_of_the_job():
     assert "--overwrite" in run(*command, "moved", status=2).stderr
 
 
+@pytest.mark.slow
 def test_vocabularies_are_no_shards_and_are_verified_and_replaced():
     converted(mixed(300), categorify="word,n")
     assert len(pq.read_table("out")) == len(duckdb.sql("from 'out/*.parquet'").fetchall()) == 300

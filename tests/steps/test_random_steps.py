@@ -102,6 +102,7 @@ def finished(rows, options, encode):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_steps(seed, monkeypatch):
     draw, encode = random.Random(seed), tokenizer()

@@ -23,6 +23,7 @@ def test_a_sample_of_groups_takes_them_whole(either_way):
     assert manifest()["dropped"] == {"sample": 6000 - len(found)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["word", "word,small", "small,half"])
 def test_dedupe_agrees_with_duckdb(either_way, key):
     table = mixed(4000)

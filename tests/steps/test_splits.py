@@ -64,6 +64,7 @@ def test_a_file_whose_split_is_unclear(name, message):
         converted("in", keep_splits=True)
 
 
+@pytest.mark.slow
 @each_format
 def test_resharding_keeps_them_even_if_one_is_empty(format, caplog):
     shardtool.convert(mixed(500), "first", split="z=0.7,none=0,a=0.3", num_shards=5, format=format)
@@ -75,6 +76,7 @@ def test_resharding_keeps_them_even_if_one_is_empty(format, caplog):
     assert "--keep-splits keeps them apart" in caplog.text
 
 
+@pytest.mark.slow
 def test_each_input_goes_to_the_split_that_it_is_given():
     for number in range(3):
         file(f"{number}.csv", f"id\n{number}\n")

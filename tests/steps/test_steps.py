@@ -83,6 +83,7 @@ def test_a_dry_run_lists_the_steps_in_their_own_order():
     assert "list<string>" in shown and "tensor<float64, 2>" in shown
 
 
+@pytest.mark.slow
 def test_only_an_expression_imports_duckdb():
     parquet("in.parquet", mixed(50))
     code = """if True:

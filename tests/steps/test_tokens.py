@@ -16,6 +16,7 @@ def texts(count):
     return [*found, None, "a lazy dog " * 9000]
 
 
+@pytest.mark.slow
 @each_format
 def test_tokens_agree_with_the_library(either_way, format):
     encode, given = tokenizer(), texts(300)
@@ -32,6 +33,7 @@ def test_a_file_that_asks_for_cutting_or_padding_loses_nothing():
     assert converted({"text": WORDS}, tokenize="text=.")["text"].to_pylist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [{"num_shards": 7}, {"shard_size": "4kB"}])
 def test_packing_loses_only_the_end_of_each_split(either_way, shards, caplog):
     encode, given = tokenizer(), texts(400)
@@ -60,6 +62,7 @@ def test_packing_ids_that_are_there_already():
         converted({"ids": [[1], [2, None]]}, pack=1)
 
 
+@pytest.mark.slow
 def test_the_tokenizers_content_is_a_part_of_the_job():
     tokenizer()
     command = [
