@@ -47,23 +47,23 @@ def test_a_killed_job_resumes():
     assert contents("out") == contents("whole")
 
 
+def within_budget(arguments, megabytes=256, status=0):
+    shutil.rmtree("out", ignore_errors=True)
+    done = measure(f"shardtool convert {arguments} -o out --max-memory {megabytes}MB".split())
+    assert done.status == status and done.peak <= megabytes * 1e6, (done.peak, done.messages)
+    return done.messages if status else pq.read_table("out")
+
+
 def test_keys_and_groups_that_would_not_fit_as_a_table():
     count, random = 6_000_000, np.random.default_rng(0)
     keys = random.integers(0, count, count)
     parquet("in.parquet", {"key": keys, "user": np.zeros(count, "int8"), "time": np.arange(count)})
 
-    def within_budget(flags):
-        shutil.rmtree("out", ignore_errors=True)
-        command = "shardtool convert in.parquet -o out --max-memory 256MB " + flags
-        done = measure(command.split())
-        assert done.status == 0 and done.peak <= 256e6, (done.peak, done.messages)
-        return pq.read_table("out")
-
     first = np.sort(np.unique(keys, return_index=True)[1])
-    assert (within_budget("--dedupe key")["time"].to_numpy() == first).all()
-    ids = within_budget("--categorify key")["key"]
+    assert (within_budget("in.parquet --dedupe key")["time"].to_numpy() == first).all()
+    ids = within_budget("in.parquet --categorify key")["key"]
     assert shardtool.open("out").vocabulary("key").take(ids) == pa.chunked_array([keys])
-    last = within_budget("--group-by user --collect key --last 3")
+    last = within_budget("in.parquet --group-by user --collect key --last 3")
     assert last["key"].to_pylist() == [keys[-3:].tolist()]
 
 
@@ -72,13 +72,7 @@ def test_long_texts_as_keys():
     texts = [random.bytes(100_000).hex() for _ in range(1000)]
     Path("in.txt").write_text("\n".join(texts + texts[::10]))
 
-    def messages(flags, megabytes):
-        done = measure(f"shardtool convert in.txt {flags} --max-memory {megabytes}MB".split())
-        assert done.peak <= megabytes * 1e6, done.messages
-        return done.messages
-
-    messages("-o first --dedupe text", 256)
-    assert pq.read_table("first")["text"].to_pylist() == texts
-    refusal = re.search(r"too long.* (\d+)MB", messages("-o sorted --sort-by text", 256))
-    messages("-o sorted --sort-by text", int(refusal[1]))
-    assert pq.read_table("sorted")["text"].to_pylist() == sorted(texts + texts[::10])
+    assert within_budget("in.txt --dedupe text")["text"].to_pylist() == texts
+    refusal = re.search(r"too long.* (\d+)MB", within_budget("in.txt --sort-by text", status=1))
+    found = within_budget("in.txt --sort-by text", int(refusal[1]))
+    assert found["text"].to_pylist() == sorted(texts + texts[::10])
