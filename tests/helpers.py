@@ -48,6 +48,14 @@ def wait_until(condition, process=None):
         time.sleep(0.002)
 
 
+def receipts():
+    """How many shards a rerun could keep. An empty receipt is still being written."""
+    try:
+        return sum(path.stat().st_size > 0 for path in Path("out").glob(".shardtool/*/*.receipt"))
+    except FileNotFoundError:  # the commit is clearing them away
+        return 0
+
+
 def exact(format):
     return {"format": format, "lossless": format == "tfrecord"}
 

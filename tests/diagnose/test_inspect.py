@@ -2,13 +2,23 @@ import json
 import os
 import shlex
 import subprocess
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import each_format, file, mixed, parquet, read, run, shards, start, wait_until
+from helpers import (
+    each_format,
+    file,
+    mixed,
+    parquet,
+    read,
+    receipts,
+    run,
+    shards,
+    start,
+    wait_until,
+)
 
 import shardtool
 
@@ -151,7 +161,7 @@ def test_an_unfinished_dataset():
         "secret=hush",
     ]
     with start(*arguments) as process:
-        wait_until(lambda: list(Path("out").glob(".shardtool/*/*.receipt")), process)
+        wait_until(receipts, process)
         process.kill()
     (finding,) = report("out")["findings"]
     assert finding["code"] == "unfinished-dataset" and "hush" not in finding["fix"]

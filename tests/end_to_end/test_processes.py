@@ -13,7 +13,19 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
-from helpers import contents, file, manifest, mixed, parquet, read, run, shards, start, wait_until
+from helpers import (
+    contents,
+    file,
+    manifest,
+    mixed,
+    parquet,
+    read,
+    receipts,
+    run,
+    shards,
+    start,
+    wait_until,
+)
 
 import shardtool
 
@@ -43,10 +55,6 @@ def command(source, *more):
         "scratch",
         *more,
     ]
-
-
-def receipts():
-    return len(list(Path("out").glob(".shardtool/*/*.receipt")))
 
 
 def test_kill_9_at_many_moments_of_an_overwrite():

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import contents, manifest, parquet, run, start, wait_until
+from helpers import contents, manifest, parquet, receipts, run, start, wait_until
 from measure import measure
 from step_jobs import JOBS, make_inputs
 
@@ -41,7 +41,7 @@ def test_a_killed_job_resumes():
     command = ["convert", "in/table.parquet", *flags.split(), "--num-shards", 300, "-o"]
     run(*command, "whole")
     with start(*command, "out") as process:
-        wait_until(lambda: list(Path("out").glob(".shardtool/*/*.receipt")), process)
+        wait_until(receipts, process)
         process.kill()
     assert "Resumed" in run(*command, "out").stderr
     assert contents("out") == contents("whole")
