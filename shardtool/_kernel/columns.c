@@ -65,7 +65,7 @@ static void set_buffers(Job *job, Column *column, const struct ArrowArray *array
     }
 }
 
-/* `parent` is the struct that holds it, if any, whose slice it takes on. */
+/* `parent` is the struct or the window that holds it, if any, whose slice it takes on. */
 static void fill(Job *job, Column *column, const struct ArrowSchema *schema,
                  const struct ArrowArray *array, const Column *parent, int depth) {
     if (schema->dictionary || depth > DEEPEST) fail(job, "type");
@@ -81,9 +81,11 @@ static void fill(Job *job, Column *column, const struct ArrowSchema *schema,
     set_buffers(job, column, array);
 }
 
-Column *import(Job *job, const struct ArrowSchema *schema, const struct ArrowArray *array) {
+Column *import(Job *job, Window window) {
+    if (window.start < 0 || window.stop < window.start) fail(job, "offsets");
     Column *column = new_zeros(job, 1, sizeof *column);
-    fill(job, column, schema, array, NULL, 0);
+    Column slice = {.offset = window.start, .length = window.stop - window.start};
+    fill(job, column, window.schema, window.array, &slice, 0);
     return column;
 }
 

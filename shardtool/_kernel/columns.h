@@ -35,10 +35,16 @@ typedef struct Column {
     int64_t child_count;
     int64_t number;     /* in preorder, from 0 for the outermost */
     const Span *labels; /* what the caller says of it */
-    struct Column *next; /* among several arrays in one argument */
+    struct Column *next; /* among several windows in one argument */
 } Column;
 
-Column *import(Job *job, const struct ArrowSchema *schema, const struct ArrowArray *array);
+typedef struct {
+    const struct ArrowSchema *schema;
+    const struct ArrowArray *array;
+    int64_t start, stop;
+} Window;
+
+Column *import(Job *job, Window window);
 
 /* Deals `each` labels to every column, in preorder. Returns the number of columns. */
 size_t attach(Job *job, Column *root, Labels labels, size_t each);

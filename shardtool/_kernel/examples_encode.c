@@ -369,19 +369,31 @@ static size_t write_record(Encoder *encoder, const Column *batch, const Head *he
     return head_size;
 }
 
+static void put_in_order(Job *job, Column *batch, Span order) {
+    if (batch->kind != STRUCT) fail(job, "type");
+    if (order.size != 8 * (size_t)batch->child_count) fail(job, "labels");
+    Column *ordered = new_zeros(job, batch->child_count, sizeof *ordered);
+    for (int64_t at = 0; at < batch->child_count; at++) {
+        uint64_t position = load64(order.data + 8 * at);
+        if (position >= (uint64_t)batch->child_count) fail(job, "labels");
+        ordered[at] = batch->children[position];
+    }
+    batch->children = ordered;
+}
+
 void examples_encode(Job *job, const Argument *arguments) {
-    size_t columns = arguments[1].labels.count / LABELS, gap = 2;
+    size_t columns = arguments[2].labels.count / LABELS, gap = 2;
     Encoder encoder = {
         .job = job,
-        .out = new_buffer(job, arguments[3].number),
+        .out = new_buffer(job, arguments[4].number),
         .runs = new_buffer(job, 0),
         .payload = new_buffer(job, 0),
         .has_null_items = new_zeros(job, columns, 1),
-        .is_lossless = arguments[2].number,
+        .is_lossless = arguments[3].number,
     };
     for (Column *batch = arguments[0].column; batch; batch = batch->next) {
-        attach(job, batch, arguments[1].labels, LABELS);
-        if (batch->kind != STRUCT) fail(job, "type");
+        put_in_order(job, batch, arguments[1].bytes);
+        attach(job, batch, arguments[2].labels, LABELS);
         const Head *heads = heads_of(&encoder, batch);
         for (int64_t row = 0; row < batch->length; row++, job->row++)
             gap = write_record(&encoder, batch, heads, row, gap);

@@ -9,8 +9,8 @@ Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, exam
     examples_encode, find_nulls, json_encode, lzf_decompress, parquet_longest_entry,
     parquet_row_marks, records_split, tar_encode, thrift_read, use_processor, weigh_rows;
 
-/* A letter for each argument: an Arrow array, a tuple of Arrow arrays, bytes, labels (a tuple of
-   bytes) or a number. Arrays come first. */
+/* A letter for each argument: an Arrow array, windows (as native.pyi has them), bytes, labels (a
+   tuple of bytes) or a number. An array or windows come first. */
 static struct Entry {
     const char *name;
     Loop *loop;
@@ -25,8 +25,8 @@ static struct Entry {
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
     ENTRY(examples_decode, "alnn"),
-    ENTRY(examples_encode, "Alnn"),
-    ENTRY(find_nulls, "a"),
+    ENTRY(examples_encode, "wblnn"),
+    ENTRY(find_nulls, "w"),
     ENTRY(json_encode, "albbn"),
     ENTRY(lzf_decompress, "bn"),
     ENTRY(parquet_longest_entry, "bn"),
@@ -45,12 +45,9 @@ typedef struct {
     Job job;
     Argument arguments[MOST_ARGUMENTS];
     Py_buffer views[MOST_ARGUMENTS];
-    struct Exported {
-        PyObject *capsules; /* which keep the array alive */
-        struct ArrowSchema *schema;
-        struct ArrowArray *array;
-    } *exported;
-    Py_ssize_t array_count;
+    PyObject *capsules; /* which keep an array alive */
+    Window *windows;
+    Py_ssize_t window_count;
 } Call;
 
 typedef struct {
@@ -83,22 +80,39 @@ static void *capsule(Call *call, PyObject *capsules, int position, const char *n
     return pointer;
 }
 
-static void take_arrays(Call *call, PyObject *given, bool is_tuple) {
-    Py_ssize_t count = is_tuple ? PyTuple_Size(given) : 1;
-    require(call, count >= 0);
-    call->exported = new_zeros(&call->job, count, sizeof *call->exported);
-    call->array_count = count;
-    for (Py_ssize_t at = 0; at < count; at++) {
-        PyObject *array = is_tuple ? PyTuple_GetItem(given, at) : given;
-        struct Exported *own = &call->exported[at];
-        /* The C interface gives no buffer's size, so Arrow checks those. */
-        PyObject *checked = PyObject_CallMethod(array, "validate", NULL);
-        require(call, checked);
-        Py_DecRef(checked);
-        own->capsules = PyObject_CallMethod(array, "__arrow_c_array__", NULL);
-        require(call, own->capsules);
-        own->schema = capsule(call, own->capsules, 0, "arrow_schema");
-        own->array = capsule(call, own->capsules, 1, "arrow_array");
+static int64_t take_number(Call *call, PyObject *number) {
+    require(call, number);
+    int64_t value = PyLong_AsLongLong(number);
+    require(call, !PyErr_Occurred());
+    return value;
+}
+
+static Window whole_window(Call *call, PyObject *capsules) {
+    const struct ArrowSchema *schema = capsule(call, capsules, 0, "arrow_schema");
+    const struct ArrowArray *array = capsule(call, capsules, 1, "arrow_array");
+    return (Window){schema, array, 0, array->length};
+}
+
+static void take_array(Call *call, PyObject *array) {
+    /* The C interface gives no buffer's size, so Arrow checks those. */
+    PyObject *checked = PyObject_CallMethod(array, "validate", NULL);
+    require(call, checked);
+    Py_DecRef(checked);
+    call->capsules = PyObject_CallMethod(array, "__arrow_c_array__", NULL);
+    require(call, call->capsules);
+    call->windows = new_zeros(&call->job, call->window_count = 1, sizeof(Window));
+    call->windows[0] = whole_window(call, call->capsules);
+}
+
+static void take_windows(Call *call, PyObject *tuple) {
+    call->window_count = PyTuple_Size(tuple);
+    require(call, call->window_count >= 0);
+    call->windows = new_zeros(&call->job, call->window_count, sizeof(Window));
+    for (Py_ssize_t at = 0; at < call->window_count; at++) {
+        PyObject *given = PyTuple_GetItem(tuple, at);
+        call->windows[at] = whole_window(call, given);
+        call->windows[at].start = take_number(call, PyTuple_GetItem(given, 2));
+        call->windows[at].stop = take_number(call, PyTuple_GetItem(given, 3));
     }
 }
 
@@ -125,16 +139,14 @@ static void take_arguments(Call *call, PyObject *given) {
         Argument *argument = &call->arguments[at];
         Py_buffer *view = &call->views[at];
         switch (call->entry->takes[at]) {
-        case 'a': take_arrays(call, item, false); break;
-        case 'A': take_arrays(call, item, true); break;
+        case 'a': take_array(call, item); break;
+        case 'w': take_windows(call, item); break;
         case 'l': argument->labels = take_labels(call, item); break;
         case 'b':
             require(call, !PyObject_GetBuffer(item, view, PyBUF_SIMPLE));
             argument->bytes = (Span){view->len ? view->buf : "", view->len};
             break;
-        default:
-            argument->number = PyLong_AsLongLong(item);
-            require(call, !PyErr_Occurred());
+        default: argument->number = take_number(call, item);
         }
     }
 }
@@ -142,8 +154,8 @@ static void take_arguments(Call *call, PyObject *given) {
 static void run(Call *call) {
     if (setjmp(call->job.escape)) return;
     Column **last = &call->arguments[0].column;
-    for (Py_ssize_t at = 0; at < call->array_count; at++, last = &(*last)->next)
-        *last = import(&call->job, call->exported[at].schema, call->exported[at].array);
+    for (Py_ssize_t at = 0; at < call->window_count; at++, last = &(*last)->next)
+        *last = import(&call->job, call->windows[at]);
     call->entry->loop(&call->job, call->arguments);
 }
 
@@ -216,7 +228,7 @@ static PyObject *call_entry(PyObject *number, PyObject *given) {
         if (thread) PyEval_RestoreThread(thread);
     }
     PyObject *result = outcome(&call.job);
-    for (Py_ssize_t at = 0; at < call.array_count; at++) Py_DecRef(call.exported[at].capsules);
+    Py_DecRef(call.capsules);
     end_job(&call.job);
     for (int at = 0; at < count; at++) PyBuffer_Release(&call.views[at]);
     return result;

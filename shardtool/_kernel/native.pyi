@@ -8,6 +8,8 @@ import pyarrow as pa
 
 _Bytes: TypeAlias = Any  # anything contiguous with the buffer protocol
 _Labels: TypeAlias = tuple[bytes, ...]
+# Each has the two capsules of a valid batch, which stay usable, and a start and a stop in its rows.
+_Windows: TypeAlias = tuple[tuple[Any, Any, int, int], ...]
 
 class Fault(ValueError):
     """Its arguments are a short name for it, a row, and a column's place among the labels."""
@@ -22,17 +24,18 @@ def count_bytes(data: _Bytes, byte: int, /) -> int: ...
 def count_distinct(batch: pa.RecordBatch, /) -> tuple[int, ...]:
     """Nearly, for each column. None may be nested, and a null counts as a value."""
 
-def find_nulls(batch: pa.RecordBatch, /) -> tuple[int, ...]:
+def find_nulls(rows: _Windows, /) -> tuple[int, ...]:
     """The positions of the columns that hold a null, at any depth."""
 
 def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
 
 def examples_encode(
-    batches: tuple[pa.Array, ...], labels: _Labels, lossless: bool, expected_size: int, /
+    rows: _Windows, order: bytes, labels: _Labels, lossless: bool, expected_size: int, /
 ) -> tuple[memoryview, tuple[int, ...]]:
     """Framed records, and the places of the columns that had a null inside a list.
 
+    `order` has an int64 for each column, in the order in which they are written and labelled.
     A column has three labels: the start of the map entry for its values, nulls and lengths.
     """
 

@@ -17,10 +17,14 @@ static bool has_null(const Column *column, int64_t start, int64_t stop) {
 }
 
 void find_nulls(Job *job, const Argument *arguments) {
-    const Column *batch = arguments[0].column;
-    size_t count = 0;
-    if (batch->kind != STRUCT) fail(job, "type");
-    for (int64_t at = 0; at < batch->child_count; at++)
-        if (has_null(&batch->children[at], 0, batch->length)) give_number(job, at), count++;
+    const Column *first = arguments[0].column, *batch;
+    int64_t columns = first ? first->child_count : 0, count = 0;
+    for (batch = first; batch; batch = batch->next)
+        if (batch->kind != STRUCT || batch->child_count != columns) fail(job, "type");
+    for (int64_t at = 0; at < columns; at++) {
+        batch = first;
+        while (batch && !has_null(&batch->children[at], 0, batch->length)) batch = batch->next;
+        if (batch) give_number(job, at), count++;
+    }
     give_tuple(job, count);
 }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import classes_in
+from shardtool._core.arrow.windows import Window, columns_with_nulls
 from shardtool._core.errors import DataError
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
@@ -19,7 +20,6 @@ from shardtool._core.storage.scratch import Scratch
 from shardtool._dataset.manifest import Manifest
 from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
-from shardtool._kernel import native
 from shardtool._loaders.reading import Reader
 from shardtool._loaders.subset import Draw, Drawn, DrawnUnits
 from shardtool._loaders.units import InPlace, Measured, Units
@@ -181,7 +181,7 @@ class Handle:
             return frozenset(self._opened.nulls)
         found: set[str] = set()
         for batch in self._opened.rows.read(self.context):
-            found.update(batch.schema.field(at).name for at in native.find_nulls(batch))
+            found.update(batch.field(at).name for at in columns_with_nulls([Window.whole(batch)]))
         return frozenset(found)
 
     @property

@@ -14,6 +14,7 @@ from helpers import assert_same, spelled
 from random_tables import damaged, plain_batch
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow.windows import Shared, Window
 from shardtool._core.errors import BadValue, Malformed
 from shardtool._formats.tfrecord.decode import ExampleDecoder
 from shardtool._formats.tfrecord.encode import ExampleEncoder
@@ -59,7 +60,9 @@ def framed(record):
 
 
 def encoded(batch, lossless=True):
-    return bytes(ExampleEncoder(batch.schema, lossless).encode([batch[:2], batch[2:]], 0)[0])
+    shared, cut = Shared(batch), min(2, len(batch))
+    windows = [Window(shared, 0, cut), Window(shared, cut, len(batch))]
+    return bytes(ExampleEncoder(batch.schema, lossless).encode(windows, 0)[0])
 
 
 def records_of(data):

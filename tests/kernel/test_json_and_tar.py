@@ -16,6 +16,7 @@ from shardtool._core.arrow import jsontext
 from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested
+from shardtool._core.arrow.windows import Shared, Window, columns_with_nulls
 from shardtool._formats.webdataset import tar
 from shardtool._kernel import native
 
@@ -114,10 +115,17 @@ def test_finding_nulls(seed):
 
     batch = plain_batch(seed)[: 1 + seed % 5]
     expected = [at for at, column in enumerate(batch.columns) if has_null(spelled(column))]
-    assert list(native.find_nulls(batch)) == expected
+    assert list(columns_with_nulls(Window.whole(batch[at:][:1]) for at in range(5))) == expected
 
 
 def test_finding_one_null_among_many_values():
     batch = pa.record_batch({"a": pa.array(np.zeros(600), mask=np.arange(600) == 300)})
     for start, stop in itertools.product(range(0, 600, 23), range(290, 310)):
-        assert bool(native.find_nulls(batch[start:stop])) == (start <= 300 < stop)
+        window = Window(Shared(batch), start, max(start, stop))
+        assert bool(columns_with_nulls([window])) == (start <= 300 < stop)
+
+
+@pytest.mark.parametrize("start, stop", [(-1, 2), (2, 1), (0, 4), (4, 4), (1, 2**63 - 1)])
+def test_a_window_must_lie_in_its_batch(start, stop):
+    with pytest.raises(native.Fault, match="offsets"):
+        columns_with_nulls([Window(Shared(pa.record_batch({"a": [1, None, 3]})), start, stop)])

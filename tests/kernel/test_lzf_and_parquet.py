@@ -9,6 +9,7 @@ import pytest
 from helpers import mixed
 from random_tables import damaged
 
+from shardtool._core.arrow.windows import Window, exported
 from shardtool._core.errors import Malformed
 from shardtool._formats.parquet import thrift
 from shardtool._kernel import native
@@ -66,6 +67,13 @@ def test_arguments_are_checked():
         native.weigh_rows(batch, (bytes(16),))
     with pytest.raises(native.Fault, match="type"):
         native.weigh_rows(pa.record_batch({"a": batch["a"].dictionary_encode()}), ())
+    (window,) = exported([Window.whole(batch)])
+    for windows in ([window], (batch,), (window[:3],), (window[::-1],)):
+        with pytest.raises((IndexError, SystemError, ValueError)):
+            native.find_nulls(windows)
+    for order in (b"", bytes([1, *bytes(7)])):
+        with pytest.raises(native.Fault, match="labels"):
+            native.examples_encode((window,), order, (b"",) * 6, False, 0)
     with pytest.raises(MemoryError):
         native.lzf_decompress(b"", -1)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_listlike, is_nested, walk
+from shardtool._core.arrow.windows import Shared, Window
 from shardtool._core.words import MB
 from shardtool._kernel import native
 
@@ -67,9 +68,13 @@ def _label(kind: pa.DataType, padding: int) -> bytes:
 
 @dataclass(frozen=True)
 class Block:
-    chunks: list[pa.RecordBatch]  # each of CHUNK_BYTES at most, or of one row
+    windows: list[Window]  # each of CHUNK_BYTES at most, or of one row
     rows: int
     weight: int
+
+    @property
+    def chunks(self) -> list[pa.RecordBatch]:
+        return [window.sliced() for window in self.windows]
 
     @property
     def batch(self) -> pa.RecordBatch:
@@ -86,50 +91,52 @@ class Cutter:
         self, batches: Iterable[pa.RecordBatch], scale: Scale, gives_slices: bool = False
     ) -> None:
         self._batches, self._scale, self._gives_slices = iter(batches), scale, gives_slices
-        self._batch: pa.RecordBatch = None
+        self._shared = Shared(None)
         self._edges = np.zeros(1, np.int64)
         self._at = 0
 
     def _has_rows(self) -> bool:
         while self._at == len(self._edges) - 1:
-            self._batch = None
-            self._batch = next(self._batches, None)
-            if self._batch is None:
+            self._shared = Shared(None)  # let go of one batch before the next is read
+            if (batch := next(self._batches, None)) is None:
                 return False
-            self._edges, self._at = arrays.edges_of(self._scale(self._batch)), 0
+            self._shared = Shared(batch)
+            self._edges, self._at = arrays.edges_of(self._scale(batch)), 0
         return True
 
     def _take(self, rows: int, weight: int, at_least_one: bool) -> Block:
-        slices: list[pa.RecordBatch] = []
+        windows: list[Window] = []
         taken = weighed = 0
         while taken < rows and self._has_rows():
             start, edges = self._at, self._edges
-            fitting = int(np.searchsorted(edges, edges[start] + weight - weighed, "right")) - 1
+            fitting = int(edges.searchsorted(edges[start] + weight - weighed, "right")) - 1
             stop = min(max(fitting, start + (at_least_one and not taken)), start + rows - taken)
             if stop <= start:
                 break
-            slices.append(self._batch.slice(start, stop - start))
+            windows.append(Window(self._shared, start, stop))
             taken += stop - start
             weighed += int(edges[stop] - edges[start])
             self._at = stop
-        chunks = slices if self._gives_slices or not slices else [arrays.one_batch(slices)]
-        return Block(chunks, taken, weighed)
+        block = Block(windows, taken, weighed)
+        if self._gives_slices or not windows:
+            return block
+        return Block([Window.whole(block.batch)], taken, weighed)
 
     def block(self, rows: int, weight: int) -> Block:
         """The next rows within both limits: one at least, and none only at the end."""
-        chunks: list[pa.RecordBatch] = []
+        windows: list[Window] = []
         taken = weighed = 0
         while taken < rows:
             room = weight - weighed
             chunk = self._take(rows - taken, min(room, CHUNK_BYTES), at_least_one=not taken)
             if not chunk.rows and room > CHUNK_BYTES:  # a row heavier than a chunk
                 chunk = self._take(1, room, at_least_one=False)
-            chunks += chunk.chunks
+            windows += chunk.windows
             taken += chunk.rows
             weighed += chunk.weight
             if not chunk.rows or room <= CHUNK_BYTES:
                 break
-        return Block(chunks, taken, weighed)
+        return Block(windows, taken, weighed)
 
 
 def blocks(batches: Iterable[pa.RecordBatch], scale: Scale, weight: int) -> Iterator[Block]:

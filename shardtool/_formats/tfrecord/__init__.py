@@ -44,7 +44,7 @@ class TFRecord(StreamFormat):
         return ".tfrecord.gz" if encoding.compression == "gzip" else ".tfrecord"
 
     def encode(self, block: Block, first_row: int) -> Encoded:
-        records, notices = self._encoder.encode(block.chunks, 2 * block.weight)
+        records, notices = self._encoder.encode(block.windows, 2 * block.weight)
         encoded = self.packed([records], block.rows)
         encoded.notices = notices
         return encoded

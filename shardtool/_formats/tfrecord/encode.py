@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.conform import conform_batch
 from shardtool._core.arrow.schema import is_listlike, item_type, with_leaves
+from shardtool._core.arrow.windows import Window, exported
 from shardtool._core.errors import BadValue
 from shardtool._core.notices import Notice
 from shardtool._core.words import brief
@@ -24,34 +26,38 @@ class ExampleEncoder:
         self._lossless = lossless
         # Features have no order. Side by side, those of one type compress a tenth better.
         kinds = list(map(str, schema.types))
-        self._order = sorted(range(len(schema)), key=kinds.__getitem__)
-        schema = pa.schema(map(schema.field, self._order))
-        self._spelled = with_leaves(pa.struct(schema), pa.types.is_decimal, pa.string())
+        order = sorted(range(len(schema)), key=kinds.__getitem__)
+        self._order = np.array(order, np.int64).tobytes()
+        spelled = pa.schema(with_leaves(pa.struct(schema), pa.types.is_decimal, pa.string()))
+        self._spelled = None if spelled.types == schema.types else spelled
         # For the batch and all that it holds: the column, the feature, and the lists around it.
         self._places = [("", "", 0)]
-        self._places += [(f.name, *place) for f in schema for place in _places(f.name, f.type, 0)]
+        self._places += [
+            (f.name, *place)
+            for f in map(schema.field, order)
+            for place in _places(f.name, f.type, 0)
+        ]
         self._labels = tuple(
             _map_key(key)
             for _, name, depth in self._places
             for key in (name, nulls_name(name, depth), lengths_name(name, depth))
         )
 
-    def encode(
-        self, batches: list[pa.RecordBatch], expected_size: int
-    ) -> tuple[memoryview, list[Notice]]:
-        rows = tuple(
-            conform(b.select(self._order).to_struct_array(), self._spelled) for b in batches
-        )
+    def encode(self, windows: list[Window], expected_size: int) -> tuple[memoryview, list[Notice]]:
+        rows = windows
+        if self._spelled:
+            rows = [Window.whole(conform_batch(each.sliced(), self._spelled)) for each in windows]
         try:
             records, marked = native.examples_encode(
-                rows, self._labels, self._lossless, expected_size
+                exported(rows), self._order, self._labels, self._lossless, expected_size
             )
         except native.Fault as fault:
             what, row, place = fault.args
             if what != "overflow":
                 raise
             name = self._places[place][0]
-            value = brief(pa.Table.from_batches(batches).column(name)[row].as_py())
+            column = pa.chunked_array([each.sliced().column(name) for each in windows])
+            value = brief(column[row].as_py())
             problem = f"{value} overflows TFRecord's 32-bit floats. Use --lossless."
             raise BadValue(row, name, problem) from None
         names = (nulls_name(*self._places[place][1:]) for place in marked)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Cutter
+from shardtool._core.arrow.windows import columns_with_nulls
 from shardtool._core.errors import BadValue, DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -12,7 +13,6 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB, format_size
 from shardtool._dataset.receipt import Digesting, Receipt
 from shardtool._formats.base import Encoded, Format, Write
-from shardtool._kernel import native
 from shardtool._rows.stretch import Stretch
 
 
@@ -73,9 +73,7 @@ def encoded_parts(
             part.encoded = format.encode(block, part.first_row)
         except BadValue as bad:
             raise stretch.rows.blame(bad, part.first_row - stretch.start) from None
-        part.nulls = [
-            names[at] for at in sorted(set().union(*map(native.find_nulls, block.chunks)))
-        ]
+        part.nulls = [names[at] for at in columns_with_nulls(block.windows)]
         return part
 
     return ordered_map(

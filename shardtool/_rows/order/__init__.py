@@ -125,7 +125,7 @@ def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Conte
 
     def one(item: tuple[Block, int]) -> Any:
         batch = item[0].batch
-        item[0].chunks.clear()
+        item[0].windows.clear()
         return work(batch, item[1])
 
     def cost(item: tuple[Block, int]) -> int:
