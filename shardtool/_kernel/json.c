@@ -68,23 +68,17 @@ static void write_object(const Writer *writer, const Column *column, int64_t at)
 static void write_array(const Writer *writer, const Column *items, int64_t start, int64_t stop,
                         Span shape);
 
-INLINE void write_value(const Writer *writer, const Column *column, int64_t at) {
+/* A value that put_simple did not take. */
+INLINE void write_other(const Writer *writer, const Column *column, int64_t at) {
     Buffer *out = writer->out;
-    uint8_t *to = room(out, LONGEST_NUMBER);
-    Kind kind = is_null(column, at) ? NOTHING : column->kind;
-    if (kind == FLOAT) {
-        advance(out, put_float(to, float_at(column, at), writer->powers));
-    } else if (kind == SIGNED) {
-        advance(out, put_signed(to, integer_at(column, at)));
-    } else if (kind == TEXT || kind == BYTES || kind == FIXED_BYTES) {
+    Kind kind = column->kind;
+    if (kind == TEXT || kind == BYTES || kind == FIXED_BYTES) {
         append_byte(out, '"');
         if (kind == TEXT) write_escaped(out, bytes_at(column, at));
         else write_base64(out, bytes_at(column, at));
         append_byte(out, '"');
-    } else if (kind == NOTHING) {
-        append(out, "null", 4);
     } else if (kind == UNSIGNED) {
-        advance(out, put_unsigned(to, integer_at(column, at)));
+        advance(out, put_unsigned(room(out, LONGEST_NUMBER), integer_at(column, at)));
     } else if (kind == BOOLEAN) {
         if (integer_at(column, at)) append(out, "true", 4);
         else append(out, "false", 5);
@@ -96,15 +90,49 @@ INLINE void write_value(const Writer *writer, const Column *column, int64_t at) 
     }
 }
 
+/* A null, a number, or a short text with nothing to escape. For any other it returns NULL. */
+INLINE uint8_t *put_simple(const Writer *writer, uint8_t *to, const Column *column, int64_t at) {
+    if (is_null(column, at)) return memcpy(to, "null", 4), to + 4;
+    if (column->kind == SIGNED) return put_signed(to, integer_at(column, at));
+    if (column->kind == FLOAT) return put_float(to, float_at(column, at), writer->powers);
+    if (column->kind != TEXT) return NULL;
+    Span text = bytes_at(column, at);
+    if (text.size > 16 || column->data_end - text.data < 16) return NULL;
+    /* The bytes after it are looked at too. At worst, that sends it the longer way. */
+    if (needs_escape(load64(text.data)) || needs_escape(load64(text.data + 8))) return NULL;
+    to[0] = '"';
+    memcpy(to + 1, text.data, 16);
+    to[1 + text.size] = '"';
+    return to + 2 + text.size;
+}
+
+INLINE void write_value(const Writer *writer, const Column *column, int64_t at) {
+    uint8_t *end = put_simple(writer, room(writer->out, LONGEST_NUMBER), column, at);
+    if (likely(end)) advance(writer->out, end);
+    else write_other(writer, column, at);
+}
+
+/* Room is made for all the fields at once, so that the place to write stays in a register. */
 static void write_object(const Writer *writer, const Column *column, int64_t at) {
+    enum { SHORT_KEY = 32, EACH = SHORT_KEY + LONGEST_NUMBER };
     Buffer *out = writer->out;
-    append_byte(out, '{');
-    for (int64_t field = 0; field < column->child_count; field++) {
-        const Column *child = &column->children[field];
-        advance(out, copy_label(room(out, child->labels[KEY].size), child->labels[KEY]));
+    const Column *child = column->children;
+    uint8_t *to = room(out, 2 + EACH * column->child_count), *end;
+    *to++ = '{';
+    for (int64_t left = column->child_count; left--; child++) {
+        Span key = child->labels[KEY];
+        memcpy(to, key.data, SHORT_KEY);
+        if (likely(key.size <= SHORT_KEY && (end = put_simple(writer, to + key.size, child, at)))) {
+            to = end;
+            continue;
+        }
+        advance(out, to);
+        append(out, key.data, key.size);
         write_value(writer, child, at);
+        to = room(out, 1 + EACH * left);
     }
-    append_byte(out, '}');
+    *to++ = '}';
+    advance(out, to);
 }
 
 static void write_array(const Writer *writer, const Column *items, int64_t start, int64_t stop,

@@ -50,6 +50,14 @@ def test_integers_of_every_length():
         assert texts(values + more, kind) == list(map(str, values + more))
 
 
+def test_fields_with_names_and_texts_of_every_length():
+    texts = ["ab" * size + end for size in range(12) for end in ("", "c", '"', "\n", "é")]
+    rows = [{"k" * size: text for size in range(26, 34)} | {"n": -(2**63)} for text in texts]
+    written = jsontext.to_json(pa.array(rows)).to_pylist()
+    compact = (json.dumps(row, separators=(",", ":"), ensure_ascii=False) for row in rows)
+    assert written == [text.encode() for text in compact]
+
+
 def test_text_and_bytes():
     chance = random.Random(0)
     letters = [*map(chr, range(0x82)), *"é€🙂", *"a" * 300]
