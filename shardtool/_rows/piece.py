@@ -76,7 +76,7 @@ def side_by_side(streams: Sequence[Iterator[Any]]) -> Iterator[list[Any]]:
                 if heads[position] is None:
                     return
         rows = min(map(len, heads))
-        yield [head[:rows] for head in heads]
+        yield [head[:rows] if len(head) > rows else head for head in heads]
         heads = [head[rows:] if len(head) > rows else () for head in heads]
 
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar
 
 import h5py
@@ -18,7 +19,7 @@ from shardtool._core.errors import DataError
 from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, PARSING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
-from shardtool._rows.piece import Piece, side_by_side
+from shardtool._rows.piece import Piece, joined_side_by_side
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.attributes import holders, value_of
 from shardtool._sources.hdf5.bands import Bands, Tiles
@@ -134,9 +135,11 @@ class Datasets(Piece):
         if not columns:
             yield from ((min(rows, stop - at), {}) for at in range(start, stop, rows))
             return
-        kinds = [wanted.field(column.name).type for column in columns]
+        by_dataset: dict[Stored, list[Column]] = {}
+        for column in columns:
+            by_dataset.setdefault(column.stored, []).append(column)
         with ExitStack() as before_closing:
-            bands = {each: Bands(h5, group, each) for each in {c.stored: None for c in columns}}
+            bands = {each: Bands(h5, group, each) for each in by_dataset}
             # Light datasets beside a heavy one are read further ahead, to save calls.
             # An attribute may be the heavy one, and then it must set the pace.
             share = 0 if self.plan.attributes else context.batch_bytes // len(bands)
@@ -148,13 +151,19 @@ class Datasets(Piece):
             ]
             for stream in streams:
                 before_closing.callback(stream.close)
-            for slices in side_by_side(streams):
-                values = dict(zip(bands, slices, strict=True))
-                converted = {
-                    c.name: self._convert(c, values[c.stored], bands[c.stored].dtype, kind)
-                    for c, kind in zip(columns, kinds, strict=True)
-                }
-                yield len(slices[0]), converted
+            converted = [
+                map(partial(self._batch, by_dataset[stored], each.dtype, wanted), stream)
+                for (stored, each), stream in zip(bands.items(), streams, strict=True)
+            ]
+            for batch in joined_side_by_side(converted):
+                yield batch.num_rows, dict(zip(batch.schema.names, batch.columns, strict=True))
+
+    def _batch(
+        self, columns: list[Column], dtype: np.dtype, wanted: pa.Schema, values: np.ndarray
+    ) -> pa.RecordBatch:
+        return pa.record_batch(
+            {c.name: self._convert(c, values, dtype, wanted.field(c.name).type) for c in columns}
+        )
 
     def _whole(self, h5: h5py.File, group: str, column: Column, wanted: pa.Schema) -> pa.Array:
         bands, kind = Bands(h5, group, column.stored), wanted.field(column.name).type
