@@ -23,7 +23,7 @@ class Cutting:
         """Runs of whole records. A malformed line inside one is left for the parser to find."""
         rest, tried, texts = b"", 0, self._with_few_cells(texts)
         for text in texts:
-            rest += text
+            rest = b"".join([rest, text])  # unlike +, this copies without the GIL
             # Or a huge cell would be scanned over and over.
             if len(rest) >= 1.5 * tried or not context.has_room_to_parse(len(rest)):
                 if end := self.last_record_end(rest):
