@@ -46,7 +46,7 @@ def main(source: Path, encoded: Path) -> None:
     def compress(at: int) -> int:
         block = data[at : at + BLOCK]
         is_parquet = encoded.suffix == ".parquet"
-        return len(pa.compress(block, "zstd") if is_parquet else isal_zlib.compress(block, 2))
+        return len(pa.compress(block, "zstd") if is_parquet else isal_zlib.compress(block, 1))
 
     with ThreadPoolExecutor(2) as pool:
         reading = pool.submit(read, source)

@@ -26,7 +26,7 @@ from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import MAX_HEADER, Header
 
 GZIP_LEVELS = range(1, 10)
-_DEFAULT_LEVEL = 2
+_DEFAULT_LEVEL = 1  # level 2 is up to a sixth slower, for a hundredth of the size
 _LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
 _PROBES, _PROBE = 32, 2048  # places in a block, and the bytes at each, that tell if it shrinks
 _STRETCH = 1 << 16
