@@ -9,9 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_STATM = "/proc/self/statm"
 
 # Read when NumPy and pyarrow are imported.
 ENVIRONMENT = {
@@ -61,12 +62,16 @@ def _glibc() -> ctypes.CDLL:
     return ctypes.CDLL("libc.so.6")
 
 
-def _resident() -> int:
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def _resident(statm: BinaryIO) -> int:
+    """In one system call, since each hands the GIL over."""
+    return int(os.pread(statm.fileno(), 256, 0).split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-_size_at_rest = cache(_resident)  # before the first task
+@cache
+def _size_at_rest() -> int:
+    """Before the first task."""
+    with open(_STATM, "rb") as statm:
+        return _resident(statm)
 
 
 @contextmanager
@@ -77,10 +82,11 @@ def returning_freed_memory(allowed_growth: int) -> Iterator[None]:
     done = threading.Event()
 
     def watch() -> None:
-        with suppress(OSError, AttributeError):  # not Linux with glibc
+        # It ends at once on anything but Linux with glibc.
+        with suppress(OSError, AttributeError), open(_STATM, "rb") as statm:
             limit, trim = _size_at_rest() + allowed_growth, _glibc().malloc_trim
             while not done.wait(0.01):
-                if _resident() > limit:
+                if _resident(statm) > limit:
                     pa.default_memory_pool().release_unused()
                     trim(0)
                     done.wait(0.03)
