@@ -61,7 +61,9 @@ class Order:
         "For --shuffle and --sample. Default: 0.", "N", default=0, least=0, panel=panels.ROWS
     )
     group_by: tuple[str, ...] = names("Keep a key's rows together.", panel=panels.ROWS)
-    sort_by: tuple[str, ...] = names("Sort, within groups if any.", panel=panels.ROWS)
+    sort_by: tuple[str, ...] = names(
+        "Sort, within groups if any. COL:desc descends.", panel=panels.ROWS
+    )
     splits: tuple[tuple[str, float], ...] = option(
         "Such as train=0.9,test=0.1.",
         "NAME=PART",

@@ -1,5 +1,6 @@
 """--group-by, --sort-by and --shuffle, and moving each row to its split."""
 
+import re
 from itertools import accumulate, pairwise
 
 from shardtool._core import names
@@ -16,6 +17,7 @@ from shardtool._steps.keys import key_columns
 from shardtool._steps.ledger import Ledger
 
 _DESCENDING = ":desc"
+_DIRECTION = re.compile(r":(?:asc|(desc))(?=,|\Z)", re.IGNORECASE)
 
 
 class Arrange(Step):
@@ -76,5 +78,7 @@ class Arrange(Step):
 
 
 def _directions(sort_by: tuple[str, ...]) -> list[tuple[str, bool]]:
-    found = [n for text in sort_by for n in (text.split(",") if _DESCENDING in text else [text])]
-    return [(name.removesuffix(_DESCENDING), name.endswith(_DESCENDING)) for name in found]
+    found = [
+        n for text in sort_by for n in (text.split(",") if _DIRECTION.search(text) else [text])
+    ]
+    return [(_DIRECTION.sub("", name), any(_DIRECTION.findall(name))) for name in found]

@@ -88,6 +88,12 @@ def test_descending_by_a_column_that_is_dropped():
     assert columns("out") == {"name": ["z", "x", "y"]}
 
 
+@pytest.mark.parametrize("keys", ["a,b:desc", "a:asc,b:desc", ["a:ASC", "b:DESC"]])
+def test_ways_to_spell_a_direction(keys):
+    shardtool.convert(file("a.csv", "a,b\n2,1\n1,2\n1,3\n"), "out", sort_by=keys)
+    assert columns("out") == {"a": [1, 1, 2], "b": [3, 2, 1]}
+
+
 @pytest.mark.slow
 @each_format
 @pytest.mark.parametrize(
