@@ -3,8 +3,10 @@
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import h5py
@@ -60,9 +62,16 @@ def without_measures(text):
     return re.sub(r"[\d.,]+ (s|B|kB|MB)\b", "", text).split()
 
 
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("inputs")):
+        make_inputs()
+    return folder
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, bucket):
-    make_inputs()
+def test_the_examples_run(page, inputs, bucket):
+    shutil.copytree(inputs, ".", dirs_exist_ok=True)
     blocks = [
         (kind, code.replace("s3://bucket", f"s3://{bucket.name}")) for kind, code in examples(page)
     ]

@@ -277,7 +277,7 @@ def traffic(bucket, source, **options):
 )
 def test_each_byte_of_parquet_is_downloaded_once(bucket, options):
     random = np.random.default_rng(0)
-    texts = {f"c{n}": [random.bytes(40).hex() for _ in range(24_000)] for n in range(20)}
+    texts = {f"c{n}": random.bytes(40 * 24_000).hex(" ", 40).split() for n in range(20)}
     path = parquet("in.parquet", texts, row_group_size=8000)
     chosen = options.get("columns", ",".join(texts)).split(",")
     groups = pq.read_metadata(path).to_dict()["row_groups"]
@@ -291,9 +291,11 @@ def test_each_byte_of_parquet_is_downloaded_once(bucket, options):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.h5", "a.npy", "a.arrow"])
 def test_each_byte_of_other_inputs_is_downloaded_once(bucket, name):
     values = np.random.default_rng(0).integers(0, 2**62, 1_200_000)
-    lines = "".join(f"{value}\n" for value in values)
-    file("a.csv", "a\n" + lines), file("a.csv.gz", gzip.compress(f"a\n{lines}".encode(), 1))
-    file("a.jsonl", "".join(f'{{"a": {value}}}\n' for value in values))
+    if name == "a.jsonl":
+        file(name, "".join(f'{{"a": {value}}}\n' for value in values.tolist()))
+    elif name.startswith("a.csv"):
+        text = "".join(f"{value}\n" for value in ["a", *values.tolist()]).encode()
+        file(name, gzip.compress(text, 1) if name.endswith(".gz") else text)
     np.save("a.npy", values)
     feather.write_feather(pa.table({"a": values}), "a.arrow")
     with h5py.File("a.h5", "w") as h5:
