@@ -7,9 +7,12 @@ PIP    := $(BIN)/python -m pip install --quiet
 KERNEL := shardtool/_kernel/native.abi3.so
 WITH_MINIO := SHARDTOOL_TEST_MINIO=$(abspath $(VENV))/minio/bin/minio
 export PATH := $(BIN):$(PATH)
+# Most of the frameworks' modules are never imported, so each is compiled when it first is.
+PIP_LAZY := $(PIP) --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-shapes test-kernel test-minio test-ray test-trainers test-readers \
-	test-lowest test-install lint recipes bench clean
+.PHONY: demo test test-memory test-quick test-shapes test-kernel test-minio test-ray test-trainers \
+	test-readers test-lowest test-install lint recipes bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -18,8 +21,11 @@ demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
 	cd build/demo && shardtool inspect out
 	cd build/demo && shardtool cat out -n 2 --columns label,i1,c1
 
-test: $(VENV)/.test  ## All tests but those on Ray, with S3 played by moto
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+test: $(VENV)/.test  ## The main tests, with S3 played by moto
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
+
+test-memory: $(VENV)/.test  ## The memory bound, on jobs that are larger than their budget
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m memory tests/end_to_end
 
 test-quick: $(VENV)/.quick  ## Under a minute, with no TensorFlow, PyTorch or server
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
@@ -87,28 +93,28 @@ $(VENV)/.core: pyproject.toml $(wildcard shardtool/_kernel/*.[ch])
 	touch $@
 
 $(VENV)/.quick: $(VENV)/.core
-	$(PIP) --group test-quick
+	$(PIP_LAZY) --group test-quick
 	touch $@
 
 # PyTorch first and by its version, so that no other package pulls in a build of its own choice.
 $(VENV)/.test: $(VENV)/.core
-	$(PIP) torch==2.13.0
-	$(PIP) --editable '.[s3,tensorflow,torch,ray]' --group test
+	$(PIP_LAZY) torch==2.13.0
+	$(PIP_LAZY) --editable '.[s3,tensorflow,torch,ray]' --group test
 	touch $@
 
 $(VENV)/.trainers: $(VENV)/.test
-	$(PIP) --group trainers
+	$(PIP_LAZY) --group trainers
 	touch $@
 
 $(VENV)/.readers: $(VENV)/.test
-	$(PIP) --group readers
+	$(PIP_LAZY) --group readers
 	touch $@
 
 $(VENV)/jdk/bin/java: | $(VENV)/.core
 	micromamba create --yes --quiet --prefix $(abspath $(VENV))/jdk --channel conda-forge openjdk=21 go-nocgo
 
 $(VENV)/.lint: $(VENV)/.core
-	$(PIP) --group lint
+	$(PIP_LAZY) --group lint
 	touch $@
 
 $(VENV)/minio/bin/minio: | $(VENV)/.core

@@ -286,6 +286,7 @@ print([sum(len(batch["text"]) for batch in loader) for _ in range(3)])
 """
 
 
+@pytest.mark.memory
 def test_memory_is_flat():
     peaks = []
     for copies in (1, 4):

@@ -18,6 +18,8 @@ from measure import measure
 
 from shardtool._core.runtime.machine import default_memory, default_workers
 
+pytestmark = pytest.mark.memory
+
 
 def peak(source, megabytes, *options, rows=None):
     shutil.rmtree("out", ignore_errors=True)
@@ -101,7 +103,8 @@ def test_a_tiny_file_costs_a_few_kilobytes():
     data = Path(parquet("a.parquet", {f"c{n}": [n] for n in range(20)})).read_bytes()
     for number in range(3300):
         file(f"in/{'few' if number < 300 else 'many'}/{number}.parquet", data)
-    few, many = (peak(source, 256, "-f", "tfrecord") for source in ("in/few", "in"))
+    options = ["-f", "tfrecord", "--num-shards", 1]
+    few, many = (peak(source, 256, *options) for source in ("in/few", "in"))
     assert many - few < 3000 * 5000
 
 

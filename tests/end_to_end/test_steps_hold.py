@@ -54,6 +54,7 @@ def within_budget(arguments, megabytes=256, status=0):
     return done.messages if status else pq.read_table("out")
 
 
+@pytest.mark.memory
 def test_keys_and_groups_that_would_not_fit_as_a_table():
     count, random = 6_000_000, np.random.default_rng(0)
     keys = random.integers(0, count, count)
@@ -67,6 +68,7 @@ def test_keys_and_groups_that_would_not_fit_as_a_table():
     assert last["key"].to_pylist() == [keys[-3:].tolist()]
 
 
+@pytest.mark.memory
 def test_long_texts_as_keys():
     random = np.random.default_rng(0)
     texts = [random.bytes(100_000).hex() for _ in range(1000)]
