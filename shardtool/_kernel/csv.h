@@ -18,7 +18,7 @@ enum {
     CONVERTED = 64, /* `data` now holds int64, which give the text back */
 };
 
-int examine_numbers(Job *job, Cells *cells, size_t rows, Labels null_words);
+int examine_numbers(Job *job, Cells *cells, size_t rows, size_t nulls, Labels null_words);
 
 INLINE bool is_among(Span cell, Labels words) {
     for (size_t at = 0; at < words.count; at++)

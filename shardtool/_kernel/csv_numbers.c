@@ -8,9 +8,10 @@ static const uint64_t EXACT_IN_FLOAT = (uint64_t)1 << 53;
 /* What single cells show, beside the bits of csv.h. */
 enum { SPECIAL = 1 << 8 /* an exponent, NaN or infinity */, DECIMALS = 1 << 9 /* not thousands */ };
 
-/* Of one to eight bytes, which have slack. False unless all are digits. */
+/* Of up to eight bytes, which have slack. False unless all are digits. */
 INLINE bool eight_or_fewer(const uint8_t *text, size_t size, uint64_t *value) {
-    uint64_t digits = (load64(text) ^ 0x3030303030303030) << 8 * (8 - size);
+    /* In two steps, since C has no shift by 64. */
+    uint64_t digits = (load64(text) ^ 0x3030303030303030) << 4 * (8 - size) << 4 * (8 - size);
     bool are_digits = !((digits | (digits + 0x7676767676767676)) & 0x8080808080808080);
     digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF;
     digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF;
@@ -34,6 +35,16 @@ INLINE bool as_integer(Span cell, int64_t *number) {
     return value <= (uint64_t)INT64_MAX + is_negative;
 }
 
+/* The same for up to eight bytes, with no branch to guess wrong. An empty cell gives zero. */
+INLINE bool as_short_integer(Span cell, int64_t *number) {
+    bool is_negative = (cell.data[0] == '-') & (cell.size > 1);
+    cell = after(cell, is_negative);
+    uint64_t value;
+    bool are_digits = eight_or_fewer(cell.data, cell.size, &value);
+    *number = (value ^ -(uint64_t)is_negative) + is_negative;
+    return are_digits & !((cell.data[0] == '0') & ((cell.size > 1) | is_negative));
+}
+
 INLINE int integer_bits(int64_t number) {
     bool is_long = (uint64_t)number + EXACT_IN_FLOAT > 2 * EXACT_IN_FLOAT;
     return INTEGERS | NEGATIVE * (number < 0) | LONG * is_long;
@@ -45,24 +56,32 @@ INLINE Span cell_at(const Cells *cells, size_t row) {
 }
 
 /* Returns 0 where some cell is not such an integer. */
-static int convert(Job *job, Cells *cells, size_t rows) {
+static int convert(Job *job, Cells *cells, size_t rows, size_t nulls) {
     Buffer *out = new_buffer(job, 8 * rows);
-    int found = 0;
+    const uint32_t *edges = (const uint32_t *)cells->edges->data;
+    const uint8_t *data = cells->data->data;
+    int64_t *numbers = (int64_t *)out->data, signs = 0;
+    size_t empty_cells = 0;
+    int found = INTEGERS;
     for (size_t row = 0; row < rows; row++) {
-        int64_t number = 0;
-        if (bit_at(cells->valid->data, row)) {
-            Span cell = cell_at(cells, row);
-            if (!cell.size || !as_integer(cell, &number)) return empty(out), 0;
+        Span cell = {data + edges[row], edges[row + 1] - edges[row]};
+        int64_t number;
+        if (likely(cell.size <= 8)) {
+            if (unlikely(!as_short_integer(cell, &number))) return empty(out), 0;
+        } else {
+            if (!as_integer(cell, &number)) return empty(out), 0;
             found |= integer_bits(number);
         }
-        store64(out->data + 8 * row, number);
+        signs |= numbers[row] = number;
+        empty_cells += !cell.size;
     }
-    if (!found) return empty(out), 0;
+    /* An empty cell in quotes is no null. */
+    if (empty_cells != nulls || nulls == rows) return empty(out), 0;
     out->size = 8 * rows;
     empty(cells->data);
     empty(cells->edges);
     cells->data = out;
-    return found | CONVERTED;
+    return found | NEGATIVE * (signs < 0) | CONVERTED;
 }
 
 INLINE size_t take_digits(Span *rest) {
@@ -116,8 +135,8 @@ INLINE int bits_of(Span cell) {
 
 INLINE bool is_space(uint8_t byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
 
-int examine_numbers(Job *job, Cells *cells, size_t rows, Labels null_words) {
-    int found = convert(job, cells, rows);
+int examine_numbers(Job *job, Cells *cells, size_t rows, size_t nulls, Labels null_words) {
+    int found = convert(job, cells, rows, nulls);
     if (found) return found;
     for (size_t row = 0; row < rows; row++) {
         Span cell = cell_at(cells, row);

@@ -205,8 +205,8 @@ void csv_split(Job *job, const Argument *arguments) {
         Cells *cells = &columns[at];
         if (plan.data[at] == SKIP) continue;
         size_t nulls = mark_valid(cells, rows);
-        bool is_examined = plan.data[at] == EXAMINE;
-        int found = is_examined ? examine_numbers(job, cells, rows, arguments[7].labels) : OTHER;
+        Labels words = arguments[7].labels;
+        int found = plan.data[at] == EXAMINE ? examine_numbers(job, cells, rows, nulls, words) : OTHER;
         give_number(job, found);
         give_number(job, nulls);
         nulls ? give_buffer(job, cells->valid) : give_none(job);

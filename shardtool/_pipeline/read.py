@@ -28,7 +28,8 @@ def read(inputs: Inputs, work: Work) -> Source:
     staged = [file for file in inputs.files if not is_read_in_place(file)]
     size = sum(file.stat.size for file in staged) * (spec.limit is None)
     _foresee_refusal(size, work)
-    engine.context.scratch.require(size, "reading these inputs")
+    left_in_place = sum(file.stat.size for file in staged if file.is_worth_reading_twice)
+    engine.context.scratch.require(max(0, size - left_in_place), "reading these inputs")
     is_known = size and all(file.spool is None and not file.compression for file in staged)
     engine.reporter.step("Reading", size=size if is_known else None)
     source = scan(
@@ -54,6 +55,7 @@ def request_of(job: Job, inputs: Inputs | None = None) -> Request:
     return request_for(
         spec,
         job.steps,
+        may_read_twice=True,
         may_lack_rows=True,
         lists_rejects=bool(job.running.rejects),
         postpones_files=is_media and spec.order.moves_rows and not spec.reading.embed,

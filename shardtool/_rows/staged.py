@@ -49,11 +49,17 @@ class Staged(Piece):
         rows, offsets = self.row_edges[first : stop + 1], self.byte_edges[first : stop + 1]
         return replace(self, row_edges=rows, byte_edges=offsets, schemas=self.schemas[first:stop])
 
+    def spans_of(self, start: int, stop: int) -> range:
+        """Those that hold these rows."""
+        rows = self.row_edges - self.row_edges[0]
+        return range(int(rows.searchsorted(start, "right")) - 1, int(rows.searchsorted(stop)))
+
     def batches(self, start: int, stop: int, read_ahead: int = 0) -> Iterator[pa.RecordBatch]:
         """As they were staged."""
         assert self.place is not None
         rows, offsets = self.row_edges - self.row_edges[0], self.byte_edges
-        span, last = int(rows.searchsorted(start, "right")) - 1, int(rows.searchsorted(stop))
+        spans = self.spans_of(start, stop)
+        span, last = spans.start, spans.stop
         while span < last:
             reach = int(offsets.searchsorted(offsets[span] + read_ahead))
             first, end = span, min(last, max(span + 1, reach))
@@ -67,10 +73,16 @@ class Staged(Piece):
                 yield batch if is_inside else batch[max(0, start - rows[span]) : stop - rows[span]]
             span = end
 
+    def cells(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        """The wanted columns at least, before they are given their types."""
+        return self.batches(start, stop, MB)
+
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        for batch in self.batches(start, stop, MB):
+        for batch in self.cells(start, stop, wanted, context):
             if self.finish is None:
                 yield batch.select(wanted.names) if batch.num_columns > len(wanted) else batch
                 continue

@@ -34,7 +34,7 @@ def scan_chunks(
 
     def work(chunk: T) -> tuple[Span, Any, int]:
         batch, findings = parse(chunk, left)
-        if size_of(chunk) > HEAVY_ROW + context.batch_bytes // 2 and batch.num_rows:
+        if may_hold_heavy_row(size_of(chunk), context) and batch.num_rows:
             heaviest.append(int(Scale(batch.schema)(batch).max()))
         return serialize(batch), findings, size_of(chunk)
 
@@ -59,6 +59,10 @@ def scan_chunks(
         piece = stage(spans(), context, request.keep_rows)
     piece.heaviest_row = max(heaviest)
     return piece
+
+
+def may_hold_heavy_row(chunk_size: int, context: Context) -> bool:
+    return chunk_size > HEAVY_ROW + context.batch_bytes // 2
 
 
 def give_types(scanned: Scanned, schema: pa.Schema, finish: Finish, in_lists: int = 0) -> None:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from shardtool._core.storage.downloads import Cache
     from shardtool._sources.discovery.listing import Listing
 
+_SMALL = MB
 _OTHERS = {
     rb"MATLAB 5": "a MATLAB file older than 7.3. Save it with -v7.3",
     rb"CDF[\x01\x02\x05]": "NetCDF-3. Convert it with nccopy -k nc4",
@@ -68,6 +69,12 @@ class InputFile:
     @property
     def is_local(self) -> bool:
         return self.place.is_local
+
+    @property
+    def is_worth_reading_twice(self) -> bool:
+        """Rather than staging its rows."""
+        is_plain = self.is_local and not self.compression and self.spool is None
+        return self.format == "csv" and is_plain and self.stat.size > _SMALL
 
     def open(self, read_ahead: int | None = None, in_order: bool = False) -> BinaryIO:
         if self.spool:

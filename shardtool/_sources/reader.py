@@ -28,6 +28,7 @@ class Request:
     limit: int | None = None
     sample: int | None = None  # stop after about so many bytes of what must be read to be counted
     keep_rows: bool = True  # or else only count them and find their types
+    may_read_twice: bool = False  # as the rows will be read in order, and before the files change
     may_lack_rows: bool = False  # that are too heavy, since the caller will refuse the job
     trust_manifest: bool = False  # and do not open each shard
     keeps_splits: bool = False

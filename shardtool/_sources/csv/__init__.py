@@ -1,4 +1,4 @@
-"""CSV. Cells are staged as text, and typed once every row of every file has been seen."""
+"""CSV. Cells are kept as text, and typed once every row of every file has been seen."""
 
 import re
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
 from shardtool._options.columns import Columns
 from shardtool._options.reading import Reading
-from shardtool._sources.chunked import scan_chunks
+from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks
 from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
 from shardtool._sources.csv.evidence import TEXT
 from shardtool._sources.csv.findings import Findings, examine, null_words_of, summary_of
+from shardtool._sources.csv.in_place import Extent, InPlace, extent_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
@@ -28,6 +29,8 @@ from shardtool._sources.text.bad_rows import BadRows
 from shardtool._sources.text.decoding import Chunk, Text, count_lines
 
 __all__ = ["scan", "settle"]
+
+_Learned = tuple[Findings, Extent | None]
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -65,22 +68,48 @@ def _scan(
         split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
         records = Records(layout, file.name, bad, split, may_restart)
         findings = Findings(layout, dict.fromkeys(layout.names))
+        extents: list[Extent | None] = []
+        may_stay = request.may_read_twice and file.is_worth_reading_twice
 
-        def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, Findings]:
+        def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Learned]:
             # Other threads may narrow these meanwhile. That changes the work, and not the result.
             known = findings.readings.copy()
             plan = bytes(
                 SKIP if name not in chosen else KEEP if found == TEXT else EXAMINE
                 for name, found in known.items()
             )
-            return examine(records.parse(chunk, plan, limit), wanted, known, layout, reading)
+            cells, extent = records.parse(chunk, plan, limit), None
+            batch, found = examine(cells, wanted, known, layout, reading)
+            is_ordinary = not may_hold_heavy_row(len(chunk.data), context)
+            if may_stay and is_ordinary and chunk.start is not None and cells.records is chunk.data:
+                extent = extent_of(
+                    file, text.skipped + layout.start + chunk.start, chunk.data, batch
+                )
+            return batch.select([]) if extent else batch, (found, extent)
+
+        def learn(learned: _Learned) -> None:
+            found, extent = learned
+            findings.add(found)
+            if found.rows:  # or else it has no span
+                extents.append(extent)
 
         def overhead(chunk: Chunk) -> int:
             return COLUMN * len(wanted) + CSV_CELL * count_lines(chunk.data) * len(layout.names)
 
         chunks = records.chunks(body, first_line, context)
-        piece = scan_chunks(
-            chunks, lambda c: len(c.data), parse, findings.add, request, context, overhead
+        piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
+    if any(extents):
+        piece = InPlace(
+            piece.place,
+            piece.row_edges,
+            piece.byte_edges,
+            piece.schemas,
+            heaviest_row=piece.heaviest_row,
+            file=file,
+            extents=extents,
+            split=split,
+            names=shared(tuple(layout.names)),
+            fields=records.usual,
         )
     layout.notices += _without_spare_columns(findings, request.columns)
     layout.notices += _odd_rows(records, findings, reading)

@@ -27,6 +27,7 @@ class Cells(NamedTuple):
     rows: int
     columns: list[pa.Array]  # text, or integers that give their exact text back
     seen: list[int]
+    records: bytes  # from which they were split
 
 
 class Splitter:
@@ -46,7 +47,7 @@ class Splitter:
         except native.Fault:
             return None
         columns = [_array(rows, *column[1:]) for column in found]
-        return Cells(rows, columns, [column[0] for column in found])
+        return Cells(rows, columns, [column[0] for column in found], data)
 
 
 def _array(

@@ -18,6 +18,7 @@ class Cutting:
     def __init__(self, dialect: Dialect, width: int, name: str, bad: BadRows) -> None:
         self._dialect, self._width, self._name, self._bad = dialect, width, name, bad
         self.unended_line = 0  # the last one, if it has no line end
+        self._taken = 0  # bytes
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         """Runs of whole records. A malformed line inside one is left for the parser to find."""
@@ -27,7 +28,7 @@ class Cutting:
             # Or a huge cell would be scanned over and over.
             if len(rest) >= 1.5 * tried or not context.has_room_to_parse(len(rest)):
                 if end := self.last_record_end(rest):
-                    chunk, rest = Chunk(rest[:end], line), rest[end:]
+                    chunk, rest = Chunk(rest[:end], line, self._taken - len(rest)), rest[end:]
                     line += count_lines(chunk.data)
                     yield chunk
                     del chunk
@@ -47,7 +48,9 @@ class Cutting:
             cells = count_lines(text) * self._width
             most = max(len(text), inflated_batch(self._width) // CSV_CELL)
             step = max(1, len(text) * most // max(most, cells))
-            yield from (text[at : at + step] for at in range(0, len(text), step))
+            for at in range(0, len(text), step):
+                self._taken += min(step, len(text) - at)
+                yield text[at : at + step]
 
     def _past_record(
         self, rest: bytes, texts: Iterator[bytes], line: int, context: Context

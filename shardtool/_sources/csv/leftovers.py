@@ -40,11 +40,11 @@ class Leftovers:
 
     def removed_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         width, held = len(self._layout.names), 0
-        for data, line in chunks:
+        for data, line, start in chunks:
             if self._word and native.contains(data, self._word):
                 data = self._without_headers(data, line)
             if width == 1:  # a blank line is a null there
-                yield Chunk(data, line)
+                yield Chunk(data, line, start)
                 continue
             end = self._last_value_end(data)
             while end and held:  # those empty rows were not the last
@@ -52,7 +52,7 @@ class Leftovers:
                 yield Chunk((self._dialect.delimiter * (width - 1) + b"\n") * count, line)
                 held -= count
             if end:
-                yield Chunk(data[:end], line)
+                yield Chunk(data[:end], line, start)
             held += sum(self._dialect.delimiter in each for each in data[end:].splitlines())
         self._empty_rows = held
 

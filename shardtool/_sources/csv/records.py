@@ -29,7 +29,7 @@ class Records:
         self._dialect, self._names = layout.dialect, layout.names
         self._needed = layout.needed
         # Most rows may lack the fields past the last name.
-        self._usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
+        self.usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
         self._cutting = Cutting(layout.dialect, len(layout.names), name, bad)
         self.leftovers = Leftovers(layout, self._cutting.last_record_end)
         self._name, self._bad, self._split = name, bad, split
@@ -68,9 +68,7 @@ class Records:
                 for padded in (dialect.delimiter + b" ", b" " + dialect.delimiter):
                     data = data.replace(padded, dialect.delimiter)
             data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
-        cells = (
-            self._split(data, self._usual, plan, limit) if dialect.is_standard_in(data) else None
-        )
+        cells = self._split(data, self.usual, plan, limit) if dialect.is_standard_in(data) else None
         if cells is None:
             cells = self._split(b"".join(self._mended(chunk, limit)), len(self._names), plan, None)
         assert cells is not None, "mended records are well-formed"

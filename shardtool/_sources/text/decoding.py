@@ -37,6 +37,7 @@ class Text:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._before = b""
         self.lines = 0  # in what was handed out
+        self.skipped = 0  # the bytes of a byte order mark
 
     @property
     def notices(self) -> list[Notice]:
@@ -53,7 +54,10 @@ class Text:
         is_first = True
         while data:
             text = self._as_utf8(data)
-            text, is_first = text.removeprefix(codecs.BOM_UTF8) if is_first else text, False
+            if is_first and text.startswith(codecs.BOM_UTF8):
+                self.skipped = len(codecs.BOM_UTF8)
+                text = text[self.skipped :]
+            is_first = False
             self.lines += count_lines(text)
             yield text
             data = self._stream.read(self._size)
@@ -130,6 +134,7 @@ def count_lines(data: bytes) -> int:
 class Chunk(NamedTuple):
     data: bytes
     line: int  # the number of its first line
+    start: int | None = None  # its place in the text, where that is kept
 
 
 def line_chunks(

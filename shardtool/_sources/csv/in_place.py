@@ -1,0 +1,90 @@
+"""Well-formed records stay in their file, and are split again when they are read.
+
+Their cells would take up to twice the file's size in scratch, and about as long to write and read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+from isal import isal_zlib
+
+from shardtool._core.errors import DataError
+from shardtool._core.runtime.context import Context
+from shardtool._core.runtime.parallel import ordered_map
+from shardtool._rows.staged import Staged
+from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
+from shardtool._sources.files import InputFile
+
+
+class Extent(NamedTuple):
+    """Where a span's records lie in the file."""
+
+    start: int
+    stop: int
+    crc: int
+    decoded: int  # the bytes of its cells
+
+
+def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch) -> Extent | None:
+    """None unless the file has these very bytes there. Another encoding, for one, changes them."""
+    stop = start + len(records)
+    if file.read_range(start, stop) != records:
+        return None
+    return Extent(start, stop, isal_zlib.crc32(records), cells.get_total_buffer_size())
+
+
+@dataclass(slots=True, kw_only=True)
+class InPlace(Staged):
+    """A span with an extent has only its number of rows in scratch."""
+
+    file: InputFile
+    extents: list[Extent | None]
+    split: Splitter
+    names: tuple[str, ...]  # of all the file's columns
+    fields: int  # in each record
+
+    def __post_init__(self) -> None:
+        Staged.__post_init__(self)
+        self.size += sum(extent.decoded for extent in self.extents if extent)
+
+    def cells(
+        self, start: int, stop: int, wanted: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        kinds = dict(zip(wanted.names, wanted.types, strict=True))
+        plan = bytes(_plan_for(kinds.get(name)) for name in self.names)
+        names, edges = [name for name in self.names if name in kinds], self.row_edges
+
+        def read(span: int) -> pa.RecordBatch:
+            first, end = edges[span : span + 2].tolist()
+            own_start, own_stop = max(start, first), min(stop, end)
+            if (extent := self.extents[span]) is None:
+                return next(self.batches(own_start, own_stop))
+            cells = self.split(self._records(extent), self.fields, plan, own_stop - first)
+            assert cells is not None, "the scan split the same bytes"
+            batch = pa.record_batch(cells.columns, names)
+            return batch[own_start - first :] if own_start > first else batch
+
+        def cost(span: int) -> int:
+            if extent := self.extents[span]:
+                return extent.stop - extent.start + extent.decoded
+            return int(self.byte_edges[span + 1] - self.byte_edges[span])
+
+        spans = self.spans_of(start, stop)
+        threads = min(len(spans), context.decoding_threads)
+        return ordered_map(read, spans, threads, cost, context.buffer_bytes)
+
+    def _records(self, extent: Extent) -> bytes:
+        records = self.file.read_range(extent.start, extent.stop)
+        if isal_zlib.crc32(records) != extent.crc:
+            raise DataError(
+                f"{self.file.name} changed while it was being read. "
+                "Run the command again once it is complete."
+            )
+        return records
+
+
+def _plan_for(kind: pa.DataType | None) -> int:
+    """The kernel converts integers as it examines them."""
+    return SKIP if kind is None else EXAMINE if pa.types.is_integer(kind) else KEEP
