@@ -135,6 +135,11 @@ class Share:
         return max(MB // 2, min(4 * MB, self.memory // 40))
 
     @property
+    def large_batch_bytes(self) -> int:
+        """For a reader whose calls for each batch cost more than leaving the processor's cache."""
+        return max(self.batch_bytes, min(2 * self.batch_bytes, self.memory // 40))
+
+    @property
     def object_batch_bytes(self) -> int:
         """Of text or records that grow many times over as they are parsed."""
         return self.batch_bytes // 4
@@ -173,9 +178,9 @@ class Share:
         """One block is being gathered, while another is held twice over to be encoded."""
         return self.whole_memory // 3
 
-    def band_threads(self, band: int) -> int:
-        """For inflating HDF5 chunks ahead. Every dataset may do so, and the writer needs most."""
-        return min(self.threads, self.memory // (32 * band))
+    def band_threads(self, bands: int) -> int:
+        """For inflating ahead the HDF5 chunks of all datasets. Each thread holds two of each."""
+        return min(self.threads, self.memory // (16 * bands))
 
     def threads_for(self, each: int) -> int:
         return max(1, min(self.threads, self.memory // max(1, each)))

@@ -90,20 +90,33 @@ INLINE void write_other(const Writer *writer, const Column *column, int64_t at) 
     }
 }
 
+/* Takes back a value that was null after all. Where nulls fall at random, a branch costs more. */
+INLINE uint8_t *unless_null(uint8_t *start, uint8_t *end, bool is_null) {
+    end -= (end - start) * is_null;
+    memcpy(end, "null", 4);
+    return end + 4 * is_null;
+}
+
+/* The bytes after it are looked at too. At worst, that sends it the longer way. */
+INLINE bool is_short_and_plain(Span text, const uint8_t *limit) {
+    return text.size <= 16 && limit - text.data >= 16 &&
+           !(needs_escape(load64(text.data)) | needs_escape(load64(text.data + 8)));
+}
+
 /* A null, a number, or a short text with nothing to escape. For any other it returns NULL. */
 INLINE uint8_t *put_simple(const Writer *writer, uint8_t *to, const Column *column, int64_t at) {
-    if (is_null(column, at)) return memcpy(to, "null", 4), to + 4;
-    if (column->kind == SIGNED) return put_signed(to, integer_at(column, at));
-    if (column->kind == FLOAT) return put_float(to, float_at(column, at), writer->powers);
-    if (column->kind != TEXT) return NULL;
-    Span text = bytes_at(column, at);
-    if (text.size > 16 || column->data_end - text.data < 16) return NULL;
-    /* The bytes after it are looked at too. At worst, that sends it the longer way. */
-    if (needs_escape(load64(text.data)) || needs_escape(load64(text.data + 8))) return NULL;
-    to[0] = '"';
-    memcpy(to + 1, text.data, 16);
-    to[1 + text.size] = '"';
-    return to + 2 + text.size;
+    bool is_absent = is_null(column, at);
+    if (column->kind == SIGNED)
+        return unless_null(to, put_signed(to, integer_at(column, at)), is_absent);
+    if (column->kind == TEXT && is_short_and_plain(bytes_at(column, at), column->data_end)) {
+        Span text = bytes_at(column, at);
+        to[0] = '"';
+        memcpy(to + 1, text.data, 16);
+        to[1 + text.size] = '"';
+        return unless_null(to, to + 2 + text.size, is_absent);
+    }
+    if (is_absent) return memcpy(to, "null", 4), to + 4;
+    return column->kind == FLOAT ? put_float(to, float_at(column, at), writer->powers) : NULL;
 }
 
 INLINE void write_value(const Writer *writer, const Column *column, int64_t at) {

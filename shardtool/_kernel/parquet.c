@@ -7,6 +7,7 @@ static uint64_t hash_at(const Column *column, int64_t at) {
     if (column->kind == BOOLEAN) return integer_at(column, at);
     Span value = bytes_at(column, at);
     if (column->width == 8) return load64(value.data);
+    if (column->width == 4) return load32(value.data);
     return (value.size + 1) << 32 | crc32c(value);
 }
 

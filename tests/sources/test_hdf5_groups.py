@@ -161,7 +161,7 @@ def test_many_groups_open_the_file_a_few_times(monkeypatch):
 def test_a_heavy_attribute_is_repeated_for_few_rows_at_a_time(monkeypatch):
     with h5py.File(episodes((500,)), "a") as h5:
         h5["data/demo_0"].attrs["model"] = "x" * 30_000
-    monkeypatch.setattr(Context, "batch_bytes", 100_000)
+    monkeypatch.setattr(Context, "large_batch_bytes", 100_000)
     batches = list(shardtool.open("in.h5", hdf5_group=DEMOS, hdf5_attrs="model").batches())
     assert sum(map(len, batches)) == 500 and max(map(len, batches)) == 3
 

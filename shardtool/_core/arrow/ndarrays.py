@@ -37,7 +37,8 @@ def to_arrow(
     items = _items(values.reshape(-1), dtype, depth, special)
     if shape and math.prod(shape) and (is_number(items.type) or items.type == pa.bool_()):
         kind = pa.fixed_shape_tensor(items.type, shape)
-        return arrays.make_list(kind, np.full(rows, math.prod(shape)), items, None)
+        storage = pa.Array.from_buffers(kind.storage_type, rows, [None], children=[items])
+        return kind.wrap_array(storage)
     for axis in reversed(range(len(shape))):
         sizes = np.full(rows * math.prod(shape[:axis]), shape[axis])
         items = arrays.make_list(pa.list_(items.type, shape[axis] or -1), sizes, items, None)

@@ -17,6 +17,8 @@ from shardtool._rows.staged import Staged
 from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
 from shardtool._sources.files import InputFile
 
+_LEAST_COLUMN_BYTES = 2000  # in a chunk; a shorter column takes longer to make again than to stage
+
 
 class Extent(NamedTuple):
     """Where a span's records lie in the file."""
@@ -30,7 +32,8 @@ class Extent(NamedTuple):
 def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch) -> Extent | None:
     """None unless the file has these very bytes there. Another encoding, for one, changes them."""
     stop = start + len(records)
-    if file.read_range(start, stop) != records:
+    is_wide = len(records) < _LEAST_COLUMN_BYTES * cells.num_columns
+    if is_wide or file.read_range(start, stop) != records:
         return None
     return Extent(start, stop, isal_zlib.crc32(records), cells.get_total_buffer_size())
 

@@ -85,20 +85,27 @@ class Bands:
     def rows(self, start: int, stop: int) -> np.ndarray:
         return self.box((slice(start, stop), *(slice(None) for _ in self.shape[1:])))
 
+    def _rows_at_once(self, batch_rows: int) -> int:
+        return self.chunk[0] * max(1, batch_rows // self.chunk[0])
+
+    def bytes_ahead(self, batch_rows: int, context: Context) -> int:
+        """What a thread inflates at once. Zero where that is too little to be worth a thread."""
+        size = self._rows_at_once(batch_rows) * self.row_bytes
+        return size if self._own_reader and size > context.large_batch_bytes // 4 else 0
+
     def read(
-        self, start: int, stop: int, batch_rows: int, context: Context
+        self, start: int, stop: int, batch_rows: int, context: Context, threads: int = 1
     ) -> Generator[np.ndarray, None, None]:
         if self.dtype.hasobject:
             most = min(batch_rows, _VARYING_ROWS)
             yield from self._read_varying(start, stop, most, context.batch_bytes)
             return
-        step = self.chunk[0] * max(1, batch_rows // self.chunk[0])
-        size = step * self.row_bytes
-        is_heavy = self._own_reader and size > context.batch_bytes // 4 and stop - start > step
+        step = self._rows_at_once(batch_rows)
+        is_heavy = self.bytes_ahead(batch_rows, context) and stop - start > step
         for values in ordered_map(
             lambda edge: self.rows(max(start, edge), min(stop, edge + step)),
             range(start - start % self.chunk[0], stop, step),
-            context.band_threads(size) if is_heavy else 1,
+            threads if is_heavy else 1,
         ):
             for at in range(0, len(values), batch_rows):
                 # A copy, so that no batch keeps a large band alive beside the next one.

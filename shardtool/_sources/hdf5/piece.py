@@ -75,7 +75,7 @@ class Datasets(Piece):
         )
 
     def _batch_rows(self, context: Context) -> int:
-        return max(1, context.batch_bytes // self.row_bytes)
+        return max(1, context.large_batch_bytes // self.row_bytes)
 
     def seek_points(self) -> Sequence[int]:
         band = 1 if self.tiled else self.band_rows
@@ -142,11 +142,14 @@ class Datasets(Piece):
             bands = {each: Bands(h5, group, each) for each in by_dataset}
             # Light datasets beside a heavy one are read further ahead, to save calls.
             # An attribute may be the heavy one, and then it must set the pace.
-            share = 0 if self.plan.attributes else context.batch_bytes // len(bands)
+            share = 0 if self.plan.attributes else context.large_batch_bytes // len(bands)
+            threads = context.band_threads(
+                1 + sum(each.bytes_ahead(rows, context) for each in bands.values())
+            )
             streams = [
                 self.tiled[group, stored].read(each, start, stop)
                 if (group, stored) in self.tiled
-                else each.read(start, stop, max(rows, share // each.row_bytes), context)
+                else each.read(start, stop, max(rows, share // each.row_bytes), context, threads)
                 for stored, each in bands.items()
             ]
             for stream in streams:

@@ -33,6 +33,7 @@ from shardtool._sources.parquet.reader import Reader
 from shardtool._sources.reader import Request, Scanned
 
 _MANY_ITEMS = 1_000_000
+_MANY_COLUMNS = 100
 _FAR_INT96 = Notice(
     "some INT96 times lie outside the years 1678 to 2262, so all are read in microseconds, "
     "which drops the nanoseconds that some have"
@@ -255,8 +256,8 @@ class RowGroups(Piece):
             self._check_pages(max(held.values()), self.staging_memory, context)
 
         def stage_strip(names: list[str]) -> Staged:
-            with Reader(self.file, self.int96_unit) as reader:
-                batches = reader.batches(group, names, cycle(sizes), context.buffer_bytes)
+            with reader.twin() as own:
+                batches = own.batches(group, names, cycle(sizes), context.buffer_bytes)
                 plain = _in_plain_types(batches)
                 strip = stage(map(serialize, plain), context)
             if strip.rows != self.rows:
@@ -281,7 +282,8 @@ def _in_plain_types(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatc
 def _batch_sizes(
     reader: Reader, group: int, names: Sequence[str], context: Context
 ) -> Iterator[int]:
-    return reader.weight(group, names).batch_sizes(context.batch_bytes, context.worst_batch_bytes)
+    size = context.large_batch_bytes if len(names) >= _MANY_COLUMNS else context.batch_bytes
+    return reader.weight(group, names).batch_sizes(size, context.worst_batch_bytes)
 
 
 def _strips(held: dict[str, int], room: int) -> Iterator[list[str]]:

@@ -49,6 +49,13 @@ class Reader:
     def __exit__(self, *error: object) -> None:
         self._open_files.close()
 
+    def twin(self) -> "Reader":
+        """For another thread. It opens the file again, and shares what was made of the footer."""
+        other = Reader(self._file, self._int96_unit)
+        other.schema, other.leaves, other.physical = self.schema, self.leaves, self.physical
+        other._legacy = self._legacy
+        return other
+
     def _check_unchanged(self) -> None:
         """Pages carry their own checksums, so those of another file would pass for this one's."""
         file = self._file
