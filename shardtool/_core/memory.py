@@ -18,6 +18,7 @@ PROCESS = 115 * MB
 REMOTE_CLIENT = 110 * MB  # with the parts of one upload, and the downloads on their way
 DOWNLOAD_PART, DOWNLOADS_AT_ONCE = 2 * MB, 12
 FINISHING_SHARDS = 8 * MB  # small ones, whose uploads end in the background
+UNHASHED = 6 * MB  # of a shard, written and still on its way to the thread that hashes
 RAY_WORKER = 60 * MB
 HDF5_LIBRARY = 20 * MB
 SQL_ENGINE = 65 * MB

@@ -1,15 +1,12 @@
 """The proof that one shard is finished. It is written after the shard, and beside it."""
 
-import hashlib
 import json
-import threading
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
-from shardtool._core.words import MB
+from shardtool._dataset.digests import digest_of
 
 _SUFFIX = ".receipt"
 
@@ -60,31 +57,3 @@ def is_intact(place: Place, found: Stat | None, size: int, sha256: str) -> bool:
     if found is None or found.size != size:
         return False
     return not place.is_local or digest_of(place, size) == sha256
-
-
-def digest_of(place: Place, size: int) -> str:
-    digest = hashlib.sha256()
-    with place.open(size, 8 << 20) as file:
-        while data := file.read(1 << 20):
-            digest.update(data)
-    return digest.hexdigest()
-
-
-class Digesting:
-    """Counts and hashes what is written through it."""
-
-    closed = False  # pyarrow asks a file for this
-
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._write, self.digest, self.bytes = write, hashlib.sha256(), 0
-
-    def write(self, data: bytes) -> None:
-        if len(data) < MB:
-            self.digest.update(data)
-            self._write(data)
-        else:  # one thread would set the pace of a large shard, however many cores encode
-            hashing = threading.Thread(target=self.digest.update, args=(data,), daemon=True)
-            hashing.start()
-            self._write(data)
-            hashing.join()
-        self.bytes += len(data)

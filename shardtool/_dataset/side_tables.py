@@ -8,8 +8,8 @@ import pyarrow as pa
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale, blocks
 from shardtool._core.errors import DataError, reading
 from shardtool._core.storage import Place
+from shardtool._dataset.digests import Digesting, digest_of
 from shardtool._dataset.manifest import Manifest, SideFile
-from shardtool._dataset.receipt import Digesting, digest_of
 
 VOCABULARY, KEYS, STATS = "vocabulary", "keys", "stats"
 
@@ -25,7 +25,7 @@ def write_table(
         for block in blocks(batches, Scale(schema), CHUNK_BYTES):
             # A fresh copy, as a slice would bring bytes of its neighbours along as padding.
             writer.write_batch(block.batch.take(np.arange(block.rows)))
-    return f".{kind}-{file.digest.hexdigest()[:16]}.ipc"
+    return f".{kind}-{file.finish()[:16]}.ipc"
 
 
 def tables_in(manifest: Manifest, kind: str) -> list[SideFile]:

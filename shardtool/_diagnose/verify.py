@@ -7,9 +7,9 @@ from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import listed
+from shardtool._dataset.digests import digest_of
 from shardtool._dataset.intent import files_being_appended
 from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, SideFile, read_manifest
-from shardtool._dataset.receipt import digest_of
 from shardtool._dataset.shards import header_of
 from shardtool._formats.stream import parse_index
 from shardtool._sources.discovery.inputs import stray_files

@@ -297,6 +297,7 @@ typedef struct {
     uint8_t list; /* 0 where the column has no such head */
     size_t size;
     uint8_t bytes[SHORT_HEAD];
+    const uint8_t *floats; /* where they can be copied as they are, and none is null */
 } Head;
 
 static Head *heads_of(Encoder *encoder, const Column *batch) {
@@ -308,6 +309,8 @@ static Head *heads_of(Encoder *encoder, const Column *batch) {
         if (column->kind == SIGNED || column->kind == UNSIGNED) heads[at].list = INT64_LIST;
         if (column->kind == FLOAT && !is_raw(encoder, column)) heads[at].list = FLOAT_LIST;
         if (column->kind == TEXT || column->kind == BYTES) heads[at].list = BYTES_LIST;
+        if (column->kind == FLOAT && column->width == 4 && !column->valid)
+            heads[at].floats = column->data + 4 * column->offset;
         uint8_t bytes[SHORT_HEAD + SLACK] = {0};
         heads[at].size = put_short_head(bytes, key, heads[at].list, 4) - bytes;
         memcpy(heads[at].bytes, bytes, SHORT_HEAD);
@@ -329,6 +332,11 @@ INLINE void write_features(Encoder *encoder, const Column *batch, const Head *he
     const Column *column = batch->children;
     uint8_t *at = room(encoder->out, each * batch->child_count);
     for (int64_t left = batch->child_count; left--; column++, head++) {
+        if (head->floats) { /* hundreds of Columns would not fit in the fastest cache */
+            at = put_head(at, head, FLOAT_LIST, 4) + 4;
+            memcpy(at - 4, head->floats + 4 * row, 4);
+            continue;
+        }
         if (is_null(column, row)) continue;
         Span text;
         if (head->list == FLOAT_LIST) {

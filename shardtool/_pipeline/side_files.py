@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB, listed
+from shardtool._dataset.digests import digest_of
 from shardtool._dataset.manifest import Manifest, SideFile
-from shardtool._dataset.receipt import digest_of
 from shardtool._dataset.side_tables import KEYS, VOCABULARY, tables_in
 from shardtool._pipeline.site import Work
 from shardtool._steps.ledger import Ledger

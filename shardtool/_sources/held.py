@@ -18,7 +18,7 @@ from shardtool._core.errors import DataError, reading
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
-from shardtool._dataset.receipt import digest_of
+from shardtool._dataset.digests import digest_of
 from shardtool._rows.order.hashing import combine
 from shardtool._rows.references import NO_STAMP, hashed_stamps
 from shardtool._sources.discovery.inputs import Inputs

@@ -11,7 +11,8 @@ from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB, format_size
-from shardtool._dataset.receipt import Digesting, Receipt
+from shardtool._dataset.digests import Digesting
+from shardtool._dataset.receipt import Receipt
 from shardtool._formats.base import Encoded, Format, Write
 from shardtool._rows.stretch import Stretch
 
@@ -107,6 +108,6 @@ class ShardFile:
 
     def finish(self, name: str, start: int, end: int, next_rows: int = 0) -> Receipt:
         blocks = self.writer.finish()
-        stored = self._written.bytes, self._written.digest.hexdigest(), blocks
+        stored = self._written.bytes, self._written.finish(), blocks
         nulls, notices, stop = list(self._nulls), list(self._notices), start + self.rows
         return Receipt(start, stop, end, name, *stored, nulls, notices, next_rows, self._members)
