@@ -335,8 +335,10 @@ INLINE void write_features(Encoder *encoder, const Column *batch, const Head *he
         if (head->floats) { /* hundreds of Columns would not fit in the fastest cache */
             at = put_head(at, head, FLOAT_LIST, 4) + 4;
             memcpy(at - 4, head->floats + 4 * row, 4);
+            fetch_ahead(head->floats + 4 * row);
             continue;
         }
+        if (head->list) fetch_later_rows(column, row);
         if (is_null(column, row)) continue;
         Span text;
         if (head->list == FLOAT_LIST) {

@@ -106,17 +106,22 @@ INLINE bool is_short_and_plain(Span text, const uint8_t *limit) {
 /* A null, a number, or a short text with nothing to escape. For any other it returns NULL. */
 INLINE uint8_t *put_simple(const Writer *writer, uint8_t *to, const Column *column, int64_t at) {
     bool is_absent = is_null(column, at);
-    if (column->kind == SIGNED)
+    if (column->kind == SIGNED) {
+        fetch_later_rows(column, at);
         return unless_null(to, put_signed(to, integer_at(column, at)), is_absent);
+    }
     if (column->kind == TEXT && is_short_and_plain(bytes_at(column, at), column->data_end)) {
         Span text = bytes_at(column, at);
+        fetch_later_rows(column, at);
         to[0] = '"';
         memcpy(to + 1, text.data, 16);
         to[1 + text.size] = '"';
         return unless_null(to, to + 2 + text.size, is_absent);
     }
     if (is_absent) return memcpy(to, "null", 4), to + 4;
-    return column->kind == FLOAT ? put_float(to, float_at(column, at), writer->powers) : NULL;
+    if (column->kind != FLOAT) return NULL;
+    fetch_later_rows(column, at);
+    return put_float(to, float_at(column, at), writer->powers);
 }
 
 INLINE void write_value(const Writer *writer, const Column *column, int64_t at) {
