@@ -86,9 +86,6 @@ INLINE uint64_t integer_at(const Column *column, int64_t at) {
     }
 }
 
-/* For a loop over rows. It reads more columns side by side than the processor can foresee. */
-INLINE void fetch_ahead(const void *at) { __builtin_prefetch((const void *)((uintptr_t)at + 128)); }
-
 /* Of a column that is not nested. */
 INLINE void fetch_later_rows(const Column *column, int64_t at) {
     if (column->edges) fetch_ahead(column->edges + 4 * (column->offset + at));

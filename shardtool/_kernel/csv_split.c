@@ -139,6 +139,8 @@ INLINE const Cells *add_plain_cells(Marks *marks, const Cells *cells, const Cell
             if (end - start > 16 || filled > data->capacity) break;
             memcpy(data->data + data->size, text + start, 16);
             store32(cells->edges->data + 4 * (row + 1), data->size = filled);
+            fetch_ahead(data->data + filled);
+            fetch_ahead(cells->edges->data + 4 * row);
         }
         start = end + 1;
     }

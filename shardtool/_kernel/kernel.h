@@ -105,6 +105,9 @@ INLINE uint64_t load64(const void *at) {
 INLINE void store32(void *at, uint32_t word) { memcpy(at, &word, 4); }
 INLINE void store64(void *at, uint64_t word) { memcpy(at, &word, 8); }
 
+/* For a loop over rows. It goes through more columns side by side than the processor can foresee. */
+INLINE void fetch_ahead(const void *at) { __builtin_prefetch((const void *)((uintptr_t)at + 128)); }
+
 /* Of bytes that are 0 or 1. The product gathers a bit from each of eight. */
 INLINE uint64_t as_bits(const uint8_t flags[64]) {
     uint64_t word = 0;
