@@ -19,7 +19,7 @@ from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks
 from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
 from shardtool._sources.csv.evidence import TEXT
 from shardtool._sources.csv.findings import Findings, examine, null_words_of, summary_of
-from shardtool._sources.csv.in_place import Extent, InPlace, extent_of
+from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
@@ -68,7 +68,7 @@ def _scan(
         split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
         records = Records(layout, file.name, bad, split, may_restart)
         findings = Findings(layout, dict.fromkeys(layout.names))
-        extents: list[Extent | None] = []
+        extents = Extents()
         may_stay = request.may_read_twice and file.is_worth_reading_twice
 
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Learned]:
@@ -91,14 +91,14 @@ def _scan(
             found, extent = learned
             findings.add(found)
             if found.rows:  # or else it has no span
-                extents.append(extent)
+                extents.add(extent)
 
         def overhead(chunk: Chunk) -> int:
             return COLUMN * len(wanted) + CSV_CELL * count_lines(chunk.data) * len(layout.names)
 
         chunks = records.chunks(body, first_line, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
-    if any(extents):
+    if extents.decoded:
         piece = InPlace(
             piece.place,
             piece.row_edges,

@@ -3,6 +3,7 @@
 Their cells would take up to twice the file's size in scratch, and about as long to write and read.
 """
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +30,23 @@ class Extent(NamedTuple):
     decoded: int  # the bytes of its cells
 
 
+class Extents:
+    """One for each span, or None. As plain numbers, since a huge file has millions."""
+
+    def __init__(self) -> None:
+        self._numbers = array("q")
+        self.decoded = 0
+
+    def add(self, extent: Extent | None) -> None:
+        self._numbers.extend(extent or Extent(0, 0, 0, 0))
+        self.decoded += self._numbers[-1]
+
+    def __getitem__(self, span: int) -> Extent | None:
+        width = len(Extent._fields)
+        extent = Extent(*self._numbers[span * width : (span + 1) * width])
+        return extent if extent.stop else None
+
+
 def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch) -> Extent | None:
     """None unless the file has these very bytes there. Another encoding, for one, changes them."""
     stop = start + len(records)
@@ -43,14 +61,14 @@ class InPlace(Staged):
     """A span with an extent has only its number of rows in scratch."""
 
     file: InputFile
-    extents: list[Extent | None]
+    extents: Extents
     split: Splitter
     names: tuple[str, ...]  # of all the file's columns
     fields: int  # in each record
 
     def __post_init__(self) -> None:
         Staged.__post_init__(self)
-        self.size += sum(extent.decoded for extent in self.extents if extent)
+        self.size += self.extents.decoded
 
     def cells(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
