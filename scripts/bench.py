@@ -225,19 +225,27 @@ class Bench:
         return found
 
     def gil(self, case: Case) -> dict[str, Found]:
+        return in_turn({OURS: lambda is_first: self._gil_once(case)}, 5)
+
+    def _gil_once(self, case: Case) -> Found:
         """py-spy counts the moments at which a thread holds the GIL, without stopping any."""
         samples, rate = self.folder / "samples.txt", 100
+        unseen = 0.1  # seconds until there is an interpreter to look at; they count as held
         ours = [sys.executable, "-m", "shardtool", *self._arguments(case, self.output)]
         with psutil.Popen(ours) as process:
             spy = ["record", "--gil", "--nonblocking", "-f", "raw", "-r", rate, "-o", samples]
             spy = [self.peers.with_name("py-spy"), *map(str, spy), "--pid", str(process.pid)]
-            time.sleep(0.1)  # until there is an interpreter to look at
+            time.sleep(unseen)
             spying = subprocess.Popen(spy, stdout=subprocess.DEVNULL)
             usage = os.wait4(process.pid, 0)[2]
             spying.wait()
         shutil.rmtree(self.output)
-        held = sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / rate
-        return {OURS: {"share": (held + 0.1) / (usage.ru_utime + usage.ru_stime)}}
+        stacks = [line.rpartition(" ") for line in samples.read_text().splitlines()]
+        held = unseen + sum(int(count) for _, _, count in stacks) / rate
+        imports = unseen + sum(int(n) for stack, _, n in stacks if "_find_and_load" in stack) / rate
+        used = usage.ru_utime + usage.ru_stime
+        shares = {"share": held / used, "past_imports": (held - imports) / (used - imports)}
+        return shares | {"seconds": used}
 
     def start_up(self) -> dict[str, Found]:
         (source := self.folder / "two-lines.csv").write_text("id,name\n1,a\n")

@@ -74,18 +74,18 @@ def tables(results: Results) -> Iterator[str]:
             (_, job, format), (near, far) = case.split(), tools.values()
             figures = f"{near['seconds']:.1f} | {far['seconds']:.1f} | {far['speed']:.2f}"
             yield f"| {S3_JOBS.get(job, job.split('.')[0])} | {FORMATS[format]} | {figures} |"
+    yield "\n### The share of CPU time that holds the GIL, to GZIP TFRecord\n"
+    yield "| Workload | Whole command | Without the imports |\n|---|--:|--:|"
+    for case, tools in results.items():
+        if case.startswith("gil"):
+            name, found = case.split()[1].split(".")[0], tools["shardtool"]
+            yield f"| {name} | {found['share']:.0%} | {found['past_imports']:.0%} |"
     yield "\n### Other figures"
     if start := results.get("start-up"):
         yield (
             f"\nA CSV of two lines converts in {start['shardtool']['seconds']:.2f} s, which is "
             f"{1 / start['pyarrow']['speed']:.2f} times as long as importing `pyarrow.parquet`."
         )
-    if shares := [
-        f"{tools['shardtool']['share']:.0%} on {case.split()[1].split('.')[0]}"
-        for case, tools in results.items()
-        if case.startswith("gil")
-    ]:
-        yield f"\nOf the CPU time to GZIP TFRecord, the GIL is held for {', '.join(shares)}."
     if index := results.get("load tfrecord index", {}).get("shardtool"):
         yield (
             f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: "

@@ -48,6 +48,7 @@ class Decoder(Protocol):
 
 class StreamFormat(Format):
     block_bytes = CHUNK_BYTES
+    always_shrinks = False  # so that no block need be tried first
 
     def memory(self, weight: int) -> int:
         return 4 * weight
@@ -62,9 +63,11 @@ class StreamFormat(Format):
             crc = isal_zlib.crc32(part, crc)
         checksum = Checksum(crc, sum(map(len, parts)))
         if self.is_gzip:
-            level = self.encoding.compression_level or _DEFAULT_LEVEL * all(map(_shrinks, parts))
-            parts = deflated(parts, level)
+            parts = deflated(parts, self.encoding.compression_level or self._level_for(parts))
         return Encoded(parts, rows, detail=checksum)
+
+    def _level_for(self, parts: list[Any]) -> int:
+        return _DEFAULT_LEVEL if self.always_shrinks or all(map(_shrinks, parts)) else 0
 
     @staticmethod
     @abstractmethod

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Block, Scale
 from shardtool._core.arrow.meanings import Meanings
-from shardtool._core.arrow.schema import is_nested, walk
+from shardtool._core.arrow.schema import is_bytes, is_nested, walk
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._formats.base import Encoded, ShardWriter, Write
@@ -32,6 +32,7 @@ class TFRecord(StreamFormat):
         self.layout = {"lossless": lossless, "features": feature_kinds(self.plain, lossless)}
         self.scale = Scale(self.plain, _padding)
         self._encoder = ExampleEncoder(self.plain, lossless)
+        self.always_shrinks = not any(map(is_bytes, walk(pa.struct(self.plain))))
         narrowed = [column.name for column in self.plain if pa.float64() in walk(column.type)]
         if narrowed and not lossless:
             self.notices.append(
