@@ -53,7 +53,7 @@ def test_the_shards_are_those_of_a_file_that_is_staged(seed, monkeypatch, reread
     options = [
         {},
         {"num_shards": 7},
-        {"columns": ["text", "id"]},
+        {"columns": ["text", "id", "day"]},
         {"cast": {"price": "float32", "code": "int32", "id": "string"}},
         {"cast": {"gaps": "float64", "price": "decimal(9,2)"}},
         {"sort_by": "day", "drop": ["day"]},
@@ -92,6 +92,12 @@ def test_a_limit_ends_inside_a_chunk(reread):
     shardtool.convert(large(), "out", limit=150_001, num_shards=4)
     assert reread
     assert pq.read_table(shards())["id"].to_pylist() == list(range(150_001))
+
+
+def test_a_small_part_of_the_columns_is_staged(reread):
+    shardtool.convert(large(word="long" * 10), "out", columns=["id"])
+    assert not reread
+    assert pq.read_table(shards()).to_pydict() == {"id": list(range(200_000))}
 
 
 def test_another_encoding_is_staged(reread):

@@ -48,12 +48,14 @@ class Extents:
 
 
 def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch) -> Extent | None:
-    """None unless the file has these very bytes there. Another encoding, for one, changes them."""
-    stop = start + len(records)
+    """None where the cells are better staged, or must be."""
+    stop, decoded = start + len(records), cells.get_total_buffer_size()
     is_wide = len(records) < _LEAST_COLUMN_BYTES * cells.num_columns
-    if is_wide or file.read_range(start, stop) != records:
+    is_mostly_dropped = 2 * decoded < len(records)
+    # Another encoding, or a header that came again, makes them differ from the file's bytes.
+    if is_wide or is_mostly_dropped or file.read_range(start, stop) != records:
         return None
-    return Extent(start, stop, isal_zlib.crc32(records), cells.get_total_buffer_size())
+    return Extent(start, stop, isal_zlib.crc32(records), decoded)
 
 
 @dataclass(slots=True, kw_only=True)
