@@ -64,6 +64,8 @@ LATENCY, DELAYED = 0.03, "30 ms away"
 OURS, RELEASE, LIMIT = "shardtool", "Release 0.1", "Limit"
 RELEASE_COMMIT = "f04e9e1"
 ROUNDS = 3
+# Against these the margins are narrow, and three rounds can be a sixth off.
+CLOSE, CLOSE_ROUNDS = (RELEASE, "Polars"), 9
 QUICK = 25  # seconds; a side that takes longer runs in the first round only
 Found = dict[str, Any]
 
@@ -142,15 +144,18 @@ def run(command: list[Any], output: Path, rows: int | None) -> Found:
     return {"seconds": done.seconds, "peak": done.peak, "bytes": size}
 
 
-def in_turn(sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS) -> dict[str, Found]:
+def in_turn(
+    sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS, close: tuple[str, ...] = ()
+) -> dict[str, Found]:
     """Medians. A side's speed is that of its time over ours in the same round.
 
-    A side is told whether this is its first run.
+    A side is told whether this is its first run. Those that are `close` go on for more rounds.
     """
     runs: dict[str, list[Found]] = {name: [] for name in sides}
-    for _ in range(rounds):
+    for number in range(CLOSE_ROUNDS if close else rounds):
         for name, side in sides.items():
-            if not runs[name] or runs[name][0]["seconds"] < QUICK:
+            is_due = number < rounds or name in (OURS, *close)
+            if is_due and (not runs[name] or runs[name][0]["seconds"] < QUICK):
                 runs[name].append(side(not runs[name]))
     return {
         name: {key: (max if key == "peak" else median)(r[key] for r in own) for key in own[0]}
@@ -218,9 +223,9 @@ class Bench:
             rows = (case.rows or ROWS[case.workload]) if is_counted else None
             return run(commands[name], self.output, rows)
 
-        found = in_turn(
-            {name: partial(side, name) for name in commands}, ROUNDS if case.peers else 1
-        )
+        close = tuple(name for name in CLOSE if name in commands and case.workload in REFERENCE)
+        sides = {name: partial(side, name) for name in commands}
+        found = in_turn(sides, ROUNDS if case.peers else 1, close)
         shutil.rmtree(plain, ignore_errors=True)
         return found
 

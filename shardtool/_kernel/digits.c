@@ -43,13 +43,13 @@ INLINE uint8_t *put_word(uint8_t *at, const char *word) {
     return (uint8_t *)memcpy(at, word, strlen(word)) + strlen(word);
 }
 
-/* Seventeen digits, the first of them not zero. Returns how many there are before the last zeros. */
-INLINE int put_seventeen(uint8_t *at, uint64_t digits) {
+/* Seventeen digits: one that is not zero, and the rest. Returns how many precede the last zeros. */
+INLINE int put_seventeen(uint8_t *first, uint8_t *rest, uint64_t digits) {
     uint32_t high = digits / 100000000;
     uint64_t middle = eight_digits(high % 100000000), last = eight_digits(digits % 100000000);
-    at[0] = '0' + high / 100000000;
-    store64(at + 1, middle + ZERO_DIGITS);
-    store64(at + 9, last + ZERO_DIGITS);
+    *first = '0' + high / 100000000;
+    store64(rest, middle + ZERO_DIGITS);
+    store64(rest + 8, last + ZERO_DIGITS);
     if (last) return 17 - __builtin_clzll(last) / 8;
     return middle ? 9 - __builtin_clzll(middle) / 8 : 1;
 }
@@ -71,20 +71,21 @@ uint8_t *put_float(uint8_t *at, double value, const uint8_t *powers) {
     for (; unlikely(decimal.digits < 10000000000000000); exponent--) decimal.digits *= 10;
 
     if (unlikely(exponent < -6 || exponent >= 10)) {
-        int count = put_seventeen(at + 1, decimal.digits);
-        at[0] = at[1];
+        int count = put_seventeen(at, at + 2, decimal.digits);
         at[1] = '.';
         at += count + (count > 1);
         at = put_word(at, exponent < 0 ? "e-" : "e+");
         return put_short(at, exponent < 0 ? -exponent : exponent);
     }
-    if (exponent < 0) {
+    /* One way for all below ten, since scaled features lie on both sides of one at random. */
+    if (exponent <= 0) {
         memcpy(at, "0.000000", 8);
-        at += 1 - exponent;
-        return at + put_seventeen(at, decimal.digits);
+        uint8_t *rest = at + 2 - exponent;
+        int count = put_seventeen(rest - 1 - !exponent, rest, decimal.digits);
+        return rest + count - 1 + (!exponent & (count == 1));
     }
-    int count = put_seventeen(at + 1, decimal.digits);
-    for (int place = 0; place <= exponent; place++) at[place] = at[place + 1];
+    int count = put_seventeen(at, at + 2, decimal.digits);
+    for (int place = 1; place <= exponent; place++) at[place] = at[place + 1];
     at[exponent + 1] = '.';
     return at + 1 + (count > exponent + 1 ? count : exponent + 2);
 }
