@@ -30,7 +30,7 @@ def read(inputs: Inputs, work: Work) -> Source:
     _foresee_refusal(size, work)
     left_in_place = sum(file.stat.size for file in staged if file.is_worth_reading_twice)
     engine.context.scratch.require(max(0, size - left_in_place), "reading these inputs")
-    is_known = size and all(file.spool is None and not file.compression for file in staged)
+    is_known = size and all(file.is_plain for file in staged)
     engine.reporter.step("Reading", size=size if is_known else None)
     source = scan(
         inputs,

@@ -51,8 +51,9 @@ class Staged(Piece):
 
     def spans_of(self, start: int, stop: int) -> range:
         """Those that hold these rows."""
-        rows = self.row_edges - self.row_edges[0]
-        return range(int(rows.searchsorted(start, "right")) - 1, int(rows.searchsorted(stop)))
+        edges, origin = self.row_edges, int(self.row_edges[0])
+        first = edges.searchsorted(origin + start, "right") - 1
+        return range(first, edges.searchsorted(origin + stop))
 
     def batches(self, start: int, stop: int, read_ahead: int = 0) -> Iterator[pa.RecordBatch]:
         """As they were staged."""

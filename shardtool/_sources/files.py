@@ -71,10 +71,14 @@ class InputFile:
         return self.place.is_local
 
     @property
+    def is_plain(self) -> bool:
+        """Neither compressed nor a stream, so its content can seek and has a known size."""
+        return not self.compression and self.spool is None
+
+    @property
     def is_worth_reading_twice(self) -> bool:
         """Rather than staging its rows."""
-        is_plain = self.is_local and not self.compression and self.spool is None
-        return self.format == "csv" and is_plain and self.stat.size > _SMALL
+        return self.format == "csv" and self.is_local and self.is_plain and self.stat.size > _SMALL
 
     def open(self, read_ahead: int | None = None, in_order: bool = False) -> BinaryIO:
         if self.spool:

@@ -42,8 +42,7 @@ class Source:
 
 
 def is_read_in_place(file: InputFile) -> bool:
-    is_plain = not file.compression and file.spool is None
-    return file.kind.in_place or (file.kind.seeks and is_plain) or file.header is not None
+    return file.kind.in_place or (file.kind.seeks and file.is_plain) or file.header is not None
 
 
 def companions(files: list[InputFile], how: Reading) -> list[InputFile]:
