@@ -1,5 +1,6 @@
 """shardtool convert"""
 
+import gc
 import sys
 import time
 from contextlib import redirect_stdout
@@ -51,6 +52,7 @@ def convert(
     from shardtool._pipeline.job import make_job
     from shardtool._pipeline.run import Done, run
 
+    gc.freeze()  # or the first collection would go through all that was imported
     job = make_job(inputs or [], output, given)
     if output == "-" and not job.running.dry_run and (json or sys.stdout.isatty()):
         raise UsageError(

@@ -7,8 +7,8 @@ Nothing here may change the output's bytes.
 """
 
 import math
-from dataclasses import dataclass
 
+from shardtool._core.frozen import frozen
 from shardtool._core.words import MB
 
 Terms = dict[str, int]  # bytes, by what holds them
@@ -68,7 +68,7 @@ PARQUET_FOOTER_COPIES = 10
 HDF5_CHUNK_COPIES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     memory: int
     workers: int
@@ -117,7 +117,7 @@ def inflated_batch(columns: int) -> int:
     return max(INFLATED_BATCH, columns * COLUMN // 16)
 
 
-@dataclass(frozen=True)
+@frozen
 class Share:
     """A task's part of the working memory, and how it may spend that."""
 

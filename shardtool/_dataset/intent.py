@@ -8,10 +8,10 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import StorageError
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._dataset.lock import Lock
@@ -43,7 +43,7 @@ def move_all(moves: list[Move]) -> None:
         _for_all(lambda move: move[0].move_to(*move[1:]), moves, moves[0][0])
 
 
-@dataclass(frozen=True)
+@frozen
 class Intent:
     folder: Place
     staging: Place

@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardtool._core.arrow.meanings import Meaning, meanings_of
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place
 from shardtool._core.version import FIRST_VERSION, FORMAT_VERSION, __version__, check_version
 
@@ -57,7 +58,7 @@ class SideFile:
     sha256: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     format: str
     compression: str

@@ -1,13 +1,13 @@
 """Which loose files make one table."""
 
 import re
-from dataclasses import dataclass
 
+from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place
 from shardtool._diagnose.files import Described
 
 
-@dataclass(frozen=True)
+@frozen
 class _Traits:
     format: str
     folder: Place  # above any partitions

@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.frozen import frozen
 from shardtool._core.words import MB, counted, format_size, listed
 from shardtool._diagnose.fixes import Family, Limits, argument, mending_command
 
@@ -16,7 +17,7 @@ _TINY_FILE = MB
 _HEAVY_BAND = 16 * MB
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     code: str
     reason: str

@@ -6,13 +6,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.arrow.unify import unify
+from shardtool._core.frozen import frozen
 from shardtool._core.names import distinct
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
@@ -27,7 +27,7 @@ from shardtool._targets import target_named
 from shardtool._targets.base import Target
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     largest_group: int  # decoded bytes
     readers: int | None
@@ -38,7 +38,7 @@ class Limits:
         return min(MB, self.largest_group // 8)
 
 
-@dataclass(frozen=True)
+@frozen
 class Family:
     """Files that make one table: a split of a dataset, or loose files with columns in common."""
 

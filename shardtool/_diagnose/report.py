@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from shardtool._core.arrow.schema import schema_to_json
+from shardtool._core.frozen import frozen
 from shardtool._core.notices import summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -34,7 +35,7 @@ _MOST_OBSTACLES = 8
 _COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A family of files, as it is shown."""
 
@@ -48,7 +49,7 @@ class Table:
         return found + [text for each in self.files for text in each.obstacles][:_MOST_OBSTACLES]
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     tables: list[Table]
     findings: list[Finding]

@@ -1,12 +1,13 @@
 """The output formats. Each has a folder of its own, and a line in the table below."""
 
 import importlib
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._formats.base import Format
 from shardtool._options.declare import fields_of
 from shardtool._options.output import Encoding
@@ -21,7 +22,7 @@ def format_named(name: str) -> type[Format]:
     return getattr(importlib.import_module(f"{__name__}.{name}"), FORMATS[name])
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """All that a task needs to set a format up for itself."""
 

@@ -3,13 +3,13 @@
 import base64
 import json
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.errors import Malformed
+from shardtool._core.frozen import frozen
 from shardtool._core.version import FIRST_VERSION, check_version
 from shardtool._core.words import MB
 
@@ -17,7 +17,7 @@ MARK = b"shardtool:"
 MAX_HEADER = 16 * MB
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     format: str
     rows: int

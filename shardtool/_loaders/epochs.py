@@ -6,13 +6,14 @@ place tells what all have read. If their number changes, what is left is dealt o
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.frozen import frozen
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.sampling import Sampling
 from shardtool._loaders.spans import cut, lengths_of
@@ -20,7 +21,7 @@ from shardtool._loaders.streams import Stream
 from shardtool._loaders.subset import Read
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     """A worker's place.
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +12,7 @@ from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.words import listed
 from shardtool._loaders.handle import Handle
 from shardtool._options.values import check_least
@@ -20,7 +20,7 @@ from shardtool._options.values import check_least
 _WHOLE = 1 << 24  # what the weights add up to, as integers
 
 
-@dataclass(frozen=True)
+@frozen
 class Feed:
     handles: tuple[Handle, ...]
     total: int  # rows in an epoch

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from shardtool._core.arrow.meanings import classes_in
 from shardtool._core.arrow.windows import Window, columns_with_nulls
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
 from shardtool._core.runtime.machine import budget_from
@@ -39,7 +39,7 @@ class Mark(NamedTuple):
     appends: tuple[int, ...]  # of each dataset among the inputs, if any has one
 
 
-@dataclass(frozen=True)
+@frozen
 class _Address:
     paths: list[str]
     split: str | None
@@ -49,7 +49,7 @@ class _Address:
     options: Given
 
 
-@dataclass(frozen=True)
+@frozen
 class _Opened:
     rows: Rows
     units: Units

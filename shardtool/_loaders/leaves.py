@@ -1,7 +1,6 @@
 """Columns as the flat values that tensors are made of. Both loaders name and mask them alike."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_tensor
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 
 MASK = "_mask"
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaf:
     """A column or a field. Its values have `shape`, and lie in lists `len(lengths)` deep."""
 

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.words import MB, parse_size
 from shardtool._options.values import check_least
 
@@ -14,7 +15,7 @@ Padding = int | Mapping[str, int] | None
 _LARGEST_BUFFER = 1000 * MB  # Arrow's offsets have 32 bits
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampling:
     batch_size: int | None
     shuffle: bool

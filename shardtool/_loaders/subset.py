@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._loaders.units import Units
 from shardtool._rows.materialise import as_rows, numbered
@@ -40,7 +41,7 @@ def sizes_of(lengths: Sequence[float], total: int) -> list[int]:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Draw:
     total: int
     sizes: tuple[int, ...]  # of the parts up to this one, which is the last

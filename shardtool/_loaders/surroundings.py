@@ -6,10 +6,10 @@ A forked worker has its parent's stack. For a spawned one, the loader looks as i
 import sys
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 
 _ACCELERATE = "accelerate, which Trainer also uses,", "Call to_torch(..., world_size=1)"
 _KERAS = "keras.distribution", "Make the distribution with auto_shard_dataset=False"
@@ -24,7 +24,7 @@ def _callers(frame: Any, modules: str | tuple[str, ...]) -> Iterator[Any]:
         frame = frame.f_back
 
 
-@dataclass(frozen=True)
+@frozen
 class Surroundings:
     dealer: tuple[str, str] | None  # that shares the rows among the ranks, with the way to mend it
     lightning_epoch: int | None

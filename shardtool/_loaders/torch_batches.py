@@ -1,7 +1,6 @@
 """Runs of rows as PyTorch's batches, or as single rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ import pyarrow as pa
 import torch
 
 from shardtool._core.arrow import arrays
+from shardtool._core.frozen import frozen
 from shardtool._loaders.leaves import MASK, Leaf, leaves_of
 from shardtool._loaders.padding import padded
 
 Batch = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Batcher:
     size: int | None
     nulls: frozenset[str]

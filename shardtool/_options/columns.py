@@ -3,11 +3,11 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._options import panels
 from shardtool._options.declare import Option, names, option, pairs
 from shardtool._options.values import as_pairs
@@ -36,7 +36,7 @@ def _schema_text(given: Any, declared: Option) -> str:
         raise UsageError(f"--schema: cannot read {public_url(str(given))}: {reason}") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class Columns:
     PANEL = panels.COLUMNS
 

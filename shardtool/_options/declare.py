@@ -6,17 +6,18 @@ flag takes. The command line, the Python keywords and printed commands are all m
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
+from dataclasses import Field, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
+from shardtool._core.frozen import frozen
 from shardtool._options.values import as_definitions, as_names, as_pairs, check_choice, check_least
 
 T = TypeVar("T")
 Given = Mapping[str, Any]  # by keyword, as the user gave them; None counts as not given
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     help: str = ""  # empty for a second field that is parsed from the same keyword
     metavar: str | None = None

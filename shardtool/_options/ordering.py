@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.words import brief, listed
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option
@@ -52,7 +52,7 @@ def _splits(given: Any, declared: Option) -> tuple[tuple[str, float], ...]:
     return splits
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     PANEL = panels.SPLITS
 

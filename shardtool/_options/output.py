@@ -1,10 +1,10 @@
 """What the shards are like."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.words import MB, parse_size
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, option, pairs
@@ -16,7 +16,7 @@ def as_size(given: int | str, declared: Option) -> int:
     return parse_size(given, declared.flag)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sharding:
     """Where one shard ends and the next begins. At most one field is set."""
 
@@ -46,7 +46,7 @@ def _as_bytes(given: Any, declared: Option) -> int | None:
     return as_size(given, declared) if _as_rows(given, declared) is None else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Encoding:
     """How rows become bytes. Each format checks the fields that it takes."""
 

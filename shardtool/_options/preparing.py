@@ -1,10 +1,10 @@
 """The steps that prepare rows for a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._options import panels
 from shardtool._options.declare import Option, definitions, names, option, path
 from shardtool._options.values import as_names, as_pairs
@@ -25,7 +25,7 @@ def _scalings(given: Any, declared: Option) -> tuple[tuple[str, str], ...]:
     return as_pairs(given, declared.flag, "COLS or COLS=TYPE")
 
 
-@dataclass(frozen=True)
+@frozen
 class Preparing:
     PANEL = panels.PREPARING
 

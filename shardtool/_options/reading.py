@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option, path
 from shardtool._options.values import as_names
@@ -44,7 +44,7 @@ def _words(given: Any, declared: Option) -> tuple[str, ...]:
     return tuple(word for text in as_names(given) for word in text.split(","))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """How to read inputs, where detection is not enough."""
 
@@ -145,7 +145,7 @@ def _storage_options(given: Mapping[str, Any] | list[str], declared: Option) -> 
     return options
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     """How to reach a store. This is no part of a job's identity, and may hold credentials."""
 

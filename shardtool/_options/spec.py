@@ -3,9 +3,10 @@
 The identity is a hash of these fields' names, order and values, so none may be renamed or moved.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._options import panels
 from shardtool._options.columns import Columns
 from shardtool._options.declare import flag, option
@@ -16,7 +17,7 @@ from shardtool._options.reading import Access, Reading
 from shardtool._options.running import Running
 
 
-@dataclass(frozen=True)
+@frozen
 class Spec:
     PANEL = panels.ROWS
 

@@ -1,11 +1,12 @@
 """Whether a job fits in its budget: the sum of what its reader, steps and writer declare."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from shardtool._core import memory
 from shardtool._core.arrow.sizes import width_and_leaves
 from shardtool._core.errors import DataError, ShardtoolError, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import Budget, Terms, heavy
 from shardtool._core.words import MB, counted, format_size
 from shardtool._formats.base import Format
@@ -15,7 +16,7 @@ from shardtool._rows.rows import Rows
 from shardtool._steps.base import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     spec: Spec
     budget: Budget

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._formats import settle
 from shardtool._options.command import command_for
@@ -22,7 +23,7 @@ from shardtool._targets import encoding_for, target_named
 STANDARD_OUTPUT = "-"
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     inputs: list[str] | None  # None where a Python caller gives the rows
     output: str

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import classes_in, media_in
+from shardtool._core.frozen import frozen
 from shardtool._core.names import is_internal
 from shardtool._core.notices import summarised
 from shardtool._core.storage import Place
@@ -23,7 +24,7 @@ from shardtool._steps.ledger import BAD, Ledger
 from shardtool._targets.huggingface import lost_members
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     stretches: list[Stretch]
     receipts: list[list[Receipt]]  # for each stretch

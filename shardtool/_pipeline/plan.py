@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pyarrow as pa
 
 from shardtool._core.errors import TooHeavy, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.words import format_size
 from shardtool._formats import Recipe
 from shardtool._pipeline.admission import Demand
@@ -20,7 +20,7 @@ from shardtool._steps.base import Step
 _MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     source: Source
     steps: list[Step]

@@ -1,12 +1,12 @@
 """What --dry-run shows: the schema, the memory, and the shards as ranges of rows."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_to_json
+from shardtool._core.frozen import frozen
 from shardtool._dataset.manifest import shard_name
 from shardtool._formats import format_named
 from shardtool._pipeline.plan import Plan
@@ -17,7 +17,7 @@ from shardtool._pipeline.site import Work
 from shardtool._rows.stretch import Stretch
 
 
-@dataclass(frozen=True)
+@frozen
 class Preview:
     format: str
     compression: str

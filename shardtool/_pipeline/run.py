@@ -1,8 +1,9 @@
 """A conversion, as a list of stages. Each takes what the one before gave."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Reporter
 from shardtool._dataset.manifest import Manifest
 from shardtool._pipeline.appending import options_of
@@ -18,7 +19,7 @@ from shardtool._pipeline.site import Site, Work, opened, started
 from shardtool._steps.ledger import Ledger
 
 
-@dataclass(frozen=True)
+@frozen
 class Done:
     manifest: Manifest
     where: str

@@ -4,10 +4,11 @@ import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from shardtool._core.errors import DataError, StorageError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import HDF5_LIBRARY, RAY_WORKER, REMOTE_CLIENT, Budget
 from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.machine import budget_from
@@ -33,7 +34,7 @@ from shardtool._sources.splits import folder_above
 _CHECKED_INPUTS = 50
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     job: Job
     inputs: Inputs
@@ -46,7 +47,7 @@ class Site:
     held: str | None = None  # the record of the inputs that the dataset will hold
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """What every stage may use."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -17,6 +17,7 @@ from shardtool._core.arrow.schema import is_nested, plain_schema, plain_type
 from shardtool._core.arrow.sizes import item_bytes, width_and_leaves
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import BadValue, DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import inflated_batch
 from shardtool._core.words import brief, listed
 
@@ -25,7 +26,7 @@ _SKIP = "--skip-bad-rows drops such rows."
 _SPELLED_ITEM = 24  # bytes for an item of a list, as JSON text
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     schema: pa.Schema  # true types, under their output names
     sources: tuple[str, ...]  # each column's name in the inputs

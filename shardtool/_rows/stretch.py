@@ -1,19 +1,19 @@
 """The rows of one split, and where their groups start."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._rows.rows import Rows
 
 _GLANCE = 1 << 16  # rows
 
 
-@dataclass(frozen=True)
+@frozen
 class Stretch:
     """Rows of one split, with the numbers that they have in the whole dataset."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meaning
+from shardtool._core.frozen import frozen
 from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
 from shardtool._core.storage import Place, Stat
@@ -16,7 +17,7 @@ from shardtool._rows.piece import Piece
 from shardtool._sources.files import InputFile
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """What a scan is asked for."""
 

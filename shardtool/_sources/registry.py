@@ -8,9 +8,9 @@ import importlib
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
 
+from shardtool._core.frozen import frozen
 from shardtool._sources.compression import SUFFIXES
 
 HEAD = 16384 + 8  # the first bytes that tell any format: HDF5's mark may stand at 16384
@@ -29,7 +29,7 @@ def _asking(module: str, function: str) -> Callable[[bytes], object]:
     return starts
 
 
-@dataclass(frozen=True)
+@frozen
 class InputFormat:
     label: str
     module: str

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from shardtool._core.errors import DataError, reading
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import PARSING_COPIES
 from shardtool._core.notices import Located, Notice, summarised
 from shardtool._core.runtime.context import Context
@@ -29,7 +30,7 @@ from shardtool._sources.zipping import zipped
 Map = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     rows: Rows
     notices: list[str]

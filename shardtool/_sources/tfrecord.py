@@ -1,13 +1,12 @@
 """TFRecord files that other tools wrote. Their types are found from all their records."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.unify import unify
 from shardtool._core.errors import DataError, Malformed
+from shardtool._core.frozen import frozen
 from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records
@@ -17,7 +16,7 @@ from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 
 
-@dataclass(frozen=True)
+@frozen
 class _Seen:
     items: pa.DataType
     is_single: bool  # every record that has the feature has one value
@@ -102,7 +101,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
         give_types(scan, schema, finish)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Typing:
     known: dict[str, _Seen]
 

@@ -4,7 +4,6 @@ import io
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
@@ -159,7 +159,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
         give_types(scan, schema, _Typing(known))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Typing:
     known: dict[str, Decoding]
 

@@ -8,13 +8,14 @@ from itertools import accumulate
 import pyarrow as pa
 
 from shardtool._core.errors import DataError, reading
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._rows.piece import Piece, joined_side_by_side
 from shardtool._sources.reader import Scanned
 
 
-@dataclass(frozen=True)
+@frozen
 class _Side:
     name: str
     kind: str

@@ -1,7 +1,6 @@
 """--collect, --last and --min-group"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import READING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted, listed
@@ -66,7 +66,7 @@ class Collect(Step):
         return done
 
 
-@dataclass(frozen=True)
+@frozen
 class _Lists:
     columns: frozenset[str]
     last: int

@@ -1,11 +1,11 @@
 """A dataset that exists already: the one that is appended to, or that --fitted names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.manifest import Manifest
@@ -16,7 +16,7 @@ from shardtool._sources.reader import Request
 from shardtool._sources.scan import scan
 
 
-@dataclass(frozen=True)
+@frozen
 class Earlier:
     path: str
     storage: Mapping[str, Any] | None

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from shardtool._core import names
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
 from shardtool._core.arrow.schema import is_tensor, plain_type, true_type, with_leaves
 from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
 from shardtool._rows.selection import Selection
@@ -207,7 +208,7 @@ def _for_duckdb(kind: pa.DataType) -> pa.DataType:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Bound:
     """An expression with its columns. It travels in tasks."""
 

@@ -4,7 +4,6 @@ import os
 import posixpath
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from urllib.parse import quote
 
@@ -16,6 +15,7 @@ from shardtool._core.arrow.blocks import Scale, blocks
 from shardtool._core.arrow.schema import is_listlike
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
@@ -103,7 +103,7 @@ def _summary(files: Rows, stores: list[Place], context: Context) -> Embedded:
     return Embedded(stores, f"{digest % 2**64:016x}", total / max(1, len(files)), most)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Finder:
     paths: list[str]
     fields: list[pa.Field]

@@ -1,7 +1,6 @@
 """What --categorify and --standardize share: the rows to learn from, or what was learnt before."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
@@ -23,7 +23,7 @@ from shardtool._steps.base import Step
 from shardtool._steps.ledger import MASK, Ledger
 
 
-@dataclass(frozen=True)
+@frozen
 class Learnt:
     """The dataset that --fitted names, or else the one that is appended to."""
 

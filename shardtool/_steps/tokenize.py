@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import DataError, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB, format_size, listed
@@ -66,7 +66,7 @@ class Tokenize(Step):
         return beside(rows, tokens, self.after)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Tokens:
     definitions: dict[str, bytes]  # by column
 

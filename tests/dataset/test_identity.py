@@ -1,9 +1,10 @@
 """A finished dataset stays up to date in later releases."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pytest
 
+from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place, Stat
 from shardtool._dataset.identity import job_identity
 from shardtool._options.declare import option
@@ -94,11 +95,11 @@ def test_the_hashes_of_released_jobs(start, options):
 
 
 def test_a_new_option_counts_only_where_it_is_given():
-    @dataclass(frozen=True)
+    @frozen
     class Group:
         count: int = option(default=0)
 
-    @dataclass(frozen=True)
+    @frozen
     class Later(Spec):
         flag: bool = option(default=False)
         group: Group = field(default_factory=Group)

@@ -6,7 +6,6 @@ row are the same however the rows were read, and so is the shard.
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_listlike, is_nested, walk
 from shardtool._core.arrow.windows import Shared, Window
+from shardtool._core.frozen import frozen
 from shardtool._core.words import MB
 from shardtool._kernel import native
 
@@ -66,7 +66,7 @@ def _label(kind: pa.DataType, padding: int) -> bytes:
     return _LABEL.pack(own, False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     windows: list[Window]  # each of CHUNK_BYTES at most, or of one row
     rows: int

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_listlike, is_tensor, item_type, plain_type
+from shardtool._core.frozen import frozen
 
 CLASS, ANY_FILE = "class", "file"
 WRAPPED_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})  # as Hugging Face has it
@@ -17,7 +17,7 @@ _SETTINGS = ("mode", "decode", "sampling_rate")
 _HUGGING_FACE = b"huggingface"
 
 
-@dataclass(frozen=True)
+@frozen
 class Meaning:
     kind: str  # CLASS, ANY_FILE, or one of _MEDIA
     classes: tuple[str, ...] = ()

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from shardtool._core.errors import DataError, TooHeavy
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import MAX_ROW, PARSING_COPIES, THREAD, Budget, Share, heavy
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, format_size
@@ -36,7 +37,7 @@ class Log(Reporter):
         logging.getLogger("shardtool").warning("%s", text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Context(Share):
     scratch: Scratch
     advance: Callable[[int, int], None] = Log().advance

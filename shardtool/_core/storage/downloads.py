@@ -20,6 +20,7 @@ from itertools import pairwise
 from typing import Any
 
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import DOWNLOAD_PART, DOWNLOADS_AT_ONCE
 from shardtool._core.storage.backend import Backend, Stat
 from shardtool._core.storage.disk import disk_errors
@@ -30,7 +31,7 @@ _MOST_WASTE = 0.15  # of a request, on the gaps between spans that it joins
 _PARTS_AHEAD_IN_MEMORY = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Cache:
     folder: str  # on a local disk
     capacity: int  # for each process

@@ -1,7 +1,6 @@
 """The features of many Examples or SequenceExamples, whoever wrote them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import Malformed
+from shardtool._core.frozen import frozen
 from shardtool._core.names import MAX_COLUMNS
 from shardtool._kernel import native
 
@@ -24,7 +24,7 @@ _FAULTS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Feature:
     rows: np.ndarray  # the records that have it
     sizes: np.ndarray  # how many values each of those has

@@ -4,9 +4,9 @@ import uuid
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.receipt import Receipt, load_receipts
@@ -23,7 +23,7 @@ _TASKS_PER_LANE = 8
 _TASK_PIECES = 1000  # after which it ends with the shard in hand
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     stretch: Stretch
     recipe: Recipe

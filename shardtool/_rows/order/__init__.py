@@ -8,7 +8,6 @@ like anything else. With too many runs, groups of them are first merged into lon
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -21,6 +20,7 @@ from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.sizes import width_and_leaves
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import FENCE_COPIES, SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -36,7 +36,7 @@ _SPANS_IN_A_LOAD = 128
 _LEAST_SPAN_COLUMN = 2000  # bytes of values, as each array of a span has a cost of its own
 
 
-@dataclass(frozen=True)
+@frozen
 class _Segment:
     """A sorted file. A run is a list of them, in order."""
 
@@ -45,14 +45,14 @@ class _Segment:
     weights: np.ndarray  # of each span
 
 
-@dataclass(frozen=True)
+@frozen
 class _Range:
     sources: list[Staged]
     first_rank: int | None  # of the fence that starts it
     next_rank: int | None  # of the fence that starts the next
 
 
-@dataclass(frozen=True)
+@frozen
 class _Ordered:
     """What a range has of one split."""
 

@@ -1,13 +1,13 @@
 """Shuffle, group, sort and split as one key: (split, group's hash, group, sort columns, rank)."""
 
 import hashlib
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_bytes
+from shardtool._core.frozen import frozen
 from shardtool._core.names import INTERNAL
 from shardtool._rows.order import hashing
 from shardtool._rows.order.sorting import Sorter, words_of
@@ -17,7 +17,7 @@ HASH, RANK = f"{INTERNAL}hash", f"{INTERNAL}rank"
 _DIGEST = 64  # bytes of a SHA-256 in hexadecimal
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     group_by: tuple[str, ...] = ()
     sort_by: tuple[tuple[str, bool], ...] = ()  # with whether it descends

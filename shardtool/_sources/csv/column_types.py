@@ -1,12 +1,12 @@
 """From the readings that all cells allow to one reading for each column, and its values."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_bytes
+from shardtool._core.frozen import frozen
 from shardtool._core.notices import Notice
 from shardtool._options.reading import Reading
 from shardtool._sources.csv.evidence import Readings, cleaned
@@ -111,7 +111,7 @@ def _cast_together(cells: pa.RecordBatch, kinds: list[pa.DataType]) -> list[pa.A
         return []
 
 
-@dataclass(frozen=True)
+@frozen
 class Typing:
     """Gives staged cells their types."""
 

@@ -1,13 +1,13 @@
 """How a CSV file separates and quotes its fields, as patterns that all the other steps share."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
+from shardtool._core.frozen import frozen
 from shardtool._sources.csv.separators import STAND_IN
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     delimiter: bytes = b","
     quote: bytes = b'"'  # empty where quotes are ordinary characters

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.frozen import frozen
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import brief
@@ -50,7 +51,7 @@ class Findings:
         self.empty_rows += later.empty_rows
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     """Of a file. Thousands of files mostly have a few of these, and are settled once for each."""
 

@@ -6,7 +6,6 @@ readings, and the sets of all runs are intersected, so the result cannot depend 
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
+from shardtool._core.frozen import frozen
 from shardtool._sources.text import numbers
 
 NULL_WORDS = frozenset(
@@ -32,7 +32,7 @@ Kinds = frozenset[str]
 FLOAT: Kinds = frozenset(["float64"])
 
 
-@dataclass(frozen=True)
+@frozen
 class Style:
     pattern: str  # in the syntax that Python and RE2 share
     standard: Callable[[pa.Array], pa.Array]  # respells cells so that Arrow can cast them

@@ -5,17 +5,17 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import unquote
 
 from shardtool._core.errors import StorageError, reading
+from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place, Stat
 
 _ICEBERG = "an Iceberg table"
 _MARKS = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     folder: Place
     kind: str

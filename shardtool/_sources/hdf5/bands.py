@@ -6,7 +6,6 @@ handed out in slices. One that does not is staged in tiles, a few chunks wide an
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
 from itertools import product
 
 import h5py
@@ -14,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
@@ -167,7 +167,7 @@ def _held_bytes(values: np.ndarray) -> int:
     return sum(len(value) * getattr(value, "itemsize", 1) + 64 for value in values.flat)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiles:
     tiles: list[tuple[Box, Staged]]
 

@@ -1,7 +1,6 @@
 """A column of an HDF5 file: where it lies, and how the tool that wrote it meant it."""
 
 import posixpath
-from dataclasses import dataclass
 from datetime import date
 
 import h5py
@@ -12,13 +11,14 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested, rebuild
+from shardtool._core.frozen import frozen
 from shardtool._sources.hdf5.values import to_arrow
 from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 
 _CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored:
     """A dataset, and which of its axes counts rows."""
 
@@ -29,7 +29,7 @@ class Stored:
         return posixpath.join(group, self.path).removesuffix("/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     """NetCDF's way to store floats as small integers."""
 
@@ -49,7 +49,7 @@ class Packing:
         return np.where(is_fill, np.nan, values)
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     name: str
     stored: Stored
@@ -94,7 +94,7 @@ class Column:
 
     def _decode(self, strings: pa.Array, kind: pa.DataType) -> pa.Array:
         if self.encoding == "utf-8" or arrays.content(strings).max(initial=0) < 0x80:
-            return strings.cast(kind)
+            return arrays.as_text(strings)
         return pa.array([data and data.decode(self.encoding) for data in strings.to_pylist()], kind)
 
 

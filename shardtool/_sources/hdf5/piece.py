@@ -16,6 +16,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.ragged import untensored
 from shardtool._core.arrow.schema import is_tensor
 from shardtool._core.errors import DataError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, PARSING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
@@ -29,7 +30,7 @@ from shardtool._sources.hdf5.files import opened
 SEEK_BYTES = 4 * MB
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """How a group becomes rows."""
 

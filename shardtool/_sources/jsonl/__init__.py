@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -16,6 +15,7 @@ from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.joining import join
 from shardtool._core.arrow.jsontext import parse_objects
 from shardtool._core.arrow.sizes import widest_item, width_and_leaves
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import HEAVY_ROW, JSON_MARKS, PARSING_COPIES, heavy, inflated_batch
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
@@ -214,7 +214,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
         give_types(scan, schema, finish, scan.findings[1] * item)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Typing:
     fields: dict[str, Shape]
 

@@ -1,13 +1,13 @@
 """A folder of images, audio, video or other files: a row for each. Bytes are never decoded."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import ANY_FILE, CLASS, Meaning
 from shardtool._core.errors import UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.names import match_any
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -31,7 +31,7 @@ _AS_ONE = "the splits {names} are read as one. `convert --keep-splits` keeps the
 _UNLABELLED = "found {files} outside the class folders, whose label is null"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Findings:
     layout: Layout
     labels: Labels  # that its pieces share, and that `settle` fills in

@@ -1,17 +1,17 @@
 """Which folders are splits, and which are classes."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
+from shardtool._core.frozen import frozen
 from shardtool._sources.splits import are_splits, of_folder
 
 Chain = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """For each folder: its split, and the other names on the way to it. None if it has no file."""
 

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.errors import DataError, UsageError
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import HEAVY_ROW, MAX_ROW
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
@@ -174,7 +174,7 @@ class Gatherer:
         return Scanned(file, schema, [*self._pieces], notices, self._unreadable)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reshaping:
     """Arrays that had one shape in their batch become lists, if those of others differ."""
 

@@ -3,7 +3,6 @@
 import json
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import MAX_DEPTH
+from shardtool._core.frozen import frozen
 from shardtool._core.notices import Notice
 from shardtool._sources.text import numbers
 
@@ -26,7 +26,7 @@ _UNROUNDED = "unrounded"  # stands beside "float64" while no amount loses a digi
 FLOATS = frozenset(["float64", _UNROUNDED])
 
 
-@dataclass(frozen=True)
+@frozen
 class Spelled:
     """A number that a float would change."""
 
