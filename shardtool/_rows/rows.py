@@ -8,8 +8,10 @@ from itertools import accumulate, chain
 
 import pyarrow as pa
 
+from shardtool._core.arrow import arrays
 from shardtool._core.arrow.releases import refusing_null_tensors
 from shardtool._core.errors import BadValue, DataError, Malformed, reading
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._rows.piece import Piece
@@ -55,7 +57,7 @@ class Part:
         return self.piece.size * len(self) // self.piece.rows
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     parts: list[Part]
     selection: Selection
@@ -122,7 +124,7 @@ class Rows:
             with reading(origin.name, origin.kind), refusing_null_tensors(f"read {origin.name}"):
                 for batch in self._read(part, context):
                     try:
-                        batch = convert(batch)
+                        batch = arrays.apart(convert(batch), batch)
                     except BadValue as bad:
                         raise bad.at(origin.name, part.row_in_file(done + bad.row)) from None
                     done += batch.num_rows

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardtool._core.arrow import arrays
 from shardtool._core.errors import StorageError
 from shardtool._core.memory import inflated_batch
 from shardtool._core.runtime.context import Context
@@ -85,11 +86,12 @@ class Staged(Piece):
     ) -> Iterator[pa.RecordBatch]:
         for batch in self.cells(start, stop, wanted, context):
             if self.finish is None:
-                yield batch.select(wanted.names) if batch.num_columns > len(wanted) else batch
+                has_more = batch.num_columns > len(wanted)
+                yield arrays.apart(batch.select(wanted.names), batch) if has_more else batch
                 continue
             step = max(1, inflated_batch(len(wanted)) // max(1, self.finished_row))
             for at in range(0, batch.num_rows, step):
-                yield self.finish(batch.slice(at, step), wanted)
+                yield arrays.apart(self.finish(batch.slice(at, step), wanted), batch)
 
 
 @dataclass(slots=True)
@@ -104,7 +106,9 @@ class Strips(Piece):
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        return joined_side_by_side([strip.batches(start, stop) for strip in self.strips])
+        names = set(wanted.names)
+        needed = [strip for strip in self.strips if not names.isdisjoint(strip.schemas[0].names)]
+        return joined_side_by_side([strip.batches(start, stop) for strip in needed])
 
 
 def stage(spans: Iterable[Span], context: Context, keep: bool = True) -> Staged:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import BadValue
+from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._rows.materialise import Compute, numbered
 from shardtool._rows.piece import Piece, joined, joined_side_by_side, side_by_side, trimmed
@@ -19,7 +20,7 @@ from shardtool._rows.staged import Staged
 _STRIDE = 1 << 14  # rows of a mask between two counts of those that it keeps
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     needs: Sequence[str]
     makes: Sequence[str]
@@ -111,7 +112,7 @@ class _Mapped(_Widened):
             return
         inner = self.inner.only(list(dict.fromkeys([*passed, *change.needs])))
         for batch, first in numbered(inner.read(context, start, stop), start):
-            rest = batch.select(range(len(passed)))
+            rest = arrays.apart(batch.select(range(len(passed))), batch)
             try:
                 for new in change.compute(batch.select(change.needs), self.first + first, context):
                     yield joined([rest[: len(new)], new]).select(wanted.names)

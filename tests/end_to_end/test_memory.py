@@ -138,6 +138,16 @@ def test_ordering_and_statistics():
     peak("in.parquet", 256, "--group-by", "key", "--stats", "-f", "parquet", rows=12_000_000)
 
 
+@pytest.mark.parametrize(
+    "options", ["--where length(text)>0", "--derive n=length(text)", "--dedupe text"]
+)
+def test_a_long_column_that_only_a_step_reads_is_not_held(options):
+    with pa.ipc.new_file("in.arrow", pa.schema({"id": pa.int64(), "text": pa.string()})) as writer:
+        for ids in np.arange(200_000).reshape(-1, 1000):
+            writer.write(pa.record_batch({"id": ids, "text": [f"{n:08}" * 250 for n in ids]}))
+    peak("in.arrow", 320, *options.split(), "--drop", "text", rows=200_000)
+
+
 def test_several_processes_together():
     random = np.random.default_rng(0)
     parquet("in.parquet", {"a": random.random(12_000_000), "b": np.arange(12_000_000)})

@@ -176,9 +176,16 @@ def make_struct(
     return pa.Array.from_buffers(kind, count, [bitmap(valid)], children=children)
 
 
+def as_text(values: pa.Array) -> pa.Array:
+    """Binary values that must be UTF-8. A cast would import `pyarrow.compute`."""
+    texts = values.view(pa.string())
+    texts.validate(full=True)
+    return texts
+
+
 def is_utf8(data: Any) -> bool:
     try:
-        binary(np.array([0, len(data)]), data).cast(pa.string())
+        as_text(binary(np.array([0, len(data)]), data))
     except pa.ArrowInvalid:
         return False
     return True
@@ -186,3 +193,12 @@ def is_utf8(data: Any) -> bool:
 
 def one_batch(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def apart(kept: pa.RecordBatch, whole: pa.RecordBatch) -> pa.RecordBatch:
+    """What is `kept` of a batch, in buffers of its own if much of the `whole` is gone.
+
+    The columns of a batch from scratch lie in one buffer, so that any of them holds on to all.
+    """
+    is_most = kept is whole or 4 * kept.get_total_buffer_size() >= 3 * whole.get_total_buffer_size()
+    return kept if is_most else pa.concat_batches([kept])
