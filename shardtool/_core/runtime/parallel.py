@@ -1,13 +1,20 @@
 """An ordered map over threads that holds a bounded amount of data."""
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from itertools import count
+from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from shardtool._core.words import MB
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _END = object()
+_SMALL = 32 * MB  # for the cost of an item
 _PATIENCE = 3.0  # seconds to wait for a thread that is stuck in a read
 
 
@@ -19,9 +26,9 @@ def ordered_map(
     capacity: int = 0,
     on_stop: Callable[[], None] | None = None,
 ) -> Generator[R, None, None]:
-    """Yield `function(item)` in order. Threads take turns at `items`, so reading overlaps too.
+    """Yield `function(item)` in order. One more thread reads `items` ahead, so that no core waits.
 
-    An item holds its cost from when it starts until its result has been used. It waits while
+    An item holds its cost from when it is read until its result has been used. It waits while
     that would pass `capacity`, unless it is alone. `on_stop` cuts short what still runs, if the
     map ends early.
     """
@@ -29,8 +36,8 @@ def ordered_map(
         yield from map(function, items)
         return
     work = _Work(function, items, cost, capacity, threads)
-    # With one more, an item is ready when a thread ends its last, and no core waits for a read.
-    pool = [threading.Thread(target=work.serve, daemon=True) for _ in range(threads + 1)]
+    roles = [work.read, *[work.serve] * threads]
+    pool = [threading.Thread(target=role, daemon=True) for role in roles]
     for thread in pool:
         thread.start()
     try:
@@ -49,75 +56,103 @@ def ordered_map(
 
 
 class _Work:
+    """A thread is woken only when it can go on. Each waking may stall one that holds the GIL."""
+
     def __init__(
         self, function: Callable, items: Iterable, cost: Callable, capacity: int, threads: int
     ) -> None:
         self._function, self._items, self._cost = function, iter(items), cost
-        self._capacity, self._window = capacity, 2 * threads
-        self._working = threading.Semaphore(threads)
-        self._reading = threading.Lock()
-        self._changed = threading.Condition()
+        self._capacity, self._threads = capacity, threads
+        self._ready: SimpleQueue[tuple[int, Any] | None] = SimpleQueue()
+        self._lock = threading.RLock()
+        self._for_reader, self._for_caller = (threading.Condition(self._lock) for _ in range(2))
+        self._awaited: Callable[[], bool] | None = None  # by the reader
         self._costs: dict[int, int] = {}
+        self._unfinished: set[int] = set()
         self._results: dict[int, tuple[Any, BaseException | None]] = {}
-        self._started = self._used = 0
-        self._stopped = self._is_abandoned = False
+        self._used = 0
+        self._last = math.inf  # the turn at which the map ends; the results before it are owed
+
+    def read(self) -> None:
+        for turn in count():
+            if not self._wait_to_read(self._is_short_of_items):
+                return
+            try:
+                self._read_one(turn)
+            except BaseException as error:
+                self._finish(turn, None, error)
+
+    def _read_one(self, turn: int) -> None:
+        if (item := next(self._items, _END)) is _END:
+            self._finish(turn, _END, None)
+            return
+        cost = self._cost(item)
+        if self._wait_to_read(partial(self._has_room, cost)):
+            with self._lock:
+                self._costs[turn] = cost
+                self._unfinished.add(turn)
+            self._ready.put((turn, item))
+
+    def _is_short_of_items(self) -> bool:
+        """One may always wait for a thread. More may, if they are known to be small."""
+        waiting = sorted(self._unfinished)[self._threads :]
+        return all(0 < self._costs[turn] <= _SMALL for turn in waiting)
+
+    def _has_room(self, cost: int) -> bool:
+        fits = sum(self._costs.values()) + cost <= self._capacity
+        return not self._costs or (fits and len(self._costs) < 2 * self._threads)
+
+    def _wait_to_read(self, until: Callable[[], bool]) -> bool:
+        """False if the map has come to its end."""
+        with self._lock:
+            self._awaited = lambda: self._last < math.inf or until()
+            self._for_reader.wait_for(self._awaited)
+            self._awaited = None
+            return self._last == math.inf
+
+    def _wake_reader(self) -> None:
+        if self._awaited and self._awaited():
+            self._for_reader.notify()
 
     def serve(self) -> None:
-        while self._serve_one():
-            pass
+        while task := self._ready.get():
+            self._serve_one(*task)
+            del task
 
-    def _serve_one(self) -> bool:
-        with self._reading:
-            if self._stopped:
-                return False
-            turn = self._started
-            self._started += 1
-            try:
-                item = next(self._items, _END)
-                if item is _END or not self._admit(turn, self._cost(item)):
-                    return self._finish(turn, _END, None)
-            except BaseException as error:
-                return self._finish(turn, None, error)
+    def _serve_one(self, turn: int, item: Any) -> None:
         try:
-            with self._working:
-                result = _END if self._is_abandoned else self._function(item)
-            return self._finish(turn, result, None)
+            if turn < self._last:
+                self._finish(turn, self._function(item), None)
         except BaseException as error:
-            return self._finish(turn, None, error)
+            self._finish(turn, None, error)
 
-    def _admit(self, turn: int, cost: int) -> bool:
-        def fits() -> bool:
-            held = sum(self._costs.values())
-            return len(self._costs) < self._window and held + cost <= self._capacity
-
-        with self._changed:
-            # An earlier failure stops only new reads: the results before it are still owed.
-            self._changed.wait_for(lambda: self._stopped or not self._costs or fits())
-            self._costs[turn] = cost
-            return not self._stopped
-
-    def _finish(self, turn: int, result: Any, error: BaseException | None) -> bool:
-        with self._changed:
+    def _finish(self, turn: int, result: Any, error: BaseException | None) -> None:
+        with self._lock:
             self._results[turn] = (result, error)
-            self._stopped |= result is _END or error is not None
-            self._changed.notify_all()
-            return not self._stopped
+            self._unfinished.discard(turn)
+            if result is _END or error is not None:
+                self._last = min(self._last, turn)
+            if turn == self._used:
+                self._for_caller.notify()
+            self._wake_reader()
 
     def next_result(self) -> Any:
-        with self._changed:
-            self._changed.wait_for(lambda: self._used in self._results)
+        with self._lock:
+            self._for_caller.wait_for(lambda: self._used in self._results)
             result, error = self._results.pop(self._used)
         if error is not None:
             raise error
         return result
 
     def release(self) -> None:
-        with self._changed:
+        with self._lock:
             del self._costs[self._used]
             self._used += 1
-            self._changed.notify_all()
+            self._wake_reader()
 
     def stop(self) -> None:
-        with self._changed:
-            self._stopped = self._is_abandoned = True
-            self._changed.notify_all()
+        with self._lock:
+            self._last = -1
+            self._wake_reader()
+        for _ in range(self._threads):
+            self._ready.put(None)
