@@ -10,7 +10,6 @@ import struct
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
@@ -19,11 +18,13 @@ from isal import isal_zlib
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.errors import Malformed
+from shardtool._core.frozen import frozen
 from shardtool._core.memory import MAX_ROW
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import format_size
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import MAX_HEADER, Header
+from shardtool._kernel import native
 
 GZIP_LEVELS = range(1, 10)
 _DEFAULT_LEVEL = 1  # level 2 is up to a sixth slower, for a hundredth of the size
@@ -32,10 +33,11 @@ _PROBES, _PROBE = 32, 2048  # places in a block, and the bytes at each, that tel
 _STRETCH = 1 << 16
 _GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
 _ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"  # the head of a deflate block that holds one raw byte
+_SYNC_FLUSH = b"\0\0\0\xff\xff"
 _LAST_BLOCK = b"\x03\0"
 
 
-@dataclass(frozen=True)
+@frozen
 class Checksum:
     crc: int
     size: int
@@ -112,14 +114,16 @@ def _shrinks(part: Any) -> bool:
     return any(sum(map(len, deflated([s], _DEFAULT_LEVEL))) < 0.99 * len(s) for s in samples)
 
 
-def deflated(parts: list[Any], level: int) -> list[bytes]:
+def deflated(parts: list[Any], level: int) -> list[Any]:
     """One block as raw deflate, which level 0 only stores. Its first part must not be empty.
 
     With no history, ISA-L's levels 1 and 2 hash their own address in place of the third byte, so
     their output varies from run to run. The first byte is therefore stored raw, and is the history.
     """
+    if not level:
+        return [*map(native.deflate_stored, parts), _SYNC_FLUSH]
     first, rest = bytes(parts[0][:1]), [memoryview(parts[0])[1:], *parts[1:]]
-    library: Any = isal_zlib if 0 < level <= _LAST_ISAL_LEVEL else zlib
+    library: Any = isal_zlib if level <= _LAST_ISAL_LEVEL else zlib
     deflater = library.compressobj(level, zlib.DEFLATED, -15, zdict=first)
     return [
         _ONE_STORED_BYTE + first,

@@ -9,6 +9,9 @@ enum { OWN, NULLS, LENGTHS, LABELS };
 enum { FIELD = 0x0A, BYTES_LIST = 0x0A, FLOAT_LIST = 0x12, INT64_LIST = 0x1A };
 enum { FRAME_HEAD = 12, HEADS = 64 /* the most that a feature takes beside its key and values */ };
 
+/* Bytes that were just written in pieces are slow to read as words, so CRCs lag by this much. */
+enum { UNSEALED = 8192 };
+
 /* Some of a row's items. Those inside a null struct are hidden, and count as null. */
 typedef struct {
     int64_t start, stop;
@@ -31,16 +34,20 @@ INLINE size_t varint_size(uint64_t value) {
     return (9 * (63 - __builtin_clzll(value | 1)) + 73) / 64;
 }
 
+/* By a varint's size: the top bit of each of its first eight bytes that another follows. */
+static const uint64_t GOES_ON[11] = {
+    0, 0, 0x80, 0x8080, 0x808080, 0x80808080, 0x8080808080, 0x808080808080, 0x80808080808080,
+    0x8080808080808080, 0x8080808080808080};
+
 /* Spreads the bits with no branch on the size, which is hard to predict. It needs slack. */
 INLINE uint8_t *put_varint(uint8_t *at, uint64_t value) {
     size_t size = varint_size(value);
     uint64_t word = (value & 0x0FFFFFFF) | (value & 0x00FFFFFFF0000000) << 4;
     word = (word & 0x00003FFF00003FFF) | (word & 0x0FFFC0000FFFC000) << 2;
     word = (word & 0x007F007F007F007F) | (word & 0x3F803F803F803F80) << 1;
-    store64(at, word | 0x8080808080808080);
-    at[8] = value >> 56 | 0x80;
-    at[9] = value >> 63;
-    at[size - 1] &= 0x7F;
+    store64(at, word | GOES_ON[size]);
+    at[8] = value >> 56;
+    at[9] = 1;
     return at + size;
 }
 
@@ -295,6 +302,7 @@ enum { SHORT_HEAD = 48, SHORT_VALUE = 64 };
 
 typedef struct {
     uint8_t list; /* 0 where the column has no such head */
+    bool is_fetched; /* ahead, which the processor does by itself for a few columns */
     size_t size;
     uint8_t bytes[SHORT_HEAD];
     const uint8_t *floats; /* where they can be copied as they are, and none is null */
@@ -311,6 +319,7 @@ static Head *heads_of(Encoder *encoder, const Column *batch) {
         if (column->kind == TEXT || column->kind == BYTES) heads[at].list = BYTES_LIST;
         if (column->kind == FLOAT && column->width == 4 && !column->valid)
             heads[at].floats = column->data + 4 * column->offset;
+        heads[at].is_fetched = heads[at].list && batch->child_count > 8;
         uint8_t bytes[SHORT_HEAD + SLACK] = {0};
         heads[at].size = put_short_head(bytes, key, heads[at].list, 4) - bytes;
         memcpy(heads[at].bytes, bytes, SHORT_HEAD);
@@ -338,7 +347,7 @@ INLINE void write_features(Encoder *encoder, const Column *batch, const Head *he
             fetch_ahead(head->floats + 4 * row);
             continue;
         }
-        if (head->list) fetch_later_rows(column, row);
+        if (head->is_fetched) fetch_later_rows(column, row);
         if (is_null(column, row)) continue;
         Span text;
         if (head->list == FLOAT_LIST) {
@@ -365,18 +374,27 @@ static size_t write_record(Encoder *encoder, const Column *batch, const Head *he
     advance(out, room(out, FRAME_HEAD + gap) + FRAME_HEAD + gap);
     write_features(encoder, batch, heads, row);
     size_t size = out->size - first_feature;
-    uint8_t head[16];
-    size_t head_size = put_field(head, FIELD, size) - head;
-    room(out, sizeof head);
+    size_t head_size = 1 + varint_size(size);
+    room(out, 16);
     uint8_t *frame = out->data + start, *example = frame + FRAME_HEAD;
     if (head_size != gap) memmove(example + head_size, example + gap, size);
-    for (size_t at = 0; at < head_size; at++) example[at] = head[at];
+    example[0] = FIELD;
+    for (size_t at = 1, rest = size; at < head_size; at++, rest >>= 7) /* no slack follows it */
+        example[at] = rest | (rest > 0x7F) << 7;
     size += head_size;
     store64(frame, size);
-    store32(frame + 8, masked_crc((Span){frame, 8}));
-    store32(example + size, masked_crc((Span){example, size}));
     advance(out, example + size + 4);
     return head_size;
+}
+
+/* Fills in the CRCs of the records from `start` on. */
+static void seal_records(Buffer *out, size_t start) {
+    for (uint8_t *frame = out->data + start, *end = out->data + out->size; frame < end;) {
+        Span example = {frame + FRAME_HEAD, load64(frame)};
+        store32(frame + 8, masked_crc((Span){frame, 8}));
+        store32(frame + FRAME_HEAD + example.size, masked_crc(example));
+        frame += FRAME_HEAD + example.size + 4;
+    }
 }
 
 static void put_in_order(Job *job, Column *batch, Span order) {
@@ -405,8 +423,12 @@ void examples_encode(Job *job, const Argument *arguments) {
         put_in_order(job, batch, arguments[1].bytes);
         attach(job, batch, arguments[2].labels, LABELS);
         const Head *heads = heads_of(&encoder, batch);
-        for (int64_t row = 0; row < batch->length; row++, job->row++)
-            gap = write_record(&encoder, batch, heads, row, gap);
+        for (int64_t row = 0; row < batch->length;) {
+            size_t start = encoder.out->size;
+            for (; row < batch->length && encoder.out->size - start < UNSEALED; row++, job->row++)
+                gap = write_record(&encoder, batch, heads, row, gap);
+            seal_records(encoder.out, start);
+        }
     }
     give_buffer(job, encoder.out);
     size_t marked = 0;

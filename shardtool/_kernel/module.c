@@ -5,9 +5,10 @@
 #include "columns.h"
 #include "stable_abi.h"
 
-Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, examples_decode,
-    examples_encode, find_nulls, json_encode, lzf_decompress, parquet_longest_entry,
-    parquet_row_marks, records_split, tar_encode, thrift_read, use_processor, weigh_rows;
+Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, deflate_stored,
+    examples_decode, examples_encode, find_nulls, json_encode, lzf_decompress,
+    parquet_longest_entry, parquet_row_marks, records_split, tar_encode, tar_keys, thrift_read,
+    use_processor, weigh_rows;
 
 /* A letter for each argument: an Arrow array, windows (as native.pyi has them), bytes, labels (a
    tuple of bytes) or a number. An array or windows come first. */
@@ -24,6 +25,7 @@ static struct Entry {
     ENTRY(count_distinct, "a"),
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
+    ENTRY(deflate_stored, "b"),
     ENTRY(examples_decode, "alnn"),
     ENTRY(examples_encode, "wblnn"),
     ENTRY(find_nulls, "w"),
@@ -33,6 +35,7 @@ static struct Entry {
     ENTRY(parquet_row_marks, "bnnnn"),
     ENTRY(records_split, "bn"),
     ENTRY(tar_encode, "aln"),
+    ENTRY(tar_keys, "nn", .is_brief = true),
     ENTRY(thrift_read, "bnnn", .is_brief = true),
     ENTRY(use_processor, "n", .is_brief = true),
     ENTRY(weigh_rows, "al"),

@@ -75,8 +75,17 @@ def json_encode(
     A column has two labels: what precedes it in an object, and a tensor's inner dimensions.
     """
 
-def tar_encode(batch: pa.RecordBatch, prefixes: _Labels, kind: int, /) -> memoryview:
-    """Each member has a column of names, one of contents (null for none), and a prefix to those."""
+def tar_encode(batch: pa.RecordBatch, labels: _Labels, kind: int, /) -> memoryview:
+    """Each member has a column of names and one of contents, which are null for none.
+
+    It has two labels too: what follows each name, and what precedes each content.
+    """
+
+def tar_keys(first: int, count: int, /) -> tuple[memoryview, memoryview]:
+    """The int32 edges and the text of these numbers, each of nine digits or more."""
+
+def deflate_stored(data: _Bytes, /) -> memoryview:
+    """As raw deflate blocks that only store it. None is marked as the last."""
 
 def lzf_decompress(data: _Bytes, most: int, /) -> memoryview: ...
 def csv_last_record_end(data: bytes, delimiter: int, quote: int, end: int, /) -> int:

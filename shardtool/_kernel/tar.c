@@ -1,6 +1,7 @@
 /* Tar members with USTAR headers, and no time or owner. */
 
 #include "columns.h"
+#include "digits.h"
 
 enum { BLOCK = 512, NAME = 100 };
 enum { MODE = 100, SIZE = 124, CHECKSUM = 148, KIND = 156, MAGIC = 257 }; /* places in a header */
@@ -31,34 +32,50 @@ static unsigned blank_header(uint8_t *header, uint8_t kind) {
     return sum;
 }
 
-/* The batch has a column of names and one of contents for each member. */
+void tar_keys(Job *job, const Argument *arguments) {
+    uint64_t first = arguments[0].number, count = arguments[1].number;
+    Buffer *edges = new_buffer(job, 0), *text = new_buffer(job, 0);
+    append_edge(edges, 0);
+    for (uint64_t key = first; key - first < count; key++) {
+        uint8_t *at = put_unsigned(room(text, LONGEST_NUMBER), key / 100000000);
+        advance(text, put_eight(at, key % 100000000));
+        append_edge(edges, text->size);
+    }
+    give_buffer(job, edges);
+    give_buffer(job, text);
+    give_tuple(job, 2);
+}
+
+/* Each member has two columns, of names and contents, and two labels, a suffix and a prefix. */
 void tar_encode(Job *job, const Argument *arguments) {
     const Column *batch = arguments[0].column;
-    Labels prefixes = arguments[1].labels;
-    if (batch->kind != STRUCT || (size_t)batch->child_count != 2 * prefixes.count) fail(job, "labels");
-    size_t total = 0;
-    for (size_t member = 0; member < prefixes.count; member++) {
-        const Column *names = &batch->children[2 * member], *contents = names + 1;
+    const Span *labels = arguments[1].labels.items;
+    size_t columns = arguments[1].labels.count, total = 0;
+    if (batch->kind != STRUCT || (size_t)batch->child_count != columns || columns % 2)
+        fail(job, "labels");
+    for (size_t member = 0; member < columns; member += 2) {
+        const Column *names = &batch->children[member], *contents = names + 1;
         if (names->kind != BYTES || contents->kind != BYTES) fail(job, "type");
         for (int64_t row = 0; row < batch->length; row++)
             if (!is_null(contents, row))
-                total += BLOCK + padded(prefixes.items[member].size + bytes_at(contents, row).size);
+                total += BLOCK + padded(labels[member + 1].size + bytes_at(contents, row).size);
     }
     uint8_t blank[BLOCK];
     unsigned blank_sum = blank_header(blank, arguments[2].number);
     Buffer *out = new_buffer(job, total);
     uint8_t *header = out->data;
     for (int64_t row = 0; row < batch->length; row++) {
-        for (size_t member = 0; member < prefixes.count; member++) {
-            const Column *names = &batch->children[2 * member], *contents = names + 1;
+        for (size_t member = 0; member < columns; member += 2) {
+            const Column *names = &batch->children[member], *contents = names + 1;
             if (is_null(contents, row)) continue;
-            Span name = bytes_at(names, row), prefix = prefixes.items[member];
+            Span name = bytes_at(names, row), suffix = labels[member], prefix = labels[member + 1];
             Span content = bytes_at(contents, row);
             size_t size = prefix.size + content.size;
-            if (name.size > NAME) fail(job, "too large");
+            if (name.size + suffix.size > NAME) fail(job, "too large");
             memcpy(header, blank, BLOCK);
             unsigned sum = blank_sum + put_octal(header + SIZE, 11, size);
             for (size_t at = 0; at < name.size; at++) sum += header[at] = name.data[at];
+            for (size_t at = 0; at < suffix.size; at++) sum += header[name.size + at] = suffix.data[at];
             put_octal(header + CHECKSUM, 6, sum);
             uint8_t *body = header + BLOCK;
             memcpy(copy_label(body, prefix), content.data, content.size);

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import tarfile
+import zlib
 from decimal import Decimal
 
 import numpy as np
@@ -17,7 +18,7 @@ from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.windows import Shared, Window, columns_with_nulls
-from shardtool._formats.webdataset import tar
+from shardtool._formats.webdataset import keys, tar
 from shardtool._kernel import native
 
 
@@ -92,17 +93,28 @@ def test_tarfile_writes_the_same_bytes():
     chance = random.Random(0)
     sizes = [0, 1, 509, 510, 511, 512, 513, 70_000, None, 3]
     contents = [size if size is None else chance.randbytes(size) for size in sizes]
-    names = ["é" * (5 * row) + "x" * 10 for row in range(len(sizes))]
+    names = ["é" * (5 * row) + "x" * 7 for row in range(len(sizes))]
     columns = (pa.array([b"cut off", *values], pa.binary())[1:] for values in (names, contents))
-    ours = bytes(tar.pack([tar.Member(*columns, prefix=b"ab")]))
+    ours = bytes(tar.pack([tar.Member(*columns, suffix=".é".encode(), prefix=b"ab")]))
     theirs = io.BytesIO()
     with tarfile.open(fileobj=theirs, mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for name, content in zip(names, contents, strict=True):
             if content is not None:
-                member = tarfile.TarInfo(name)
+                member = tarfile.TarInfo(name + ".é")
                 member.size = 2 + len(content)
                 archive.addfile(member, io.BytesIO(b"ab" + content))
         assert ours == theirs.getvalue()
+
+
+@pytest.mark.parametrize("first", [0, 10**8 - 3, 10**9 - 3, 10**16 - 3, 2**63 - 7])
+def test_numbered_keys(first):
+    assert keys.numbered(first, 6).to_pylist() == [b"%09d" % n for n in range(first, first + 6)]
+
+
+@pytest.mark.parametrize("size", [0, 1, 65_534, 65_535, 65_536, 2 * 65_535, 200_000])
+def test_stored_deflate_blocks(size):
+    data = random.Random(size).randbytes(size)
+    assert zlib.decompress(bytes(native.deflate_stored(data)) + b"\x03\0", -15) == data
 
 
 @pytest.mark.parametrize("seed", range(30))

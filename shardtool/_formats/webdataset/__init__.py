@@ -53,9 +53,8 @@ class WebDataset(StreamFormat):
             names = keys.from_column(self._key, batch.column(self._key))
         members, first_rows = [], dict[str, int]()
         for suffixes, prefix, contents in self._encoder.encode(batch, 3 * block.weight):
-            members.append(
-                tar.Member(keys.member_names(names, suffixes, self._key), contents, prefix)
-            )
+            starts, end = keys.member_names(names, suffixes, self._key)
+            members.append(tar.Member(starts, contents, end, prefix))
             first_rows |= first_rows_of(suffixes, contents, first_row)
         encoded = self.packed([tar.pack(members)], block.rows)
         encoded.members = first_rows

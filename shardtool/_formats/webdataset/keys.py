@@ -10,8 +10,8 @@ from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.names import unknown
 from shardtool._core.words import brief
 from shardtool._formats.webdataset.tar import NAME_BYTES
+from shardtool._kernel import native
 
-_DIGITS = 9
 _HINT = "Choose another --key, or leave it out to number the samples."
 _FAULTS = (
     (r"\.[^/]*$", "has a dot, where readers would end it"),
@@ -32,8 +32,8 @@ def key_column(schema: pa.Schema, name: str | None) -> str | None:
 
 
 def numbered(first: int, count: int) -> pa.Array:
-    numbers = pa.array(np.arange(first, first + count)).cast(pa.string())
-    return arrays.as_binary(pc.ascii_lpad(numbers, _DIGITS, "0"))
+    edges, text = native.tar_keys(first, count)
+    return arrays.binary(np.frombuffer(edges, np.int32), text)
 
 
 def from_column(name: str, column: pa.Array) -> pa.Array:
@@ -55,14 +55,18 @@ def repeated(key: str) -> str:
     return f"the key {brief(key)} is repeated, which can merge samples. {_HINT}"
 
 
-def member_names(keys: pa.Array, suffixes: Part, column: str | None) -> pa.Array:
-    names = join([keys, b".", suffixes])
-    too_long = arrays.lengths(names) > NAME_BYTES
+def member_names(keys: pa.Array, suffixes: Part, column: str | None) -> tuple[pa.Array, bytes]:
+    """How each row's name starts, and how they all end."""
+    is_shared = isinstance(suffixes, bytes)
+    starts, end = (keys, b"." + suffixes) if is_shared else (join([keys, b".", suffixes]), b"")
+    too_long = arrays.lengths(starts) > NAME_BYTES - len(end)
     if too_long.any():
         row = int(too_long.argmax())
-        problem = f"the name {brief(names[row].as_py().decode())} is over {NAME_BYTES} bytes long."
-        raise BadValue(row, column or "", f"{problem} {_HINT}")
-    return names
+        name = brief((starts[row].as_py() + end).decode())
+        raise BadValue(
+            row, column or "", f"the name {name} is over {NAME_BYTES} bytes long. {_HINT}"
+        )
+    return starts, end
 
 
 def _first(flags: pa.Array) -> int:

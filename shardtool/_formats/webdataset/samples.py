@@ -49,7 +49,8 @@ class SampleEncoder:
 
 def first_rows_of(suffixes: Part, contents: pa.Array, first_row: int) -> dict[str, int]:
     """For each name that a column's members have in a block, the first row that has one."""
-    rows = first_row + np.flatnonzero(arrays.numbers(contents.is_valid()))
+    valid = arrays.validity(contents)
+    rows = first_row + (np.arange(len(contents)) if valid is None else np.flatnonzero(valid))
     if isinstance(suffixes, bytes):
         return {suffixes.decode(): int(row) for row in rows[:1]}
     names = suffixes.take(rows - first_row)

@@ -38,13 +38,14 @@ class Member(NamedTuple):
 
     names: pa.Array
     contents: pa.Array
+    suffix: bytes = b""  # of every name
     prefix: bytes = b""  # of every content
 
 
 def pack(members: list[Member], kind: bytes = b"0") -> memoryview:
     columns = [column for member in members for column in (member.names, member.contents)]
-    prefixes = tuple(member.prefix for member in members)
-    return native.tar_encode(pa.record_batch(columns, [""] * len(columns)), prefixes, kind[0])
+    labels = tuple(label for member in members for label in (member.suffix, member.prefix))
+    return native.tar_encode(pa.record_batch(columns, [""] * len(columns)), labels, kind[0])
 
 
 def global_header(comment: bytes) -> memoryview:
