@@ -53,6 +53,7 @@ class Format(ABC):
     block_rows = 2**62
     row_copies: ClassVar[int]  # of a heavy row, while it is encoded
     rows_before = 0  # in the dataset, for a format that numbers its rows
+    is_compact = False  # its bytes are seldom more than the weight of their rows
     takes_slices = False  # its bytes are the same wherever the chunks of a block end
 
     def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:

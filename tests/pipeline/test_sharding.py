@@ -176,3 +176,24 @@ def test_no_rows(format):
     shardtool.convert("in.parquet", "out", format=format, allow_empty=True)
     assert_same(read("out"), mixed(0))
     run("verify", "out")
+
+
+@pytest.mark.parametrize("rows_in_a_group", [9000, 150_000])
+def test_a_table_of_numbers_has_the_same_bytes_from_any_batches(rows_in_a_group):
+    """Short row groups are encoded from slices of the batches, and long ones from copies."""
+    random, rows = np.random.default_rng(0), 150_000
+    values = {
+        "unique": random.random(rows),
+        "repeats_at_first": np.where(np.arange(rows) < 1500, 0, np.arange(rows)),
+        "zeros": random.choice([0.0, -0.0, np.nan], rows).astype("float32"),
+        "small": random.integers(-9, 9, rows, "int8"),
+        "flag": random.random(rows) < 0.01,
+    }
+    table = pa.table(
+        values | {f"{n}?": pa.array(v, mask=random.random(rows) < 0.3) for n, v in values.items()}
+    )
+    for batch in (1237, 40_001):
+        source = parquet("in.parquet", table, row_group_size=batch)
+        shardtool.convert(source, f"out{batch}", row_group_size=rows_in_a_group)
+    one, other = ([path.read_bytes() for path in shards(f"out{n}")] for n in (1237, 40_001))
+    assert one == other

@@ -17,16 +17,14 @@ from shardtool._core.words import MB, brief
 from shardtool._formats.base import Encoded, Format, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.parquet import footer
-from shardtool._kernel import native
+from shardtool._formats.parquet.dictionaries import SAMPLE, worth_a_dictionary
 from shardtool._options.output import Encoding
 
 HEADER_KEY = "shardtool"
 DEFAULT_GROUP_BYTES = 32 * MB
 _LARGEST_GROUP = 1500 * MB  # Arrow's offsets have 32 bits
-_SAMPLE = 2048
-_MOST_DISTINCT = 0.9  # the share of a sample's values up to which a dictionary pays
-_TOO_SMALL = {pa.bool_(), pa.null(), pa.float16()}  # for a dictionary
 _PAGE_ROWS = 200_000
+_MOST_SLICED_COLUMNS = 600  # past which the many short arrays cost more than a copy
 # pyarrow 22 lacks the first setting. It ends a full page after each batch that it writes.
 _PAGE_LIMIT = "max_rows_per_page" if RELEASE > 22 else "write_batch_size"
 
@@ -42,6 +40,7 @@ class Parquet(Format):
     }
     options: ClassVar = {"row_group_rows", "row_group_bytes", "lossless"}
     row_copies = 5
+    is_compact = True
 
     def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
         super().__init__(schema, encoding, meanings)
@@ -60,6 +59,14 @@ class Parquet(Format):
         self._texts = [at for at, field in self._flat if field.type in (pa.string(), pa.binary())]
         self._changed = [i for i, field in enumerate(schema) if field.type != self.plain[i].type]
         self._template = lru_cache(4)(self._make_template)
+        self.takes_slices = self._has_one_page_a_column() and len(schema) <= _MOST_SLICED_COLUMNS
+
+    def _has_one_page_a_column(self) -> bool:
+        """Only where pyarrow fills a page or a dictionary do its bytes depend on the chunks."""
+        if len(self._flat) < len(self.plain) or not self.scale.is_even:
+            return False
+        widest = max([8, *(t.bit_width // 8 for t in self.plain.types if t != pa.null())])
+        return widest * min(self.block_rows, self.block_bytes // self.scale.constant) <= MB // 2
 
     @staticmethod
     def extension_for(encoding: Encoding) -> str:
@@ -78,7 +85,7 @@ class Parquet(Format):
         output = pa.BufferedOutputStream(pa.PythonFile(file, "w"), MB)
         with (
             output,
-            self._open(output, **self._settings(block)) as writer,
+            self._open(output, **self._settings(table)) as writer,
             refusing_null_tensors("write this table as Parquet"),
         ):
             writer.write_table(self._true_table(table), row_group_size=block.rows)
@@ -110,22 +117,21 @@ class Parquet(Format):
                 raise BadValue(row, field.name, f"{problem} Widen it with --cast.") from error
         return pa.Table.from_arrays(columns, schema=self.schema)
 
-    def _settings(self, block: Block) -> dict[str, Any]:
+    def _settings(self, table: pa.Table) -> dict[str, Any]:
         """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
-        sample = block.chunks[0].select([position for position, _ in self._flat])[:_SAMPLE]
-        counts = zip(self._flat, native.count_distinct(sample), strict=True)
-        most = _MOST_DISTINCT * len(sample)
-        dictionaries = [f.name for (_, f), n in counts if n < most and f.type not in _TOO_SMALL]
+        # The sample must not depend on how the rows were read, and heavy rows are not copied.
+        sample = SAMPLE if self.takes_slices else min(SAMPLE, len(table.column(0).chunk(0)))
+        flat = table.select([position for position, _ in self._flat])
         sizes = {
-            position: [len(arrays.content(chunk.column(position))) for chunk in block.chunks]
+            position: [len(arrays.content(chunk)) for chunk in table.column(position).chunks]
             for position in self._texts
         }
         largest = max(map(sum, sizes.values()), default=0)
-        page_rows = min(_PAGE_ROWS, MB * block.rows // (largest + 1) + 1)
+        page_rows = min(_PAGE_ROWS, MB * len(table) // (largest + 1) + 1)
         # pyarrow keeps several copies of the least and the greatest text, however long they are.
         heavy = {position for position, own in sizes.items() if max(own) > CHUNK_BYTES}
         return {
-            "use_dictionary": dictionaries,
+            "use_dictionary": worth_a_dictionary(flat, sample),
             "write_statistics": [
                 f.name for at, f in self._flat if not (is_bytes(f.type) or at in heavy)
             ],

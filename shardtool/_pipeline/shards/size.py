@@ -37,6 +37,9 @@ def guess_rows(task: tuple[Stretch, Recipe, int], context: Context) -> int:
     def guess(weight: int) -> tuple[int, float]:
         block = Cutter(stretch.rows.read(context), format.scale).block(format.block_rows, weight)
         check_row(block.weight * (block.rows == 1), stretch.start, format, context)
+        unencoded = block.rows * target // block.weight
+        if format.is_compact and unencoded >= len(stretch.rows):  # so one shard holds them all
+            return unencoded, 1
         writer = format.writer(lambda data: None, block.rows)
         empty = writer.size
         try:
