@@ -9,13 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from shardtool._core.errors import StorageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.words import MB
 
-_WRITE_BEHIND = 8 * MB
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_WRITE_BEHIND, _SYNC_BEHIND = 8 * MB, 24 * MB
 _MOUNTS = "/proc/self/mountinfo"
 _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EXDEV)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -168,27 +171,53 @@ def drop_cache(descriptor: int, offset: int = 0, size: int = 0) -> None:
 
 class _DiskSink(Sink):
     def __init__(self, path: str, durable: bool) -> None:
-        self._path, self._durable, self._unsynced = path, durable, 0
+        self._path, self._durable = path, durable
+        self._cached = self._unsynced = 0  # bytes
+        self._syncing: Future | None = None
         with disk_errors("write", path):
             self._file = open(path, "wb")  # noqa: SIM115 - keep() or drop() closes it
 
     def write(self, data: Any) -> None:
         with disk_errors("write", self._path):
-            self._unsynced += self._file.write(data)
-        # Writing behind leaves the final fsync nothing to wait for, and reuses a few pages of
-        # cache where a large output would push the inputs out of it.
-        if self._durable and self._unsynced >= _WRITE_BEHIND:
-            drop_cache(self._file.fileno())
-            self._unsynced = 0
+            size = self._file.write(data)
+            if not self._durable:
+                return
+            self._cached, self._unsynced = self._cached + size, self._unsynced + size
+            # This reuses a few pages of cache, where a large output would push the inputs out.
+            if self._cached >= _WRITE_BEHIND:
+                drop_cache(self._file.fileno())
+                self._cached = 0
+            if self._unsynced >= _SYNC_BEHIND and (not self._syncing or self._syncing.done()):
+                self._sync_behind()
+
+    def _sync_behind(self) -> None:
+        """So that the last fsync need not wait for the disk's own cache."""
+        from concurrent.futures import ThreadPoolExecutor  # late, as it brings in logging
+
+        self._await_sync()
+        self._unsynced, descriptor = 0, self._file.fileno()
+        if os.fstat(descriptor).st_dev in _fuse_devices():  # a bucket would upload it all again
+            return
+        thread = ThreadPoolExecutor(1)
+        self._syncing = thread.submit(os.fsync, descriptor)
+        thread.shutdown(wait=False)
+
+    def _await_sync(self) -> None:
+        """A lost write is reported once, so a later fsync would pass."""
+        if self._syncing:
+            self._syncing.result()
 
     def keep(self) -> None:
         with disk_errors("write", self._path):
             self._file.flush()
+            self._await_sync()
             if self._durable:
                 os.fsync(self._file.fileno())
             self._file.close()
 
     def drop(self) -> None:
+        with suppress(OSError):
+            self._await_sync()
         with suppress(OSError):
             self._file.close()
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Closing a shard and saving its receipt. In a remote store, the next shard does not wait."""
+"""Closing a shard and saving its receipt. The next shard does not wait for that."""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,10 +18,8 @@ class Finisher:
 
     def add(self, sink: Sink, receipt: Receipt) -> None:
         self.receipts.append(receipt)
-        if self._folder.is_local:
-            self._finish(sink, receipt)
-            return
-        self._waiting.append((self._pool.submit(self._finish, sink, receipt), receipt.bytes))
+        held = 0 if self._folder.is_local else receipt.bytes
+        self._waiting.append((self._pool.submit(self._finish, sink, receipt), held))
         while len(self._waiting) > _AT_ONCE or sum(s for _, s in self._waiting) > FINISHING_SHARDS:
             self._waiting.popleft()[0].result()
 
