@@ -8,7 +8,7 @@ Nothing here may change the output's bytes.
 
 import math
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.words import MB
 
 Terms = dict[str, int]  # bytes, by what holds them

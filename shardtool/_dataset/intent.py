@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import StorageError
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._dataset.lock import Lock

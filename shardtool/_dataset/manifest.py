@@ -4,15 +4,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, field, fields, replace
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meaning, meanings_of
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place
 from shardtool._core.version import FIRST_VERSION, FORMAT_VERSION, __version__, check_version
 
@@ -38,7 +38,7 @@ def is_of_append(name: str, append: int) -> bool:
     return bool(SHARD_NAME.fullmatch(name) and re.search(rf"-a{append:05}-\d+-of-", name))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Shard:
     path: str
     split: str | None
@@ -49,7 +49,7 @@ class Shard:
     append: int = 0  # the number of the one that added it
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class SideFile:
     """Committed and verified with the shards, and not one of them."""
 

@@ -1,8 +1,9 @@
 """The proof that one shard is finished. It is written after the shard, and beside it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 
+from shardtool._core.classes import frozen
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
@@ -11,7 +12,7 @@ from shardtool._dataset.digests import digest_of
 _SUFFIX = ".receipt"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Receipt:
     start: int  # rows are numbered through the whole dataset
     stop: int

@@ -2,7 +2,7 @@
 
 import re
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.storage import Place
 from shardtool._diagnose.files import Described
 

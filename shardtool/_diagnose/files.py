@@ -2,12 +2,13 @@
 
 import io
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_to_json
+from shardtool._core.classes import mutable
 from shardtool._core.errors import ShardtoolError, reading
 from shardtool._core.notices import Notice, summarised
 from shardtool._core.runtime.context import Context
@@ -23,7 +24,7 @@ from shardtool._sources.shards import ShardPiece
 SAMPLE = MB
 
 
-@dataclass
+@mutable
 class Described:
     file: InputFile
     rows: int | None = None

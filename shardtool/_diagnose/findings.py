@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from shardtool._core.arrow.typetext import format_type
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.words import MB, counted, format_size, listed
 from shardtool._diagnose.fixes import Family, Limits, argument, mending_command
 

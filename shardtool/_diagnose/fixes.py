@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_nested, is_tensor
 from shardtool._core.arrow.unify import unify
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.names import distinct
 from shardtool._core.storage import Place
 from shardtool._core.words import MB

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from shardtool._core.arrow.schema import schema_to_json
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.notices import summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map

@@ -6,8 +6,8 @@ from dataclasses import field, replace
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meanings
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._formats.base import Format
 from shardtool._options.declare import fields_of
 from shardtool._options.output import Encoding

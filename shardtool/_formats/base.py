@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.arrow.schema import plain_schema, walk
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.memory import READING_COPIES, Terms, heavy
 from shardtool._core.notices import Notice
@@ -19,7 +20,7 @@ from shardtool._options.output import Encoding
 Write = Callable[[Any], object]
 
 
-@dataclass
+@mutable
 class Encoded:
     """A block as bytes, which do not depend on where in the shard it will lie."""
 

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
+from shardtool._core.classes import frozen
 from shardtool._core.errors import Malformed
-from shardtool._core.frozen import frozen
 from shardtool._core.version import FIRST_VERSION, check_version
 from shardtool._core.words import MB
 

@@ -17,8 +17,8 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES
+from shardtool._core.classes import frozen
 from shardtool._core.errors import Malformed
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import MAX_ROW
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import format_size

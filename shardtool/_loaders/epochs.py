@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.sampling import Sampling
 from shardtool._loaders.spans import cut, lengths_of

@@ -11,8 +11,8 @@ import pyarrow as pa
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.words import listed
 from shardtool._loaders.handle import Handle
 from shardtool._options.values import check_least

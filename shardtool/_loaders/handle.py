@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow.meanings import classes_in
 from shardtool._core.arrow.windows import Window, columns_with_nulls
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
 from shardtool._core.runtime.machine import budget_from

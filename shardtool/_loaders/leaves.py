@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_tensor
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 
 MASK = "_mask"
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.words import MB, parse_size
 from shardtool._options.values import check_least
 

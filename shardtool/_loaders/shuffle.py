@@ -1,7 +1,6 @@
 """A shuffle that can start anywhere: units in a random order, and rows mixed within windows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES
+from shardtool._core.classes import mutable
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.spans import cut, lengths_of, spans_of
@@ -32,7 +32,7 @@ class Queue:
         return arrays.one_batch(parts)
 
 
-@dataclass
+@mutable
 class Reader:
     handle: Handle
     read: Read

@@ -6,7 +6,6 @@ through the laps of each dataset at its own pace, and all streams finish one bef
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import FAILURES, conform_batch
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.sampling import Sampling
@@ -24,7 +24,7 @@ from shardtool._loaders.subset import Read
 _MIXED_ROWS = 256  # at a time, unless a batch has more
 
 
-@dataclass
+@mutable
 class Stream:
     feed: Feed
     sampling: Sampling

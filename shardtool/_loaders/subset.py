@@ -5,14 +5,13 @@ Every stride of rows gives each part its share, and a hash says which rows those
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._loaders.units import Units
 from shardtool._rows.materialise import as_rows, numbered
@@ -93,7 +92,7 @@ class Draw:
         return start + int(np.flatnonzero(self.flags(start, start + _STRIDE))[index - taken(start)])
 
 
-@dataclass
+@mutable
 class Drawn(Piece):
     whole: Rows
     draw: Draw
@@ -125,7 +124,7 @@ class Drawn(Piece):
             yield batch.filter(pa.array(self.draw.flags(first, first + len(batch))))
 
 
-@dataclass
+@mutable
 class DrawnUnits:
     whole: Units
     draw: Draw

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 
 _ACCELERATE = "accelerate, which Trainer also uses,", "Call to_torch(..., world_size=1)"
 _KERAS = "keras.distribution", "Make the distribution with auto_shard_dataset=False"

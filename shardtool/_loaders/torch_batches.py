@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from shardtool._core.arrow import arrays
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._loaders.leaves import MASK, Leaf, leaves_of
 from shardtool._loaders.padding import padded
 

@@ -3,7 +3,6 @@
 They depend on the data alone, and never on the memory or the cores, so that the order does not.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -12,6 +11,7 @@ import numpy as np
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale, blocks
 from shardtool._core.arrow.sizes import width_and_leaves
+from shardtool._core.classes import mutable
 from shardtool._core.errors import reading
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -28,7 +28,7 @@ class Units(Protocol):
         """The units of these spans, as spans whose fact is the bytes in a row."""
 
 
-@dataclass
+@mutable
 class InPlace:
     """Blocks and row groups."""
 
@@ -55,7 +55,7 @@ class InPlace:
         return cut(spans_of(edges, sizes.clip(width_and_leaves(wanted)[0])), part.start, part.stop)
 
 
-@dataclass
+@mutable
 class Measured:
     """For rows in scratch, which lie in batches that the budget chose. This takes a pass."""
 

@@ -10,7 +10,7 @@ from dataclasses import Field, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._options.values import as_definitions, as_names, as_pairs, check_choice, check_least
 
 T = TypeVar("T")

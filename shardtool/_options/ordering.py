@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.words import brief, listed
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option

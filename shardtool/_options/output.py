@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.words import MB, parse_size
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, option, pairs

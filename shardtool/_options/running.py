@@ -1,6 +1,6 @@
 """How a job runs. None of this changes the output's bytes, or is a part of the job's identity."""
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._options import panels
 from shardtool._options.declare import flag, option, path
 from shardtool._options.output import as_size

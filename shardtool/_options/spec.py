@@ -5,8 +5,8 @@ The identity is a hash of these fields' names, order and values, so none may be 
 
 from dataclasses import field
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._options import panels
 from shardtool._options.columns import Columns
 from shardtool._options.declare import flag, option

@@ -5,8 +5,8 @@ from typing import Any
 
 from shardtool._core import memory
 from shardtool._core.arrow.sizes import width_and_leaves
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, ShardtoolError, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import Budget, Terms, heavy
 from shardtool._core.words import MB, counted, format_size
 from shardtool._formats.base import Format

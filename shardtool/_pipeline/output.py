@@ -8,7 +8,7 @@ from itertools import islice
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import classes_in, media_in
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.names import is_internal
 from shardtool._core.notices import summarised
 from shardtool._core.storage import Place

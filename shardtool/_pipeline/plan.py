@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import TooHeavy, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.words import format_size
 from shardtool._formats import Recipe
 from shardtool._pipeline.admission import Demand

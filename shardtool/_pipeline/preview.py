@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import schema_to_json
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._dataset.manifest import shard_name
 from shardtool._formats import format_named
 from shardtool._pipeline.plan import Plan

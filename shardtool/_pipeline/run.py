@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Reporter
 from shardtool._dataset.manifest import Manifest
 from shardtool._pipeline.appending import options_of

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, StorageError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import HDF5_LIBRARY, RAY_WORKER, REMOTE_CLIENT, Budget
 from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.machine import budget_from

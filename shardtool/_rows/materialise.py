@@ -1,7 +1,7 @@
 """Passes over rows whose results go to scratch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Scale, blocks
+from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue, reading
 from shardtool._core.memory import STEP_COPIES, STEP_ROW
 from shardtool._core.runtime.context import Context, Log, Reporter
@@ -35,12 +36,12 @@ class Workers(Protocol):
     ) -> Iterable[Any]: ...
 
 
-@dataclass
+@mutable
 class InTurn:
     """Workers for a caller that has no engine."""
 
     context: Context
-    reporter: Reporter = Log()  # noqa: RUF009 - it has no state
+    reporter: Reporter = Log()
     lanes: int = 1
 
     def map(

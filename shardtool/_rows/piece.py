@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from shardtool._core.classes import mutable
 from shardtool._core.memory import COLUMN
 from shardtool._core.runtime.context import Context
 
 
-@dataclass(slots=True, kw_only=True)
+@mutable(slots=True, kw_only=True)
 class Piece(ABC):
     """A small picklable reference to a known number of rows."""
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain
 
@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.releases import refusing_null_tensors
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, DataError, Malformed, reading
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._rows.piece import Piece
@@ -22,7 +22,7 @@ _NULL_BATCH_ROWS = 100_000
 _LEAST_COLUMN_BYTES = 8000  # in a batch
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Origin:
     """The file that a piece came from."""
 
@@ -34,7 +34,7 @@ class Origin:
     split: str | None = None  # where all its rows go to one
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Part:
     piece: Piece
     origin: Origin

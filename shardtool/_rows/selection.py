@@ -16,8 +16,8 @@ from shardtool._core.arrow.meanings import CLASS, Meaning
 from shardtool._core.arrow.schema import is_nested, plain_schema, plain_type
 from shardtool._core.arrow.sizes import item_bytes, width_and_leaves
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import inflated_batch
 from shardtool._core.words import brief, listed
 

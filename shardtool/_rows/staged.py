@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.classes import mutable
 from shardtool._core.errors import StorageError
 from shardtool._core.memory import inflated_batch
 from shardtool._core.runtime.context import Context
@@ -30,7 +31,7 @@ def serialize(batch: pa.RecordBatch) -> Span:
     return Span(batch.num_rows, batch.schema, batch.serialize())
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Staged(Piece):
     place: Place | None  # None where the rows were only counted
     row_edges: np.ndarray
@@ -94,7 +95,7 @@ class Staged(Piece):
                 yield arrays.apart(self.finish(batch.slice(at, step), wanted), batch)
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Strips(Piece):
     """Rows that were staged a few columns at a time."""
 

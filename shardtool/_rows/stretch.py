@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._rows.rows import Rows
 

@@ -1,15 +1,15 @@
 """Rows that are changed as they are read, with no copy: columns added, or rows left out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import BadValue
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._rows.materialise import Compute, numbered
 from shardtool._rows.piece import Piece, joined, joined_side_by_side, side_by_side, trimmed
@@ -77,7 +77,7 @@ def _wrapped(rows: Rows, piece_for: Callable[[Rows, int], Piece], after: Selecti
     return Rows(parts, after)
 
 
-@dataclass
+@mutable
 class _Widened(Piece):
     inner: Rows  # of one part
 
@@ -92,7 +92,7 @@ class _Widened(Piece):
         ]
 
 
-@dataclass
+@mutable
 class _Mapped(_Widened):
     change: Change
     first: int  # the number of its first row among all
@@ -121,7 +121,7 @@ class _Mapped(_Widened):
                 raise self.inner.blame(bad, first) from None
 
 
-@dataclass
+@mutable
 class _Beside(_Widened):
     side: Rows
 
@@ -168,7 +168,7 @@ def _flags(mask: Rows) -> Iterator[np.ndarray]:
             yield arrays.numbers(batch.column(mask.selection.sources[0]))
 
 
-@dataclass
+@mutable
 class _Masked(Piece):
     part: Part
     mask: Rows

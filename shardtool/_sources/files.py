@@ -5,9 +5,10 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, UsageError, reading
 from shardtool._core.storage import Place, Stat
 from shardtool._core.storage.scratch import Scratch
@@ -43,7 +44,7 @@ _OTHERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class InputFile:
     name: str  # for messages
     place: Place

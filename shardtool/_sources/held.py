@@ -8,12 +8,13 @@ was named has the first alone.
 import base64
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from shardtool._core.arrow import arrays
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError, reading
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
@@ -74,7 +75,7 @@ def _content_of(file: InputFile) -> str | None:
     return repr((digest, file.partition))
 
 
-@dataclass
+@mutable
 class Found:
     """The files that a job's paths lead to now."""
 

@@ -1,13 +1,13 @@
 """What each reader is asked for, and what it gives: pieces of rows, and what it learned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meaning
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
 from shardtool._core.storage import Place, Stat
@@ -47,7 +47,7 @@ class Request:
         return match_any(self.keys, names).union(*filter(kept.isdisjoint, used)) - kept
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Scanned:
     file: InputFile
     schema: pa.Schema

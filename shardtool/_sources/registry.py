@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from types import ModuleType
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._sources.compression import SUFFIXES
 
 HEAD = 16384 + 8  # the first bytes that tell any format: HDF5's mark may stand at 16384

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, reading
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import PARSING_COPIES
 from shardtool._core.notices import Located, Notice, summarised
 from shardtool._core.runtime.context import Context

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES
 from shardtool._core.arrow.schema import plain_type
+from shardtool._core.classes import mutable
 from shardtool._core.errors import Malformed, reading
 from shardtool._core.memory import BATCHES_IN_FLIGHT
 from shardtool._core.runtime.context import Context
@@ -36,7 +36,7 @@ def embedded_header(file: InputFile) -> Header | None:
         return format_named(file.format).read_header(raw, inflated)
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class ShardPiece(Piece):
     file: InputFile
     header: Header

@@ -5,8 +5,8 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.unify import unify
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, Malformed
-from shardtool._core.frozen import frozen
 from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from itertools import accumulate
 
 import pyarrow as pa
 
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import DataError, reading
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._rows.piece import Piece, joined_side_by_side
@@ -33,7 +33,7 @@ class _Side:
                     yield from piece.read(low, high, own, context)
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Zipped(Piece):
     sides: list[_Side]
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import READING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted, listed

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.manifest import Manifest

@@ -15,8 +15,8 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
 from shardtool._core.arrow.schema import is_tensor, plain_type, true_type, with_leaves
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
 from shardtool._rows.selection import Selection

@@ -14,8 +14,8 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Scale, blocks
 from shardtool._core.arrow.schema import is_listlike
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat

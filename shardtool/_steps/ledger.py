@@ -1,11 +1,12 @@
 """What steps work with, and what they leave for later steps and for the manifest."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.classes import mutable
 from shardtool._core.storage import Place
 from shardtool._dataset.side_tables import write_table
 from shardtool._rows.materialise import Workers
@@ -16,7 +17,7 @@ MASK = pa.schema([("is_kept", pa.bool_())])
 BAD = "bad"
 
 
-@dataclass
+@mutable
 class Embedded:
     """The files whose bytes go into the rows."""
 
@@ -26,7 +27,7 @@ class Embedded:
     most_bytes: int = 0
 
 
-@dataclass
+@mutable
 class Ledger:
     workers: Workers
     is_dry: bool = False

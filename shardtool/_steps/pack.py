@@ -1,7 +1,6 @@
 """--pack and --pack-separator"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_listlike, item_type
+from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief, counted, listed
@@ -111,7 +111,7 @@ def _counts(
     yield pa.record_batch([[len(batch)], [len(items) + separators]], schema=_COUNTS)
 
 
-@dataclass
+@mutable
 class _Packed(Piece):
     documents: Rows
     separator: int | None

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB, format_size, listed

@@ -4,7 +4,7 @@ from dataclasses import field
 
 import pytest
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.storage import Place, Stat
 from shardtool._dataset.identity import job_identity
 from shardtool._options.declare import option

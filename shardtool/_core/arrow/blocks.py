@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_listlike, is_nested, walk
 from shardtool._core.arrow.windows import Shared, Window
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.words import MB
 from shardtool._kernel import native
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_listlike, is_tensor, item_type, plain_type
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 
 CLASS, ANY_FILE = "class", "file"
 WRAPPED_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})  # as Hugging Face has it

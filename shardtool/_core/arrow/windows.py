@@ -5,16 +5,16 @@ short runs, so those of one batch share one export.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from shardtool._core.classes import mutable
 from shardtool._kernel import native
 
 
-@dataclass
+@mutable
 class Shared:
     batch: pa.RecordBatch
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, TooHeavy
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import MAX_ROW, PARSING_COPIES, THREAD, Budget, Share, heavy
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, format_size

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, BinaryIO, Self
+
+from shardtool._core.classes import frozen
 
 REQUESTS_AT_ONCE = 64  # of those that carry no data, and mostly wait for a remote store
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stat:
     is_folder: bool
     size: int = 0

@@ -14,13 +14,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import DOWNLOAD_PART, DOWNLOADS_AT_ONCE
 from shardtool._core.storage.backend import Backend, Stat
 from shardtool._core.storage.disk import disk_errors
@@ -85,7 +84,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
 
 
-@dataclass
+@mutable
 class _Part:
     start: int
     stop: int

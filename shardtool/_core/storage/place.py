@@ -6,10 +6,11 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.disk import Disk
@@ -32,7 +33,7 @@ def _connect(url: str, options: str, process: int) -> Any:
     return (S3 if url.startswith(("s3://", "s3a://")) else Remote)(url, json.loads(options))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Place:
     path: str
     url: str = field(default="", repr=False)  # that the store was opened with; empty for disk

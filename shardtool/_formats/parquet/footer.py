@@ -4,9 +4,10 @@ pyarrow writes a file on one thread. So each row group is written as a file of i
 its pages are put end to end, under one footer whose offsets are moved to match.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from shardtool._core.classes import mutable
 from shardtool._formats.parquet import thrift
 
 MAGIC = b"PAR1"
@@ -37,7 +38,7 @@ def split_file(parts: list[bytes]) -> tuple[list[memoryview], bytes]:
     return [pages[0][len(MAGIC) :], *pages[1:]], footer
 
 
-@dataclass
+@mutable
 class GroupEntry:
     """A row group's entry in a footer, cut at each number that depends on the group's place."""
 

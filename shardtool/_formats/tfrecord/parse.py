@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.classes import frozen
 from shardtool._core.errors import Malformed
-from shardtool._core.frozen import frozen
 from shardtool._core.names import MAX_COLUMNS
 from shardtool._kernel import native
 

@@ -1,11 +1,12 @@
 """Writing consecutive shards: one thread reads at a time, all encode, and the caller's writes."""
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import pairwise
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Cutter
 from shardtool._core.arrow.windows import columns_with_nulls
+from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue, DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -17,7 +18,7 @@ from shardtool._formats.base import Encoded, Format, Write
 from shardtool._rows.stretch import Stretch
 
 
-@dataclass
+@mutable
 class Part:
     """A block of the shard that holds the rows from `start` to `stop`."""
 

@@ -6,9 +6,9 @@ Nothing here depends on the budget, and a receipt carries the guess, so a resume
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Cutter
+from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
@@ -63,7 +63,7 @@ def run_edges(stretch: Stretch, guess: int, target: int, context: Context) -> li
     return [*(run.start for run in stretch.at_groups(count, context)), stretch.stop]
 
 
-@dataclass
+@mutable
 class Sizer:
     stretch: Stretch  # a run, or what is left of one
     target: int

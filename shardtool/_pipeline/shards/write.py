@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby, pairwise
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.receipt import Receipt, load_receipts

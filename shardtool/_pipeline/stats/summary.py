@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_bytes, is_listlike, is_nested, is_number
+from shardtool._core.classes import mutable
 from shardtool._pipeline.stats.distinct import Distinct, precision_for
 from shardtool._rows.order.hashing import hash_values
 
@@ -20,7 +20,7 @@ _SLICE = 1 << 17  # numbers at a time, since each becomes several doubles
 _LONGEST_TEXT = 200
 
 
-@dataclass
+@mutable
 class Summary:
     distinct: Distinct | None
     count: int = 0

@@ -19,8 +19,8 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.sizes import width_and_leaves
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import FENCE_COPIES, SORTING_COPIES, SORTING_KEY, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.schema import is_bytes
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.names import INTERNAL
 from shardtool._rows.order import hashing
 from shardtool._rows.order.sorting import Sorter, words_of

@@ -6,7 +6,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from shardtool._core.arrow.schema import is_bytes
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.notices import Notice
 from shardtool._options.reading import Reading
 from shardtool._sources.csv.evidence import Readings, cleaned

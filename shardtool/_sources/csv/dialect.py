@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._sources.csv.separators import STAND_IN
 
 

@@ -1,12 +1,12 @@
 """What a file's cells show of its columns' types, gathered a chunk at a time."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import brief
@@ -27,7 +27,7 @@ _UNITS = (
 )
 
 
-@dataclass
+@mutable
 class Findings:
     """Of a run of rows."""
 

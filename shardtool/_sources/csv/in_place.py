@@ -5,12 +5,12 @@ Their cells would take up to twice the file's size in scratch, and about as long
 
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
 from isal import isal_zlib
 
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -58,7 +58,7 @@ def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch
     return Extent(start, stop, isal_zlib.crc32(records), decoded)
 
 
-@dataclass(slots=True, kw_only=True)
+@mutable(slots=True, kw_only=True)
 class InPlace(Staged):
     """A span with an extent has only its number of rows in scratch."""
 

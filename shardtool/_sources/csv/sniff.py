@@ -1,9 +1,10 @@
 """Telling a file's dialect, and its columns' names, from its first lines."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from shardtool._core import names
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.words import brief
@@ -20,7 +21,7 @@ SEPARATOR = "the separator is {names}"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
 
 
-@dataclass
+@mutable
 class Layout:
     dialect: Dialect
     names: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._sources.text import numbers
 
 NULL_WORDS = frozenset(

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import islice
 from pathlib import PurePosixPath
 
@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
@@ -41,7 +42,7 @@ def is_media(name: str) -> bool:
     return _ending(name) in _KINDS and not name.startswith(".")
 
 
-@dataclass
+@mutable
 class Listing:
     root: Place
     kind: str  # the name of the column of bytes

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from urllib.parse import unquote
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import StorageError, reading
-from shardtool._core.frozen import frozen
 from shardtool._core.storage import Place, Stat
 
 _ICEBERG = "an Iceberg table"

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow.ragged import merged
 from shardtool._core.arrow.schema import is_tensor
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
@@ -33,7 +34,7 @@ _NO_ROWS = "{names} hold no dataset with rows"
 _MOST_GROUPS = 256  # in a piece, whose list travels with each task that reads a part of it
 
 
-@dataclass
+@mutable
 class _Findings:
     """What decides the types of columns whose shapes may differ between groups or files."""
 

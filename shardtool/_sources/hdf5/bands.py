@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB

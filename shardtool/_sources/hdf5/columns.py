@@ -11,7 +11,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested, rebuild
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._sources.hdf5.values import to_arrow
 from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 

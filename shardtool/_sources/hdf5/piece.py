@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import ClassVar
 
@@ -15,8 +15,8 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.ragged import untensored
 from shardtool._core.arrow.schema import is_tensor
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import DataError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, PARSING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
@@ -41,7 +41,7 @@ class Plan:
     encoding: str = "utf-8"
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Datasets(Piece):
     column_memory: ClassVar[int] = 2 * COLUMN  # with an open dataset
 

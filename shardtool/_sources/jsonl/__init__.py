@@ -15,7 +15,7 @@ from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.joining import join
 from shardtool._core.arrow.jsontext import parse_objects
 from shardtool._core.arrow.sizes import widest_item, width_and_leaves
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.memory import HEAVY_ROW, JSON_MARKS, PARSING_COPIES, heavy, inflated_batch
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.meanings import ANY_FILE, CLASS, Meaning
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.names import match_any
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context

@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._sources.splits import are_splits, of_folder
 
 Chain = tuple[str, ...]

@@ -2,13 +2,13 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.joining import join
+from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue, DataError
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
@@ -26,7 +26,7 @@ class Labels:
     of_folder: np.ndarray  # -1 for none
 
 
-@dataclass
+@mutable
 class Files(Piece):
     listed: Staged
     root: Place

@@ -3,13 +3,14 @@
 import struct
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.ndarrays import to_arrow
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.names import check_column_count
@@ -27,7 +28,7 @@ _OBJECTS = "it holds Python objects, which are a pickle and are never read"
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class Arrays(Piece):
     columns: dict[str, tuple[Stored, str | None]]  # an array, and its field
     reads_at_once: int

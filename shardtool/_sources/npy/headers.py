@@ -2,11 +2,12 @@
 
 import ast
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import Malformed
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
@@ -16,7 +17,7 @@ _LARGEST_HEADER = 1 << 22
 _WORTH_A_READ = 1 << 14  # bytes
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stored:
     """An array, as a matrix with a row for each step of its first axis.
 

@@ -10,8 +10,8 @@ from shardtool._core.arrow import ragged
 from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, UsageError
-from shardtool._core.frozen import frozen
 from shardtool._core.memory import HEAVY_ROW, MAX_ROW
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import accumulate, cycle, repeat
 
 import pyarrow as pa
 
 from shardtool._core.arrow.conform import conform_batch
 from shardtool._core.arrow.schema import plain_schema, walk
+from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.memory import (
     LEAST_WORKING,
@@ -180,7 +180,7 @@ def _figures(costs: list[Cost]) -> tuple[Cost, int]:
     )
 
 
-@dataclass(slots=True)
+@mutable(slots=True)
 class RowGroups(Piece):
     file: InputFile
     groups: range = range(2**31)

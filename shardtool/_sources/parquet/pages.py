@@ -6,13 +6,14 @@ page and a dictionary for every column that it reads.
 
 import heapq
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import count, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardtool._core.classes import mutable
 from shardtool._core.errors import Malformed
 from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARQUET_ENTRY, PARQUET_PAGE_COPIES
 from shardtool._core.words import MB
@@ -110,7 +111,7 @@ def cost_of(
     return Cost(held, mean, bound * (bound > HEAVY_ROW))
 
 
-@dataclass
+@mutable
 class Weight:
     """Decoded bytes in a row."""
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import MAX_DEPTH
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen
 from shardtool._core.notices import Notice
 from shardtool._sources.text import numbers
 

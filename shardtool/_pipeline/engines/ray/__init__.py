@@ -8,10 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
+from shardtool._core.classes import mutable
 from shardtool._core.errors import ShardtoolError, import_extra
 from shardtool._core.memory import RAY_TASK, Budget
 from shardtool._core.runtime.context import Context, Reporter
@@ -28,7 +29,7 @@ _MOVES = 256  # in a task
 _PATIENCE = 10  # seconds for tasks to stop
 
 
-@dataclass
+@mutable
 class _Flight:
     number: int
     shown: Progress = (0, 0)

@@ -1,4 +1,4 @@
-"""dataclass(frozen=True) is the judge."""
+"""dataclass is the judge."""
 
 import pickle
 from dataclasses import asdict, dataclass, field, replace
@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from shardtool._core.frozen import frozen
+from shardtool._core.classes import frozen, mutable
 
 
 def declared(decorate):
@@ -24,14 +24,20 @@ def declared(decorate):
     return [kind(*each) for kind in (Parent, Child) for each in values] + [Child("a", rows=1), "a"]
 
 
-def test_it_compares_hashes_and_shows_as_a_frozen_dataclass_does():
-    ours, theirs = declared(frozen), declared(dataclass(frozen=True))
+@pytest.mark.parametrize("decorate", [frozen, frozen(slots=True), mutable, mutable(slots=True)])
+def test_it_compares_and_shows_as_a_dataclass_does(decorate):
+    ours, theirs = declared(decorate), declared(dataclass)
     assert [a == b for a in ours for b in ours] == [a == b for a in theirs for b in theirs]
-    assert len(set(ours)) == len(set(theirs)) == 10
     assert list(map(repr, ours)) == list(map(repr, theirs))
 
 
-@frozen
+def test_only_a_frozen_one_is_hashed():
+    assert len(set(declared(frozen))) == len(set(declared(dataclass(frozen=True)))) == 10
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(declared(mutable)[0])
+
+
+@frozen(slots=True)
 class Span:
     start: int
     names: list = field(default_factory=list)
@@ -40,6 +46,7 @@ class Span:
 def test_it_is_a_dataclass_that_can_be_sent_to_a_worker():
     sent = pickle.loads(pickle.dumps(replace(Span(1), start=2)))
     assert sent == Span(2)
+    assert not hasattr(sent, "__dict__")
     assert asdict(sent) == {"start": 2, "names": []}
     with pytest.raises(TypeError, match="unhashable"):
         hash(sent)
