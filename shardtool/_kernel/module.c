@@ -6,9 +6,9 @@
 #include "stable_abi.h"
 
 Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, deflate_stored,
-    examples_decode, examples_encode, find_nulls, json_encode, lzf_decompress,
-    parquet_longest_entry, parquet_row_marks, records_split, tar_encode, tar_keys, thrift_read,
-    use_processor, weigh_rows;
+    dictionary_decode, dictionary_encode, examples_decode, examples_encode, find_nulls, json_encode,
+    lzf_decompress, parquet_longest_entry, parquet_row_marks, records_split, tar_encode, tar_keys,
+    thrift_read, use_processor, weigh_rows;
 
 /* A letter for each argument: an Arrow array, windows (as native.pyi has them), bytes, labels (a
    tuple of bytes) or a number. An array or windows come first. */
@@ -26,6 +26,8 @@ static struct Entry {
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
     ENTRY(deflate_stored, "b"),
+    ENTRY(dictionary_decode, "w"),
+    ENTRY(dictionary_encode, "wn"),
     ENTRY(examples_decode, "alnn"),
     ENTRY(examples_encode, "wblnn"),
     ENTRY(find_nulls, "w"),

@@ -24,6 +24,17 @@ def count_bytes(data: _Bytes, byte: int, /) -> int: ...
 def count_distinct(batch: pa.RecordBatch, /) -> tuple[int, ...]:
     """Nearly, for each column. None may be nested, and a null counts as a value."""
 
+def dictionary_decode(arrays: _Windows, /) -> tuple[memoryview, memoryview]:
+    """Of int32 indices and their dictionary of texts: the int32 edges and the bytes of the rows."""
+
+def dictionary_encode(
+    chunks: _Windows, most_bytes: int, /
+) -> tuple[memoryview, memoryview, memoryview] | None:
+    """An int8 index for each text, and the int32 edges and bytes of the entries, as first met.
+
+    None where the entries are too many, or too long.
+    """
+
 def find_nulls(rows: _Windows, /) -> tuple[int, ...]:
     """The positions of the columns that hold a null, at any depth."""
 

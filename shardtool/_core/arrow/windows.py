@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
     @classmethod
     def whole(cls, batch: pa.RecordBatch) -> "Window":
-        return cls(Shared(batch), 0, batch.num_rows)
+        return cls(Shared(batch), 0, len(batch))
 
     def sliced(self) -> pa.RecordBatch:
         batch, rows = self.shared.batch, self.stop - self.start

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, ClassVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core.arrow import arrays
+from shardtool._core.arrow import arrays, coded
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Block, Scale
 from shardtool._core.arrow.conform import FAILURES, conform, first_failure
 from shardtool._core.arrow.meanings import Meanings, with_meanings
@@ -81,21 +81,23 @@ class Parquet(Format):
 
     def encode(self, block: Block, first_row: int) -> Encoded:
         table = pa.Table.from_batches(block.chunks)
+        settings = self._settings(table)
+        table = self._with_dictionaries(self._true_table(table), set(settings["use_dictionary"]))
         file = _Parts()
         output = pa.BufferedOutputStream(pa.PythonFile(file, "w"), MB)
         with (
             output,
-            self._open(output, **self._settings(table)) as writer,
+            self._open(output, table.schema, **settings) as writer,
             refusing_null_tensors("write this table as Parquet"),
         ):
-            writer.write_table(self._true_table(table), row_group_size=block.rows)
+            writer.write_table(table, row_group_size=block.rows)
         pages, ending = footer.split_file(file.parts)
         return Encoded(pages, block.rows, detail=footer.group_entry(ending))
 
-    def _open(self, output: Any, **settings: Any) -> pq.ParquetWriter:
+    def _open(self, output: Any, schema: pa.Schema, **settings: Any) -> pq.ParquetWriter:
         return pq.ParquetWriter(
             output,
-            with_meanings(self.schema, self.meanings),
+            schema,
             compression=self.encoding.compression,
             compression_level=self.encoding.compression_level,
             data_page_version="1.0",  # what every reader knows
@@ -116,6 +118,15 @@ class Parquet(Format):
                 problem = f"{brief(plain[row].as_py())} does not fit {field.type} ({error})."
                 raise BadValue(row, field.name, f"{problem} Widen it with --cast.") from error
         return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def _with_dictionaries(self, table: pa.Table, names: set[str]) -> pa.Table:
+        """The pages are the same as pyarrow would make of the texts."""
+        for position in self._texts:
+            field = self.schema.field(position)
+            if field.name in names and field.type == self.plain[position].type:
+                column = coded.encoded(table.column(position))
+                table = table.set_column(position, field.with_type(column.type), column)
+        return table
 
     def _settings(self, table: pa.Table) -> dict[str, Any]:
         """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
@@ -142,7 +153,7 @@ class Parquet(Format):
 
     def _make_template(self, rows: int) -> footer.Template:
         output = pa.BufferOutputStream()
-        with self._open(output) as writer:
+        with self._open(output, with_meanings(self.schema, self.meanings)) as writer:
             writer.add_key_value_metadata({HEADER_KEY: self.header(rows).to_json()})
         return footer.Template(footer.split_file([output.getvalue().to_pybytes()])[1])
 

@@ -40,4 +40,6 @@ def _has_many_dense_ids(column: pa.ChunkedArray) -> bool:
     is_there = np.zeros(span + 1, bool)
     for each in chunks:
         is_there[each - low] = True
-    return int(np.count_nonzero(is_there)) > _MANY_IDS
+        if np.count_nonzero(is_there) > _MANY_IDS:
+            return True
+    return False

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardtool._core.arrow import coded
 from shardtool._core.classes import mutable
 from shardtool._core.errors import Malformed
 from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARQUET_ENTRY, PARQUET_PAGE_COPIES
@@ -28,6 +29,7 @@ _DICTIONARY_PAGE, _BIT_PACKED = 2, 4
 _UNKNOWN_ROW = MB // 8
 _LARGEST_HEADER = 16 * MB
 _CAUTIOUS_ROWS = 128
+_ROWS_FOR_AN_ENTRY = 16
 _MARK = 1 << 16  # the decoded bytes that a mark stands for
 
 
@@ -164,6 +166,20 @@ def weigh(
         weight.most_rows = _CAUTIOUS_ROWS
     weight.usual += decoded / rows
     weight.worst += worst * values / rows
+
+
+def has_small_dictionary(
+    read_range: Callable[[int, int], bytes], chunk: Chunk, batch_rows: int
+) -> bool:
+    """Whether to read it as one, which pyarrow copies for each batch and extends by plain pages."""
+    batch_rows = min(batch_rows, chunk.values)
+    if batch_rows < coded.LEAST_ROWS or not chunk.uses(*DICTIONARY_ENCODINGS):
+        return False
+    found = pages(read_range, chunk)
+    if (first := next(found, None)) is None or not first.is_dictionary:
+        return False
+    is_small = first.values * _ROWS_FOR_AN_ENTRY <= batch_rows and first.size <= coded.MOST_BYTES
+    return is_small and all(page.uses_dictionary for page in found)
 
 
 def _longest_entry(read_range: Callable[[int, int], bytes], chunk: Chunk) -> int:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import accumulate, islice, product
+from itertools import accumulate, chain, islice, product
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core.arrow import arrays
+from shardtool._core.arrow import arrays, coded
 from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, walk
 from shardtool._core.arrow.sizes import fixed_width
 from shardtool._core.errors import DataError, Malformed
@@ -42,6 +42,7 @@ class Reader:
             self._check_unchanged()
             raise
         self._open_files = ExitStack()
+        self._local_file: tuple[list[int], pq.ParquetFile] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +54,7 @@ class Reader:
         """For another thread. It opens the file again, and shares what was made of the footer."""
         other = Reader(self._file, self._int96_unit)
         other.schema, other.leaves, other.physical = self.schema, self.leaves, self.physical
-        other._legacy = self._legacy
+        other._legacy, other._text_leaves = self._legacy, self._text_leaves
         return other
 
     def _check_unchanged(self) -> None:
@@ -204,9 +205,12 @@ class Reader:
         ]
         int96 = np.flatnonzero(is_int96).tolist() if self._int96_unit == "us" else []
         julian = [at for at, name in enumerate(names) if self._legacy and self._is_legacy(name)]
-        file = self._local_file if self._file.place.is_local else self.parquet(shared)
+        sizes = chain([first_size := next(sizes)], sizes)
+        file, repeating = self._opened_for(group, names, first_size, shared)
         for batch in _in_sizes(file.reader, group, leaves, sizes):
             batch.validate(full=True)  # such as strings that are not UTF-8
+            for position in repeating:
+                batch = batch.set_column(position, names[position], coded.decoded(batch[position]))
             for position in int96:
                 batch = batch.set_column(
                     position, batch.field(position), _unwrapped(batch[position])
@@ -218,9 +222,33 @@ class Reader:
                 batch = batch.set_column(position, names[position], column)
             yield batch if batch.schema.names == names else batch.rename_columns(names)
 
+    def _opened_for(
+        self, group: int, names: list[str], batch_rows: int, buffer_size: int
+    ) -> tuple[pq.ParquetFile, list[int]]:
+        """The file, and the positions of the columns that it gives as dictionaries."""
+        if not self._file.place.is_local:  # where each page's header may cost a request
+            return self.parquet(buffer_size), []
+        repeating = {
+            position: leaf
+            for position, name in enumerate(names)
+            if (leaf := self._text_leaves.get(name)) is not None
+            and pages.has_small_dictionary(
+                self.read_range, self.groups.chunk(group, leaf), batch_rows
+            )
+        }
+        leaves = list(repeating.values())
+        if self._local_file is None or self._local_file[0] != leaves:
+            self._local_file = leaves, self.parquet(read_dictionary=leaves)
+        return self._local_file[1], list(repeating)
+
     @cached_property
-    def _local_file(self) -> pq.ParquetFile:
-        return self.parquet()
+    def _text_leaves(self) -> dict[str, int]:
+        return {
+            field.name: self.leaves[field.name].start
+            for field in self.schema
+            if not hasattr(field.type, "storage_type")
+            and plain_type(field.type) in (pa.string(), pa.binary())
+        }
 
     @cached_property
     def _legacy(self) -> tuple[int, ...]:
