@@ -92,6 +92,8 @@ def cases() -> Iterator[Case]:
         yield Case(workload, "tfrecord", (RELEASE, *others))
         if is_reference and workload != "scenes.h5":
             yield Case(workload, "parquet", ("Polars", "DuckDB", LIMIT))
+        if workload in ("reviews.csv", "sessions.parquet", "wide.csv"):
+            yield Case(workload, "parquet", (RELEASE, "Polars"))
         if workload in ("clicks.csv", "features.parquet", "images.parquet"):
             yield Case(workload, "webdataset", (RELEASE,) + ("ShardWriter",) * has_loop)
         if is_reference and workload != "images.parquet":  # its pages alone take 200 MB

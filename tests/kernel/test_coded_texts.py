@@ -40,7 +40,7 @@ def test_texts_that_outgrow_their_offsets():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_encoding(seed, instructions):
-    texts = random_dictionary(seed, coded.LEAST_ROWS).dictionary_decode()
+    texts = random_dictionary(seed, 500).dictionary_decode()
     found = coded.encoded(pa.chunked_array([texts[:5], texts[5:5], texts[5:]]))
     expected = texts.dictionary_encode().cast(pa.dictionary(pa.int8(), pa.binary()))
     assert found.combine_chunks().equals(expected)
@@ -48,7 +48,7 @@ def test_encoding(seed, instructions):
 
 def test_long_texts_with_one_checksum_stay_apart():
     polynomial = (0x105EC76F1).to_bytes(12, "little")  # of CRC-32C, so it leaves no remainder
-    texts = pa.chunked_array([[bytes(12), polynomial] * coded.LEAST_ROWS])
+    texts = pa.chunked_array([[bytes(12), polynomial] * 2])
     assert coded.encoded(texts).chunk(0).dictionary.to_pylist() == [bytes(12), polynomial]
 
 
@@ -57,6 +57,6 @@ def test_long_texts_with_one_checksum_stay_apart():
 )
 def test_the_limits_of_encoding(count, size, fits):
     texts = [str(number).zfill(size) for number in range(count)]
-    column = pa.chunked_array([texts, pa.nulls(coded.LEAST_ROWS, pa.string())])
+    column = pa.chunked_array([texts, pa.nulls(1, pa.string())])
     assert pa.types.is_dictionary(coded.encoded(column).type) == fits
     assert coded.encoded(column).cast(pa.string()).equals(column)

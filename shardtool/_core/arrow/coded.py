@@ -24,10 +24,7 @@ def encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
     For its statistics pyarrow hashes any wider index, and then nothing is gained.
     """
-    found = len(column) >= LEAST_ROWS and native.dictionary_encode(
-        _whole(column.chunks), MOST_BYTES
-    )
-    if not found:
+    if not (found := native.dictionary_encode(_whole(column.chunks), MOST_BYTES)):
         return column
     indices, dictionary = np.frombuffer(found[0], np.int8), _texts(column.type, *found[1:], None)
     chunks, start = [], 0

@@ -121,12 +121,14 @@ class Parquet(Format):
 
     def _with_dictionaries(self, table: pa.Table, names: set[str]) -> pa.Table:
         """The pages are the same as pyarrow would make of the texts."""
-        for position in self._texts:
-            field = self.schema.field(position)
-            if field.name in names and field.type == self.plain[position].type:
-                column = coded.encoded(table.column(position))
-                table = table.set_column(position, field.with_type(column.type), column)
-        return table
+        if not self._texts or len(table) < coded.LEAST_ROWS:
+            return table
+        columns, fields = table.columns, list(self.schema)
+        for at in self._texts:
+            if fields[at].name in names and at not in self._changed:
+                columns[at] = coded.encoded(columns[at])
+                fields[at] = fields[at].with_type(columns[at].type)
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     def _settings(self, table: pa.Table) -> dict[str, Any]:
         """Dictionaries only where values repeat. fastparquet misreads the delta encodings."""
