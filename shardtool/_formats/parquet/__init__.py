@@ -23,10 +23,9 @@ from shardtool._options.output import Encoding
 HEADER_KEY = "shardtool"
 DEFAULT_GROUP_BYTES = 32 * MB
 _LARGEST_GROUP = 1500 * MB  # Arrow's offsets have 32 bits
-_PAGE_ROWS = 200_000
+_BATCH_ROWS, _BATCH_BYTES = 1024, MB // 4
 _MOST_SLICED_COLUMNS = 600  # past which the many short arrays cost more than a copy
-# pyarrow 22 lacks the first setting. It ends a full page after each batch that it writes.
-_PAGE_LIMIT = "max_rows_per_page" if RELEASE > 22 else "write_batch_size"
+_PAGE_LIMIT = {"max_rows_per_page": 200_000} if RELEASE > 22 else {}  # pyarrow 22 has none
 
 
 class Parquet(Format):
@@ -99,7 +98,6 @@ class Parquet(Format):
             output,
             schema,
             compression=self.encoding.compression,
-            compression_level=self.encoding.compression_level,
             data_page_version="1.0",  # what every reader knows
             write_page_checksum=True,
             **settings,
@@ -140,18 +138,28 @@ class Parquet(Format):
             for position in self._texts
         }
         largest = max(map(sum, sizes.values()), default=0)
-        page_rows = min(_PAGE_ROWS, MB * len(table) // (largest + 1) + 1)
+        batch_rows = min(_BATCH_ROWS, _BATCH_BYTES * len(table) // (largest + 1) + 1)
         # pyarrow keeps several copies of the least and the greatest text, however long they are.
         heavy = {position for position, own in sizes.items() if max(own) > CHUNK_BYTES}
+        with_dictionary = worth_a_dictionary(flat, sample)
         return {
-            "use_dictionary": worth_a_dictionary(flat, sample),
+            "use_dictionary": with_dictionary,
+            "compression_level": self._levels(set(with_dictionary)),
             "write_statistics": [
                 f.name for at, f in self._flat if not (is_bytes(f.type) or at in heavy)
             ],
-            # Readers hold a page of each column, and by default one is 1,024 values at least.
-            _PAGE_LIMIT: page_rows,
+            # Readers hold a page of each column, and a full page ends only after a batch.
+            "write_batch_size": batch_rows,
             "store_schema": False,
+            **_PAGE_LIMIT,
         }
+
+    def _levels(self, with_dictionary: set[str]) -> int | dict[str, int] | None:
+        """Rounded decimals share runs of bytes that are too short for zstd's level 1 to find."""
+        if self.encoding.compression != "zstd" or self.encoding.compression_level is not None:
+            return self.encoding.compression_level
+        doubles = (field.name for _, field in self._flat if field.type == pa.float64())
+        return {name: 2 for name in doubles if name not in with_dictionary}
 
     def _make_template(self, rows: int) -> footer.Template:
         output = pa.BufferOutputStream()

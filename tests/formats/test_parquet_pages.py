@@ -82,3 +82,21 @@ def test_a_damaged_dictionary_is_an_error(entries):
     path.write_bytes(data.replace(b"bbbb", entries[-1], 1))
     with pytest.raises(shardtool.ShardtoolError, match=r"in\.parquet"):
         shardtool.convert("in.parquet", "out")
+
+
+def test_rounded_decimals_get_the_second_level_unless_one_is_given():
+    source = parquet("in.parquet", {"x": np.random.default_rng(0).normal(size=70_000).round(5)})
+    sizes = {}
+    for level in (None, 1, 2):
+        shardtool.convert(source, "out", compression_level=level, overwrite=True)
+        sizes[level] = pq.read_metadata(shards()[0]).row_group(0).column(0).total_compressed_size
+    assert sizes[None] == sizes[2] < 0.7 * sizes[1]
+
+
+def test_a_text_column_does_not_make_the_others_larger():
+    numbers = {"x": np.random.default_rng(0).normal(size=70_000).round(5)}
+    sizes = []
+    for columns in (numbers, numbers | {"text": [f"{row:300}" for row in range(70_000)]}):
+        shardtool.convert(parquet("in.parquet", columns), "out", overwrite=True)
+        sizes.append(pq.read_metadata(shards()[0]).row_group(0).column(0).total_compressed_size)
+    assert sizes[0] == sizes[1]
