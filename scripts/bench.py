@@ -247,9 +247,10 @@ class Bench:
             usage = os.wait4(process.pid, 0)[2]
             spying.wait()
         shutil.rmtree(self.output)
-        stacks = [line.rpartition(" ") for line in samples.read_text().splitlines()]
-        held = unseen + sum(int(count) for _, _, count in stacks) / rate
-        imports = unseen + sum(int(n) for stack, _, n in stacks if "_find_and_load" in stack) / rate
+        # A name that changed while it was read can hold any bytes, line ends too.
+        stacks = re.findall(rb"(.*?) (\d+)\n", samples.read_bytes(), re.S)
+        held = unseen + sum(int(count) for _, count in stacks) / rate
+        imports = unseen + sum(int(n) for stack, n in stacks if b"_find_and_load" in stack) / rate
         used = usage.ru_utime + usage.ru_stime
         shares = {"share": held / used, "past_imports": (held - imports) / (used - imports)}
         return shares | {"seconds": used}
