@@ -48,6 +48,7 @@ def train(rank: int, given: argparse.Namespace, meeting: str) -> None:
 
     if rank == 0:
         model.module.weight.detach().numpy().tofile(given.checkpoint.with_suffix(".weights"))
+    torch.distributed.barrier()  # or gloo may still be freeing its last step as Python exits
     torch.distributed.destroy_process_group()
 
 
