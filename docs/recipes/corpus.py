@@ -33,6 +33,7 @@ def train(rank: int, meeting: str) -> None:
         use_cpu=True,
     )
     Trainer(model, arguments, data_collator=collate, train_dataset=rows).train()
+    torch.distributed.barrier()  # or gloo may still be freeing its last step as Python exits
     torch.distributed.destroy_process_group()
 
 
