@@ -45,20 +45,19 @@ static void check_edges(Job *job, const Column *column, int64_t limit) {
 
 static void set_buffers(Job *job, Column *column, const struct ArrowArray *array) {
     Kind kind = column->kind;
-    bool is_varying = kind == TEXT || kind == BYTES;
     column->data = column->data_end = (const uint8_t *)"";
     if (kind == NOTHING || !column->length) return;
     if (array->null_count) column->valid = array->buffers[0];
     if (kind == STRUCT) return;
-    if (kind == LIST || is_varying) {
+    if (kind == LIST || is_varying(column)) {
         column->edges = array->buffers[1];
-        check_edges(job, column, is_varying ? INT32_MAX : column->children->length);
+        check_edges(job, column, is_varying(column) ? INT32_MAX : column->children->length);
     }
     int64_t end = edge_at(column, column->length);
     if (is_list(column)) {
         if (end > column->children->length) fail(job, "offsets");
-    } else if (array->buffers[1 + is_varying]) {
-        column->data = array->buffers[1 + is_varying];
+    } else if (array->buffers[1 + is_varying(column)]) {
+        column->data = array->buffers[1 + is_varying(column)];
         column->data_end = column->data + end;
     } else if (end) {
         fail(job, "offsets");

@@ -57,6 +57,10 @@ INLINE bool is_null(const Column *column, int64_t at) {
     return column->valid ? !bit_at(column->valid, column->offset + at) : column->kind == NOTHING;
 }
 
+INLINE bool is_varying(const Column *column) {
+    return column->kind == TEXT || column->kind == BYTES;
+}
+
 INLINE bool is_list(const Column *column) {
     return column->kind == LIST || column->kind == FIXED_LIST;
 }

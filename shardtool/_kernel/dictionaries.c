@@ -2,10 +2,6 @@
 
 #include "columns.h"
 
-static bool is_varying(const Column *column) {
-    return column->kind == TEXT || column->kind == BYTES;
-}
-
 /* Counted from 1, with 0 for a null. A branch on nulls would often be guessed wrongly. */
 INLINE uint64_t entry_at(const Column *indices, int64_t row) {
     uint64_t index = load32(indices->data + 4 * (indices->offset + row));

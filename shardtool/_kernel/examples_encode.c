@@ -316,7 +316,7 @@ static Head *heads_of(Encoder *encoder, const Column *batch) {
         if (key.size + 7 > SHORT_HEAD) continue;
         if (column->kind == SIGNED || column->kind == UNSIGNED) heads[at].list = INT64_LIST;
         if (column->kind == FLOAT && !is_raw(encoder, column)) heads[at].list = FLOAT_LIST;
-        if (column->kind == TEXT || column->kind == BYTES) heads[at].list = BYTES_LIST;
+        if (is_varying(column)) heads[at].list = BYTES_LIST;
         if (column->kind == FLOAT && column->width == 4 && !column->valid)
             heads[at].floats = column->data + 4 * column->offset;
         heads[at].is_fetched = heads[at].list && batch->child_count > 8;

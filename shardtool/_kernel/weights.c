@@ -48,7 +48,7 @@ void weigh_rows(Job *job, const Argument *arguments) {
     for (int64_t at = 0; at < batch->child_count && batch->length; at++) {
         const Column *column = &batch->children[at];
         if (is_even(column)) continue;
-        if (column->kind == TEXT || column->kind == BYTES) add_texts(weights, column);
+        if (is_varying(column)) add_texts(weights, column);
         else for (int64_t row = 0; row < batch->length; row++)
             weights[row] += weight_of(column, row, false);
     }
