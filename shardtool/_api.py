@@ -1,107 +1,20 @@
 """The public functions, and Writer. They import the rest only when called."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from shardtool._options.declare import Given, options_of
+from shardtool._options.keywords import ConvertingKeywords, PathLike, ReadingKeywords
 from shardtool._options.spec import FOR_CONVERTING
+from shardtool._options.values import Names
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from shardtool._loaders.dataset import Dataset
     from shardtool._loaders.loadable import Mixture
 
-_Path = str | os.PathLike
-_Names = str | Iterable[str] | None
-_Pairs = str | Iterable[str] | Mapping[str, Any] | None
 
-
-# Editors and type checkers cannot read the declarations in _options, so the keywords stand here
-# too. A test keeps them in step.
-class _Reading(TypedDict, total=False):
-    input_format: str | None
-    delimiter: str | None
-    quote: str | None
-    encoding: str | None
-    decimal: str | None
-    date_order: str | None
-    skip_rows: int | None
-    header: bool | None
-    no_header: bool
-    null_values: _Names
-    skip_bad_rows: bool
-    hdf5_group: str | None
-    hdf5_unpack: bool
-    zip: bool
-    hdf5_rows: str
-    hdf5_attrs: _Names
-    source_column: str | None
-    embed: _Names
-    embed_root: _Path | None
-    max_bad_rows: int | None
-    storage_options: Mapping[str, Any] | None
-
-
-class _Converting(_Reading, total=False):
-    format: str
-    compression: str | None
-    compression_level: int | None
-    lossless: bool
-    for_: str | None
-    key: str | None
-    member: _Pairs
-    overwrite: bool
-    append: bool
-    allow_empty: bool
-    num_shards: int | None
-    shard_rows: int | None
-    shard_size: int | str | None
-    row_group_size: int | str | None
-    columns: _Names
-    drop: _Names
-    rename: _Pairs
-    cast: _Pairs
-    schema: "_Path | Mapping[str, Any] | pa.Schema | None"
-    limit: int | None
-    shuffle: bool
-    seed: int
-    group_by: _Names
-    sort_by: _Names
-    split: _Pairs
-    split_key: _Names
-    split_salt: str
-    stratify: _Names
-    split_by: str | None
-    keep_splits: bool
-    split_input: _Pairs
-    derive: _Pairs
-    where: _Names
-    sample: float | None
-    dedupe: _Names
-    categorify: _Names
-    standardize: _Pairs
-    fit_on: str | None
-    fitted: _Path | None
-    collect: _Names
-    last: int | None
-    min_group: int | None
-    tokenize: _Pairs
-    pack: int | None
-    pack_separator: str | int | None
-    stack: _Pairs
-    stats: bool
-    max_memory: int | str | None
-    workers: int | None
-    scratch: _Path | None
-    engine: str
-    dry_run: bool
-    rejects: _Path | None
-
-
-def convert(inputs: Any, output: _Path, **options: Unpack[_Converting]) -> dict[str, Any]:
+def convert(inputs: Any, output: PathLike, **options: Unpack[ConvertingKeywords]) -> dict[str, Any]:
     """Write a dataset, and return its manifest; with `dry_run`, return the plan.
 
     `inputs` is a path or several, a table or DataFrame, a dict of arrays, a `Dataset`, or an
@@ -109,7 +22,7 @@ def convert(inputs: Any, output: _Path, **options: Unpack[_Converting]) -> dict[
     options of `shardtool convert`. Notices go to the logger "shardtool". Raises ShardtoolError
     for bad data, a storage fault or a wrong option.
     """
-    given = _given("convert", options, _Converting)
+    given = _given("convert", options, ConvertingKeywords)
     from shardtool._pipeline.writer import convert_any
 
     return convert_any(inputs, output, given)
@@ -122,8 +35,8 @@ class Writer:
     the block, or in any method, nothing is published.
     """
 
-    def __init__(self, output: _Path, **options: Unpack[_Converting]) -> None:
-        given = _given("Writer", options, _Converting)
+    def __init__(self, output: PathLike, **options: Unpack[ConvertingKeywords]) -> None:
+        given = _given("Writer", options, ConvertingKeywords)
         from shardtool._pipeline.writer import Writing
 
         self._writing = Writing(output, given)
@@ -154,16 +67,16 @@ class Writer:
 
 
 def open(
-    path: _Path | Iterable[_Path],
+    path: PathLike | Iterable[PathLike],
     *,
     split: str | None = None,
-    columns: _Names = None,
+    columns: Names = None,
     max_memory: int | str | None = None,
-    scratch: _Path | None = None,
-    **reading: Unpack[_Reading],
+    scratch: PathLike | None = None,
+    **reading: Unpack[ReadingKeywords],
 ) -> "Dataset":
     """Open a dataset, or anything else that `convert` reads."""
-    given = _given("open", reading, _Reading)
+    given = _given("open", reading, ReadingKeywords)
     from shardtool._loaders.dataset import Dataset
     from shardtool._loaders.handle import Handle
 
@@ -210,5 +123,5 @@ def _spell_out(function: Callable[..., Any], keywords: type) -> None:
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
 
 
-_spell_out(convert, _Converting)
-_spell_out(Writer.__init__, _Converting)
+_spell_out(convert, ConvertingKeywords)
+_spell_out(Writer.__init__, ConvertingKeywords)

@@ -9,9 +9,10 @@ from typing import Any
 
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
+from shardtool._core.risks import RISKS
 from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option, path
-from shardtool._options.values import as_names
+from shardtool._options.values import as_names, check_choice
 
 WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs
 _DELIMITER = rf"[\x01-\t\x0e-!#-~]|[\t !#-/:-@\[\]-`{{-~]{{2,4}}|{WHITESPACE}"
@@ -42,6 +43,13 @@ def _encoding(given: str, declared: Option) -> str:
 
 def _words(given: Any, declared: Option) -> tuple[str, ...]:
     return tuple(word for text in as_names(given) for word in text.split(","))
+
+
+def _risks(given: Any, declared: Option) -> tuple[str, ...]:
+    risks = sorted({word.strip() for word in _words(given, declared)})
+    for risk in risks:
+        check_choice(risk, RISKS, declared.flag)
+    return tuple(risks)
 
 
 @frozen
@@ -112,6 +120,14 @@ class Reading:
         "Skip bad rows, but fail past this many.",
         "N",
         least=0,
+        may_vary=True,
+        panel=panels.BAD_ROWS,
+    )
+    allow: tuple[str, ...] = option(
+        "Go on with a job that was refused for this risk.",
+        "KIND",
+        default=(),
+        parse=_risks,
         may_vary=True,
         panel=panels.BAD_ROWS,
     )

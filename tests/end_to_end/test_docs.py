@@ -20,6 +20,7 @@ import shardtool
 from shardtool._cli.main import make_app
 from shardtool._diagnose.findings import _CHECKS
 from shardtool._options.declare import options_of
+from shardtool._options.keywords import ReadingKeywords
 from shardtool._options.spec import FOR_READING
 
 ROOT = Path(__file__).parents[2]
@@ -98,7 +99,7 @@ def test_the_typed_keywords_are_the_declared_options():
     flags = {p.name for p in COMMANDS["convert"].params} - {"json", "quiet", "debug"}
     assert flags | {"no_header"} == inspect.signature(shardtool.convert).parameters.keys()
     reading = options_of(*FOR_READING).keys()
-    assert reading | {"no_header"} == shardtool._api._Reading.__annotations__.keys()
+    assert reading | {"no_header"} == ReadingKeywords.__annotations__.keys()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
