@@ -85,6 +85,10 @@ class Manifest:
     options: dict[str, str] = field(default_factory=dict)  # a hash of each, by flag
     inputs: str | None = None  # see _sources/held.py
     input_schema: pa.Schema | None = None  # of the columns as they were read, if not `schema`
+    conventions: dict[str, Any] = field(default_factory=dict)  # how the inputs spell their values
+    recipe: dict[str, Any] = field(default_factory=dict)  # as the keywords of `convert`
+    step_rows: list[list[int]] = field(default_factory=list)  # the rows into and out of each step
+    padding: dict[str, int] = field(default_factory=dict)  # by column, what loaders pad it with
 
     @property
     def meanings(self) -> dict[str, Meaning]:

@@ -47,7 +47,8 @@ class Reader:
         """Other inputs than datasets have the splits that --keep-splits would find."""
         is_choosing = self._split is not None and not self.inputs.datasets
         request = request_for(self._spec, self._steps, trust_manifest=True, **more)
-        request = replace(request, limit=None if is_choosing else limit, keeps_splits=is_choosing)
+        request = replace(request, limit=None if is_choosing else limit)
+        request = replace(request, keeps_splits=is_choosing, requires_splits=is_choosing)
         source = scan(
             self.inputs, replace(request, sample=None) if is_choosing else request, self._context
         )

@@ -108,5 +108,6 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work) -> Manife
         reader=format.encoding.reader,
         embedded=ledger.embedded.digest,
         appends=append,
+        conventions=plan.source.conventions,
         input_schema=None if read.equals(format.schema) else read,
     )

@@ -57,6 +57,7 @@ def request_of(job: Job, inputs: Inputs | None = None) -> Request:
         job.steps,
         may_read_twice=True,
         may_lack_rows=True,
+        types_from_all_rows=True,
         lists_rejects=bool(job.running.rejects),
         postpones_files=is_media and spec.order.moves_rows and not spec.reading.embed,
         earlier=job.base and _as_read(job.base, spec),
@@ -67,7 +68,8 @@ def _as_read(base: Earlier, spec: Spec) -> Scanned:
     """The columns of the dataset's inputs, which those of the new ones are united with."""
     old, sources = base.manifest, {new: source for source, new in spec.columns.rename}
     meanings = tuple((sources.get(name, name), each) for name, each in old.meanings.items())
-    return Scanned.of_dataset(base.folder, old.input_schema or old.schema, meanings=meanings)
+    schema = old.input_schema or old.schema
+    return Scanned.of_dataset(base.folder, schema, meanings=meanings, conventions=old.conventions)
 
 
 def _with_rows(source: Source, work: Work) -> Source:

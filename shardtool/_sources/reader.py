@@ -27,12 +27,14 @@ class Request:
     uses: tuple[str, ...] = ()  # needed by steps: dropped ones too, where no other matches
     made: frozenset[str] = frozenset()  # by steps, so --columns and --drop may name them
     limit: int | None = None
+    types_from_all_rows: bool = False  # Rows past the limit are then read for their types alone.
     sample: int | None = None  # stop after about so many bytes of what must be read to be counted
     keep_rows: bool = True  # or else only count them and find their types
     may_read_twice: bool = False  # as the rows will be read in order, and before the files change
     may_lack_rows: bool = False  # that are too heavy, since the caller will refuse the job
     trust_manifest: bool = False  # and do not open each shard
-    keeps_splits: bool = False
+    keeps_splits: bool = False  # The splits that the inputs have, if any, are told apart.
+    requires_splits: bool = False  # An input that is in no split is then refused.
     lists_rejects: bool = False
     postpones_files: bool = False  # whose bytes a later step reads, once the rows have moved
     earlier: "Scanned | None" = None  # has no rows, and the columns that a dataset was made from
@@ -64,6 +66,9 @@ class Scanned:
     split: str | None = None  # that the place of its rows inside the file tells
     has_sources: bool = False  # the reader gives --source-column itself
     meanings: tuple[tuple[str, Meaning], ...] = ()  # by column
+    # What its reader found out about how values are spelled. The dataset keeps this as JSON, so
+    # that later files are read the same way.
+    conventions: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_dataset(cls, folder: Place, schema: pa.Schema, **more: Any) -> "Scanned":

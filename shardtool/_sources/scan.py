@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,7 @@ class Source:
     splits: Sequence[str] = ()  # that the inputs have, where those are asked for
     rejects: Sequence[Place] = ()
     listings: Sequence[Listing] = ()  # of its folders of media
+    conventions: dict[str, Any] = field(default_factory=dict)
 
 
 def is_read_in_place(file: InputFile) -> bool:
@@ -122,7 +123,7 @@ def scan(
             if request.reading.zip:
                 continue
             left = None if left is None else max(0, left - scans[-1].rows)
-            if is_sample() or (left == 0 and scans[-1].rows):
+            if is_sample() or (left == 0 and scans[-1].rows and not request.types_from_all_rows):
                 break
     too_heavy = max(filter(None, (scanned.too_heavy for scanned in scans)), default=None)
     if too_heavy and not request.may_lack_rows:
@@ -169,4 +170,9 @@ def source_of(
         splits=in_usual_order({each.split for each in sections if each.split}),
         rejects=[place for scanned in scans for place in scanned.rejects],
         listings=[scanned.file.listing for scanned in scans if scanned.file.listing],
+        conventions={
+            key: value
+            for each in filter(None, [request.earlier, *scans])
+            for key, value in each.conventions.items()
+        },
     )

@@ -89,6 +89,7 @@ def request_for(spec: Spec, steps: Sequence[Step], **more: Any) -> Request:
         made=frozenset(name for step in steps for name in step.makes),
         limit=spec.limit,
         keeps_splits=spec.order.keep_splits,
+        requires_splits=spec.order.keep_splits,
         **more,
     )
 
