@@ -50,11 +50,23 @@ def _print_json(paths: list[str], given: Given) -> None:
 
 
 def _print_feature_spec(paths: list[str], given: Given, lossless: bool) -> None:
+    from shardtool._formats.tfrecord.doubles import Doubles
+    from shardtool._formats.tfrecord.features import doubles_for
     from shardtool._loaders.feature_spec import feature_spec_source
     from shardtool._loaders.handle import Handle
+    from shardtool._options.output import Encoding
 
     handle = Handle.opened(paths, None, None, None, None, given)
     with closing(handle.context.scratch):
-        header = handle.tfrecord_header
-        lossless = header.layout["lossless"] if header else lossless
-        print(feature_spec_source(handle.rows.selection.plain, handle.nulls, lossless), end="")
+        plain, manifest, header = (
+            handle.rows.selection.plain,
+            handle.manifest,
+            handle.tfrecord_header,
+        )
+        # After an append the shards may differ, and the manifest describes the latest.
+        written = manifest if manifest and manifest.format == "tfrecord" else header
+        if written:
+            doubles = Doubles.of(written.layout)
+        else:
+            doubles = doubles_for(plain, Encoding(lossless=lossless))
+        print(feature_spec_source(plain, handle.nulls, doubles), end="")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.classes import frozen
 from shardtool._core.errors import Malformed
-from shardtool._core.version import FIRST_VERSION, check_version
+from shardtool._core.version import FORMAT_VERSION, check_version
 from shardtool._core.words import MB
 
 MARK = b"shardtool:"
@@ -26,7 +26,7 @@ class Header:
 
     def to_json(self) -> str:
         document = {
-            "format_version": FIRST_VERSION,
+            "format_version": FORMAT_VERSION,
             "format": self.format,
             "rows": self.rows,
             "schema": schema_to_json(self.schema),

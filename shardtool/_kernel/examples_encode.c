@@ -1,11 +1,15 @@
 /* Rows as framed tf.train.Examples, by the rules of docs/format.md. */
 
+#include <float.h>
 #include <math.h>
 
 #include "columns.h"
 
-/* A column's labels: the map keys of its own feature, and of those for its nulls and lengths. */
-enum { OWN, NULLS, LENGTHS, LABELS };
+/* A column's labels are the map keys of its own feature, and of those for its nulls, its lengths
+   and the rests of its doubles. */
+enum { OWN, NULLS, LENGTHS, REST, LABELS };
+/* The ways to keep a double, which _formats/tfrecord/doubles.py describes. */
+enum { WITH_RESTS, LOSSLESS, ITEMIZED };
 enum { FIELD = 0x0A, BYTES_LIST = 0x0A, FLOAT_LIST = 0x12, INT64_LIST = 0x1A };
 enum { FRAME_HEAD = 12, HEADS = 64 /* the most that a feature takes beside its key and values */ };
 
@@ -27,7 +31,8 @@ typedef struct {
     Job *job;
     Buffer *out, *runs, *payload;
     uint8_t *has_null_items; /* for each column */
-    bool is_lossless;
+    int doubles;
+    bool is_tensor; /* The list that is being written has a fixed number of plain values. */
 } Encoder;
 
 INLINE size_t varint_size(uint64_t value) {
@@ -90,19 +95,25 @@ static uint8_t *start_numbers(Buffer *out, Span key, uint8_t list, size_t size) 
 }
 
 INLINE bool is_raw(const Encoder *encoder, const Column *floats) {
-    return floats->width == 8 && encoder->is_lossless;
+    return floats->width == 8 && encoder->doubles != WITH_RESTS;
 }
 
-INLINE uint8_t *put_float(Job *job, uint8_t *at, const Column *floats, int64_t item) {
+/* A double beyond the range of a float becomes an infinity. */
+INLINE uint8_t *put_float(uint8_t *at, const Column *floats, int64_t item) {
     if (floats->width == 4) return store32(at, load32(floats->data + 4 * (floats->offset + item))), at + 4;
-    double wide = float_at(floats, item);
-    float narrow = (float)wide;
-    if (unlikely(isinf(narrow) && !isinf(wide))) {
-        job->column = floats->number;
-        fail(job, "overflow");
-    }
+    float narrow = (float)float_at(floats, item);
     memcpy(at, &narrow, 4);
     return at + 4;
+}
+
+/* What a double's bits have beyond those of its nearest float, as a zigzag integer. */
+INLINE uint64_t rest_at(const Column *floats, int64_t item) {
+    if (floats->width != 8) return 0;
+    double wide = float_at(floats, item), rounded = (float)wide;
+    uint64_t base = load64(&rounded);
+    if (fabs(rounded) < FLT_MIN) base &= 1ull << 63;
+    uint64_t difference = load64(&wide) - base;
+    return difference << 1 ^ -(difference >> 63);
 }
 
 INLINE Run run_at(const Encoder *encoder, size_t at) { return ((Run *)encoder->runs->data)[at]; }
@@ -160,11 +171,34 @@ static Items hide_nulls(Encoder *encoder, const Column *column, Items items) {
     return split;
 }
 
-static void write_floats(Encoder *encoder, const Column *column, Items items) {
-    bool raw = is_raw(encoder, column);
-    size_t width = raw ? 8 : 4, count = 0;
+INLINE size_t item_count(const Encoder *encoder, Items items) {
+    size_t count = 0;
     for (size_t at = items.first; at < items.last; at++)
         count += run_at(encoder, at).stop - run_at(encoder, at).start;
+    return count;
+}
+
+/* The feature is left out where every rest is zero, as it is for doubles that were once floats. */
+static void write_rests(Encoder *encoder, const Column *given, Items items) {
+    const Column column = *given; /* The compiler knows that no store changes a copy. */
+    uint8_t *to = room(encoder->payload, 10 * item_count(encoder, items));
+    uint64_t any = 0;
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        for (int64_t item = run.start; item < run.stop; item++) {
+            uint64_t rest = run.is_hidden ? 0 : rest_at(&column, item);
+            to = put_varint(to, rest);
+            any |= rest;
+        }
+    }
+    if (!any) return;
+    advance(encoder->payload, to);
+    write_payload(encoder, column.labels[REST]);
+}
+
+static void write_floats(Encoder *encoder, const Column *column, Items items) {
+    bool raw = is_raw(encoder, column);
+    size_t width = raw ? 8 : 4, count = item_count(encoder, items);
     uint8_t list = raw ? BYTES_LIST : FLOAT_LIST;
     uint8_t *to = start_numbers(encoder->out, column->labels[OWN], list, count * width);
     for (size_t at = items.first; at < items.last; at++) {
@@ -173,8 +207,22 @@ static void write_floats(Encoder *encoder, const Column *column, Items items) {
         if (run.is_hidden) memset(to, 0, size);
         else if (raw || column->width == 4) memcpy(to, bytes_at(column, run.start).data, size);
         else for (int64_t item = run.start; item < run.stop; item++)
-            put_float(encoder->job, to + 4 * (item - run.start), column, item);
+            put_float(to + 4 * (item - run.start), column, item);
         to += size;
+    }
+    advance(encoder->out, to);
+    if (column->width == 8 && !raw) write_rests(encoder, column, items);
+}
+
+static void write_itemized(Encoder *encoder, const Column *doubles, Items items) {
+    size_t size = field_size(8) * item_count(encoder, items);
+    uint8_t *to = start_list(encoder->out, doubles->labels[OWN], BYTES_LIST, size);
+    for (size_t at = items.first; at < items.last; at++) {
+        Run run = run_at(encoder, at);
+        for (int64_t item = run.start; item < run.stop; item++, to += 8) {
+            to = put_field(to, FIELD, 8);
+            store64(to, run.is_hidden ? 0 : load64(bytes_at(doubles, item).data));
+        }
     }
     advance(encoder->out, to);
 }
@@ -257,7 +305,11 @@ static void write_items(Encoder *encoder, const Column *column, Items items) {
     case FIXED_LIST:
         write_items(encoder, column->children, write_lengths(encoder, column, items));
         break;
-    case FLOAT: write_floats(encoder, column, items); break;
+    case FLOAT:
+        if (column->width == 8 && encoder->doubles == ITEMIZED && !encoder->is_tensor)
+            write_itemized(encoder, column, items);
+        else write_floats(encoder, column, items);
+        break;
     case TEXT:
     case BYTES:
     case FIXED_BYTES: write_strings(encoder, column, items); break;
@@ -268,6 +320,7 @@ static void write_items(Encoder *encoder, const Column *column, Items items) {
 
 static void write_list(Encoder *encoder, const Column *column, int64_t row) {
     encoder->runs->size = 0;
+    encoder->is_tensor = column->kind == FIXED_LIST && column->children->kind == FLOAT;
     Items items = no_items(encoder);
     add_run(encoder, &items, (Run){edge_at(column, row), edge_at(column, row + 1), false});
     write_items(encoder, column->children, items);
@@ -281,7 +334,10 @@ static void write_value(Encoder *encoder, const Column *column, int64_t row) {
         uint64_t value = integer_at(column, row);
         advance(out, put_varint(start_feature(out, key, INT64_LIST, varint_size(value)), value));
     } else if (kind == FLOAT && !is_raw(encoder, column)) {
-        advance(out, put_float(encoder->job, start_feature(out, key, FLOAT_LIST, 4), column, row));
+        advance(out, put_float(start_feature(out, key, FLOAT_LIST, 4), column, row));
+        uint64_t rest = rest_at(column, row);
+        Span rest_key = column->labels[REST];
+        if (rest) advance(out, put_varint(start_feature(out, rest_key, INT64_LIST, varint_size(rest)), rest));
     } else if (kind == STRUCT) {
         size_t before = out->size;
         for (int64_t at = 0; at < column->child_count; at++)
@@ -313,7 +369,7 @@ static Head *heads_of(Encoder *encoder, const Column *batch) {
     for (int64_t at = 0; at < batch->child_count; at++) {
         const Column *column = &batch->children[at];
         Span key = column->labels[OWN];
-        if (key.size + 7 > SHORT_HEAD) continue;
+        if (key.size + 7 > SHORT_HEAD || column->labels[REST].size + 7 > SHORT_HEAD) continue;
         if (column->kind == SIGNED || column->kind == UNSIGNED) heads[at].list = INT64_LIST;
         if (column->kind == FLOAT && !is_raw(encoder, column)) heads[at].list = FLOAT_LIST;
         if (is_varying(column)) heads[at].list = BYTES_LIST;
@@ -351,7 +407,10 @@ INLINE void write_features(Encoder *encoder, const Column *batch, const Head *he
         if (is_null(column, row)) continue;
         Span text;
         if (head->list == FLOAT_LIST) {
-            at = put_float(encoder->job, put_head(at, head, FLOAT_LIST, 4), column, row);
+            at = put_float(put_head(at, head, FLOAT_LIST, 4), column, row);
+            uint64_t rest = rest_at(column, row);
+            if (rest)
+                at = put_varint(put_short_head(at, column->labels[REST], INT64_LIST, varint_size(rest)), rest);
         } else if (head->list == INT64_LIST) {
             uint64_t value = integer_at(column, row);
             at = put_varint(put_head(at, head, INT64_LIST, varint_size(value)), value);
@@ -417,7 +476,7 @@ void examples_encode(Job *job, const Argument *arguments) {
         .runs = new_buffer(job, 0),
         .payload = new_buffer(job, 0),
         .has_null_items = new_zeros(job, columns, 1),
-        .is_lossless = arguments[3].number,
+        .doubles = arguments[3].number,
     };
     for (Column *batch = arguments[0].column; batch; batch = batch->next) {
         put_in_order(job, batch, arguments[1].bytes);

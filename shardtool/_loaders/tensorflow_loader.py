@@ -19,6 +19,7 @@ import tensorflow as tf
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import UsageError, reading
 from shardtool._core.runtime.context import Context
+from shardtool._formats.tfrecord.doubles import SMALLEST_NORMAL, Doubles
 from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, is_raw, leaf_kind
 from shardtool._loaders.epochs import Pass, Position
 from shardtool._loaders.feed import Feed
@@ -60,7 +61,7 @@ def make_dataset(
     handle, fixed = feed.handles[0], fixed_lengths(pad_to, leaves)
     header = None if feed.weights else handle.tfrecord_header
     if header and all(not leaf.lengths and not (leaf.shape and leaf.is_masked) for leaf in leaves):
-        dataset = _from_records(handle, next_pass, leaves, size, header.layout["lossless"])
+        dataset = _from_records(handle, next_pass, leaves, size, Doubles.of(header.layout))
     else:
         dataset = _from_arrays(feed, next_pass, leaves, size, fixed)
     if not skip_batches:
@@ -132,17 +133,18 @@ def _records(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:
 
 
 def _from_records(
-    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int, lossless: bool
+    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int, doubles: Doubles
 ) -> tf.data.Dataset:
     def generate() -> Iterator[np.ndarray]:
         for run in next_pass(lambda rows: _records(rows, replace(handle.context, threads=1))):
             yield run.column(0).to_numpy(zero_copy_only=False)
 
-    readers = [_FeatureReader(leaf, lossless) for leaf in leaves]
+    readers = [_FeatureReader(leaf, doubles) for leaf in leaves]
 
     def parse(records: tf.Tensor) -> dict[str, tf.Tensor]:
-        parsed = tf.io.parse_example(records, {r.leaf.name: r.feature() for r in readers})
-        return {name: tensor for r in readers for name, tensor in r.tensors(parsed[r.leaf.name])}
+        spec = {name: feature for reader in readers for name, feature in reader.features()}
+        parsed = tf.io.parse_example(records, spec)
+        return {name: tensor for reader in readers for name, tensor in reader.tensors(parsed)}
 
     runs = tf.data.Dataset.from_generator(
         generate, output_signature=tf.TensorSpec([None], tf.string)
@@ -158,36 +160,46 @@ def _from_records(
 class _FeatureReader:
     """An absent feature gets a default that was drawn at random, by which the mask knows it."""
 
-    def __init__(self, leaf: Leaf, lossless: bool) -> None:
-        self.leaf = leaf
-        self._is_raw = is_raw(leaf.values.type, lossless)
-        self._kind = leaf_kind(leaf.values.type, lossless)
+    def __init__(self, leaf: Leaf, doubles: Doubles) -> None:
+        self.leaf, self._rest = leaf, doubles.rests.get(leaf.name)
+        self._is_raw = is_raw(leaf.values.type, doubles.are_bytes)
+        self._kind = leaf_kind(leaf.values.type, doubles.are_bytes)
         self._absent: Any = {
             INTS: secrets.randbits(62) - 2**63 + 1,
             FLOATS: 0x7FC00001 + secrets.randbits(21),  # the bits of a NaN
             BYTES: secrets.token_bytes(6) + b"\xf8\x7f",  # a NaN too, if it is read as a double
         }[self._kind]
 
-    def feature(self) -> tf.io.FixedLenFeature:
+    def features(self) -> Iterator[tuple[str, tf.io.FixedLenFeature]]:
         default = (
             tf.bitcast(tf.constant(self._absent), tf.float32)
             if self._kind == FLOATS
             else self._absent
         )
         shape = () if self._is_raw else self.leaf.shape
-        return tf.io.FixedLenFeature(
-            shape, _PARSED[self._kind], default if self.leaf.is_masked else None
-        )
+        default = default if self.leaf.is_masked else None
+        yield self.leaf.name, tf.io.FixedLenFeature(shape, _PARSED[self._kind], default)
+        if self._rest:
+            yield self._rest, tf.io.FixedLenFeature(shape, tf.int64, tf.zeros(shape, tf.int64))
 
-    def tensors(self, values: tf.Tensor) -> Iterator[tuple[str, tf.Tensor]]:
-        leaf, dtype = self.leaf, _dtype(self.leaf)
+    def tensors(self, parsed: dict[str, tf.Tensor]) -> Iterator[tuple[str, tf.Tensor]]:
+        leaf, dtype, values = self.leaf, _dtype(self.leaf), parsed[self.leaf.name]
         if leaf.is_masked:
             bits = tf.bitcast(values, tf.int32) if self._kind == FLOATS else values
             mask = tf.not_equal(bits, self._absent)
             yield leaf.name + MASK, mask
             if not dtype.is_floating:
                 values = tf.where(mask, values, tf.zeros([], values.dtype))
+        if self._rest:
+            values = _restored(values, parsed[self._rest])
         if self._is_raw:
             doubles = tf.io.decode_raw(values, tf.float64, fixed_length=8 * math.prod(leaf.shape))
             values = tf.reshape(doubles, (-1, *leaf.shape))
         yield leaf.name, tf.bitcast(values, dtype) if dtype == tf.uint64 else tf.cast(values, dtype)
+
+
+def _restored(rounded: tf.Tensor, rests: tf.Tensor) -> tf.Tensor:
+    """This is `doubles.restored` in TensorFlow's operations."""
+    bits = tf.bitcast(tf.cast(rounded, tf.float64), tf.int64)
+    bits = tf.where(tf.abs(rounded) < SMALLEST_NORMAL, bits & tf.int64.min, bits)
+    return tf.bitcast(bits + (tf.bitwise.right_shift(rests, 1) ^ -(rests & 1)), tf.float64)

@@ -20,6 +20,7 @@ from shardtool._core.arrow.schema import (
 from shardtool._core.names import distinct
 from shardtool._core.words import listed
 from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest
+from shardtool._formats.tfrecord.doubles import Doubles
 from shardtool._formats.tfrecord.features import is_raw
 from shardtool._options.output import Encoding
 from shardtool._targets.base import AS_JSON, Target, shards_by_split
@@ -33,7 +34,7 @@ class Tfds(Target):
     codecs: ClassVar = {"tfrecord": ("none",)}
 
     def type_for(self, kind: pa.DataType, encoding: Encoding) -> pa.DataType | None:
-        """It has other names for the lengths of lists in lists, and none for packed doubles."""
+        """TFDS cannot read our lists in lists, nor the lists of doubles that --lossless packs."""
         for inner in walk(plain_type(kind)):
             held = list(walk(item_type(inner))) if is_listlike(inner) else []
             is_packed = any(is_raw(each, encoding.lossless) for each in held) and not _shape_of(
@@ -50,7 +51,7 @@ class Tfds(Target):
                 plain_type(field.type),
                 meanings.get(field.name),
                 field.name in nulls,
-                manifest.layout["lossless"],
+                Doubles.of(manifest.layout).are_bytes,
             )
             for field in manifest.schema
         }
@@ -116,14 +117,14 @@ def _shape_of(kind: pa.DataType) -> list[int]:
 
 
 def _feature(
-    kind: pa.DataType, meaning: Meaning | None, has_nulls: bool, lossless: bool
+    kind: pa.DataType, meaning: Meaning | None, has_nulls: bool, as_bytes: bool
 ) -> dict[str, Any]:
     if types.is_struct(kind):
-        return _dictionary({f.name: _feature(f.type, None, has_nulls, lossless) for f in kind})
+        return _dictionary({f.name: _feature(f.type, None, has_nulls, as_bytes) for f in kind})
     if is_listlike(kind) and not _shape_of(kind):
-        return _sequence(_feature(item_type(kind), meaning, False, lossless))
+        return _sequence(_feature(item_type(kind), meaning, False, as_bytes))
     if has_nulls:
-        return _sequence(_feature(kind, meaning, False, lossless))
+        return _sequence(_feature(kind, meaning, False, as_bytes))
     if shape := _shape_of(kind):
         kind = item_type(kind)
     elif meaning and meaning.kind == CLASS:
@@ -136,7 +137,7 @@ def _feature(
     tensor = {
         "shape": {"dimensions": list(map(str, shape))},
         "dtype": _dtype(kind),
-        "encoding": "bytes" if is_raw(kind, lossless) else "none",
+        "encoding": "bytes" if is_raw(kind, as_bytes) else "none",
     }
     return _connector("Tensor", "tensor", tensor)
 

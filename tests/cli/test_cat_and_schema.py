@@ -12,6 +12,7 @@ from random_tables import random_table
 
 import shardtool
 from shardtool._core.arrow.schema import schema_from_json, schema_to_json
+from shardtool._formats.tfrecord.doubles import Doubles
 from shardtool._loaders.feature_spec import feature_spec_source
 
 TABLE = {
@@ -59,6 +60,8 @@ def parsed(source):
     namespace = {}
     exec(source, namespace)
     (records,) = tf.data.TFRecordDataset(list(map(str, shards())), "GZIP").batch(1000)
+    if "parse" in namespace:
+        return namespace["parse"](records)
     return tf.io.parse_example(records, namespace["feature_spec"])
 
 
@@ -75,11 +78,11 @@ def test_the_feature_spec_parses_the_shards():
 @pytest.mark.parametrize("seed", range(40))
 def test_the_feature_spec_of_any_schema(seed):
     table = random_table(seed)
-    nulls = shardtool.convert(
-        parquet("in.parquet", table), "out", format="tfrecord", lossless=True
-    )["nulls"]
+    made = shardtool.convert(
+        parquet("in.parquet", table), "out", format="tfrecord", lossless=seed % 4 == 0
+    )
     plain = shardtool.open("out")._handle.rows.selection.plain
-    found = parsed(feature_spec_source(plain, frozenset(nulls), lossless=True))
+    found = parsed(feature_spec_source(plain, frozenset(made["nulls"]), Doubles.of(made["layout"])))
     assert {values.shape[0] for values in found.values()} == {len(table)}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import each_format, exact, file, mixed, parquet, refused, tensor
+from helpers import each_format, file, mixed, parquet, refused, tensor
 from measure import measure
 from random_tables import random_table
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 def converted(table, format="tfrecord", **options):
-    shardtool.convert(parquet("in.parquet", table), "out", **exact(format), **options)
+    shardtool.convert(parquet("in.parquet", table), "out", format=format, **options)
     return shardtool.open("out")
 
 

@@ -15,7 +15,6 @@ from helpers import (
     parquet,
     read,
     refused,
-    run,
     shards,
     tensor,
 )
@@ -117,18 +116,6 @@ def test_thousands_of_columns(format):
     )
     parquet("in.parquet", table)
     assert_same(lone_shard(format), table)
-
-
-def test_narrowing_is_announced_and_overflow_refused():
-    parquet("in.parquet", {"price": [0.1, 2.0], "n": [1, 2]})
-    assert (
-        "float64 is rounded in 'price'"
-        in run("convert", "in.parquet", "-o", "out", "-f", "tfrecord").stderr
-    )
-    assert read("out")["price"].to_pylist() == [float(np.float32(0.1)), 2.0]
-    parquet("big.parquet", {"ok": [1.0, 2.0], "huge": [[1.0], [1e300]]})
-    with refused(r"big.parquet, row 2, column 'huge'.*1e\+300.*--lossless"):
-        shardtool.convert("big.parquet", "other", format="tfrecord")
 
 
 def test_what_a_format_cannot_hold_is_refused_by_name():

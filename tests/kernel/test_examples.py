@@ -15,12 +15,14 @@ from random_tables import damaged, plain_batch
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.windows import Shared, Window
-from shardtool._core.errors import BadValue, Malformed
+from shardtool._core.errors import Malformed
 from shardtool._formats.tfrecord.decode import ExampleDecoder
 from shardtool._formats.tfrecord.encode import ExampleEncoder
+from shardtool._formats.tfrecord.features import doubles_for
 from shardtool._formats.tfrecord.framing import read_records
 from shardtool._formats.tfrecord.parse import as_lists, parse, parse_all
 from shardtool._kernel import native
+from shardtool._options.output import Encoding
 
 
 def _example_class():
@@ -59,10 +61,13 @@ def framed(record):
     return length + masked(length) + record + masked(record)
 
 
-def encoded(batch, lossless=True):
+WAYS = [Encoding(), Encoding(lossless=True), Encoding(reader="tfds")]
+
+
+def encoded(batch, way=WAYS[0]):
     shared, cut = Shared(batch), min(2, len(batch))
     windows = [Window(shared, 0, cut), Window(shared, cut, len(batch))]
-    return bytes(ExampleEncoder(batch.schema, lossless).encode(windows, 0)[0])
+    return bytes(ExampleEncoder(batch.schema, doubles_for(batch.schema, way)).encode(windows, 0)[0])
 
 
 def records_of(data):
@@ -78,12 +83,12 @@ def values_of(record):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_protobuf_writes_the_same_bytes_and_the_values_come_back(seed):
-    batch = plain_batch(seed)
-    data = encoded(batch)
+    batch, way = plain_batch(seed), WAYS[seed % 3]
+    data = encoded(batch, way)
     records = records_of(data)
     again = (Example.FromString(record).SerializeToString() for record in records.to_pylist())
     assert b"".join(map(framed, again)) == data
-    assert_same(ExampleDecoder(True).decode(records, batch.schema), batch)
+    assert_same(ExampleDecoder(doubles_for(batch.schema, way)).decode(records, batch.schema), batch)
     found = {n: as_lists(f, len(records)) for n, f in parse_all(records, bool).items()}
     for row, record in enumerate(records.to_pylist()):
         ours = {name: lists[row].as_py() for name, lists in found.items() if lists[row].is_valid}
@@ -118,15 +123,34 @@ def test_what_lies_under_a_null_is_not_written():
     mask = pa.array([False, True, False])
     inner = pa.ListArray.from_arrays([0, 1, 3, 4], [1.0, 1e300, 1e300, 2.0], mask=mask)
     batch = pa.record_batch({"v": pa.ListArray.from_arrays([0, 3], inner)})
-    (record,) = records_of(encoded(batch, lossless=False)).to_pylist()
+    (record,) = records_of(encoded(batch)).to_pylist()
     assert values_of(record) == {"v": [1, 2], "v/nulls_1": [1], "v/row_lengths_1": [1, 0, 1]}
 
 
-def test_an_overflow_names_its_row_and_column():
-    batch = pa.record_batch({"a": [[1.0]] * 3, "b": [{"x": [0.0]}, None, {"x": [0.0, -1e39]}]})
-    with pytest.raises(BadValue) as raised:
-        encoded(batch, lossless=False)
-    assert (raised.value.row, raised.value.column) == (2, "b")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", ["x", "x" * 34, "x" * 200])
+def test_every_bit_of_a_double_comes_back(way, name):
+    random = np.random.default_rng(0)
+    any_bits = random.integers(0, 2**64, 6000, "u8").view("f8")
+    floats = random.integers(0, 2**32, 3000, "u4").view("f4")
+    edges = np.array([0, 2.0**-149, 2.0**-126, 1 + 2.0**-24, 2.0**128 - 2.0**103, np.inf])
+    near_edges = (edges.view("i8")[:, None] + [-1, 0, 1]).view("f8").ravel()
+    with np.errstate(invalid="ignore"):
+        values = np.concatenate([any_bits, floats.astype("f8"), near_edges, -near_edges])
+    lists = pa.ListArray.from_arrays(np.arange(len(values) + 1) // 3 * 3, values)
+    batch = pa.record_batch({name: values, "lists": lists})
+    decoder = ExampleDecoder(doubles_for(batch.schema, way))
+    found = decoder.decode(records_of(encoded(batch, way)), batch.schema)
+    assert found[name].to_numpy().tobytes() == values.tobytes()
+    assert found["lists"].flatten().to_numpy().tobytes() == values.tobytes()
+
+
+def test_a_double_that_a_float_holds_costs_nothing_more():
+    batch = pa.record_batch({"x": [-0.0, 1 + 2.0**-52], "v": [[0.5, np.inf], [2.0, 1 - 2.0**-53]]})
+    assert list(map(values_of, records_of(encoded(batch)).to_pylist())) == [
+        {"x": [0], "v": [0.5, np.inf]},
+        {"x": [1], "x/rest": [2], "v": [2, 1], "v/rest": [0, 1]},
+    ]
 
 
 @pytest.mark.parametrize("kind", [pa.binary(), pa.list_(pa.uint8())])

@@ -56,6 +56,7 @@ KINDS = {
     },
     "lists": {
         "list": column([[1, 2], [], [3]]),
+        "list_of_doubles": column([[0.1, 1e300], [], [0.5]]),
         "list_of_text": column([["a"], ["b", "c"]]),
         "nested_list": column([[[1], [2, 3]], [[4]]]),
     },

@@ -3,7 +3,7 @@
 import glob
 import os
 import subprocess
-from functools import cache
+from functools import cache, partial
 
 
 def pyarrow(folder):
@@ -71,7 +71,8 @@ def tensorflow(folder):
     code = subprocess.check_output(["shardtool", "schema", folder, "--to", "tensorflow"])
     exec(code, found := {})
     records = tf.data.TFRecordDataset(sorted(glob.glob(f"{folder}/*.gz")), "GZIP")
-    rows = [tf.io.parse_single_example(record, found["feature_spec"]) for record in records]
+    stock_parse = partial(tf.io.parse_single_example, features=found["feature_spec"])
+    rows = list(map(found.get("parse", stock_parse), records))
     values = [
         {
             n: v.to_list() if hasattr(v, "to_list") else v.numpy()

@@ -76,19 +76,15 @@ FORMS = {
         "matrix": flat,
     },
     "huggingface": {"uuid": raw_uuid},
-    "tensorflow": IN_RECORDS
-    | {
-        "uint64": lambda name: COLUMNS[name].view(pa.int64()).to_pylist(),
-        "float64": each(lambda number: np.float64(number).tobytes()),
-    },
+    "tensorflow": IN_RECORDS | {"uint64": lambda name: COLUMNS[name].view(pa.int64()).to_pylist()},
     "tfds": IN_RECORDS
     | {"nested_list": each(lambda row: json.dumps(row, separators=(",", ":")).encode())},
     "webdataset": IN_TARS,
     "wids": IN_TARS,
 }
 OPTIONS = {
-    "tensorflow": {"format": "tfrecord", "lossless": True},
-    "tfds": {"for_": "tfds", "lossless": True},
+    "tensorflow": {"format": "tfrecord"},
+    "tfds": {"for_": "tfds"},
     "webdataset": {"format": "webdataset"},
     "wids": {"for_": "wids"},
 }

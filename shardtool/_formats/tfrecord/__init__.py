@@ -9,14 +9,14 @@ from shardtool._core.arrow.blocks import Block, Scale
 from shardtool._core.arrow.meanings import Meanings
 from shardtool._core.arrow.schema import is_bytes, is_nested, walk
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import listed
 from shardtool._formats.base import Encoded, ShardWriter, Write
 from shardtool._formats.header import Header
 from shardtool._formats.stream import GZIP_LEVELS, StreamFormat, StreamWriter, gzip_comment
 from shardtool._formats.tfrecord import framing
 from shardtool._formats.tfrecord.decode import ExampleDecoder
+from shardtool._formats.tfrecord.doubles import Doubles
 from shardtool._formats.tfrecord.encode import ExampleEncoder
-from shardtool._formats.tfrecord.features import feature_kinds
+from shardtool._formats.tfrecord.features import doubles_for, feature_kinds
 from shardtool._options.output import Encoding
 
 
@@ -28,17 +28,12 @@ class TFRecord(StreamFormat):
 
     def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
         super().__init__(schema, encoding, meanings)
-        lossless = encoding.lossless
-        self.layout = {"lossless": lossless, "features": feature_kinds(self.plain, lossless)}
+        doubles = doubles_for(self.plain, encoding)
+        features = feature_kinds(self.plain, doubles.are_bytes)
+        self.layout = doubles.to_layout() | {"features": features}
         self.scale = Scale(self.plain, _padding)
-        self._encoder = ExampleEncoder(self.plain, lossless)
+        self._encoder = ExampleEncoder(self.plain, doubles)
         self.always_shrinks = not any(map(is_bytes, walk(pa.struct(self.plain))))
-        narrowed = [column.name for column in self.plain if pa.float64() in walk(column.type)]
-        if narrowed and not lossless:
-            self.notices.append(
-                f"TFRecord holds floats in 32 bits, so float64 is rounded in {listed(narrowed, 20)}"
-                ". Use --lossless to keep every bit."
-            )
 
     @staticmethod
     def extension_for(encoding: Encoding) -> str:
@@ -59,7 +54,7 @@ class TFRecord(StreamFormat):
 
     @staticmethod
     def decoder(header: Header) -> ExampleDecoder:
-        return ExampleDecoder(header.layout["lossless"])
+        return ExampleDecoder(Doubles.of(header.layout))
 
     @staticmethod
     def read_header(raw: BinaryIO, inflated: BinaryIO) -> Header | None:
@@ -67,6 +62,8 @@ class TFRecord(StreamFormat):
 
 
 def _padding(column: pa.Field) -> int:
+    if pa.types.is_float64(column.type):  # Its rest is a second feature.
+        return 2 * len(column.name) + 26
     if not is_nested(column.type):
         return len(column.name) + 10
     leaves = [kind for kind in walk(column.type) if not is_nested(kind)]

@@ -10,6 +10,7 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_listlike, item_type
 from shardtool._core.errors import Malformed
+from shardtool._formats.tfrecord.doubles import Doubles, restored
 from shardtool._formats.tfrecord.features import (
     BYTES,
     features_of,
@@ -24,25 +25,29 @@ _ABSENT = Feature(np.empty(0, np.int64), np.empty(0, np.int64), pa.nulls(0))
 
 
 class ExampleDecoder:
-    def __init__(self, lossless: bool) -> None:
-        self.lossless = lossless
+    def __init__(self, doubles: Doubles) -> None:
+        self._doubles = doubles
         self._names = lru_cache(1)(self._feature_names)
 
     def _feature_names(self, wanted: pa.Schema) -> tuple[list[str], list[str]]:
         """Those that hold one value in a record, and all."""
-        singles = [name for f in wanted for name in _singles(f.name, f.type, self.lossless)]
-        return singles, [n for f in wanted for n, _ in features_of(f.name, f.type, self.lossless)]
+        as_bytes, rests = self._doubles.are_bytes, self._doubles.rests
+        singles = [name for f in wanted for name in _singles(f.name, f.type, as_bytes)]
+        names = [name for f in wanted for name, _ in features_of(f.name, f.type, as_bytes)]
+        for each in (singles, names):
+            each += [rests[name] for name in each if name in rests]
+        return singles, names
 
     def decode(self, records: pa.Array, wanted: pa.Schema) -> pa.RecordBatch:
-        columns = _Columns(*parse(records, *self._names(wanted)), len(records), self.lossless)
+        columns = _Columns(*parse(records, *self._names(wanted)), len(records), self._doubles)
         return pa.record_batch([columns.column(f.name, f.type) for f in wanted], schema=wanted)
 
 
-def _singles(name: str, kind: pa.DataType, lossless: bool) -> Iterator[str]:
+def _singles(name: str, kind: pa.DataType, as_bytes: bool) -> Iterator[str]:
     if pa.types.is_struct(kind):
         for field in kind:
-            yield from _singles(f"{name}/{field.name}", field.type, lossless)
-    elif not is_listlike(kind) and not is_raw(kind, lossless):
+            yield from _singles(f"{name}/{field.name}", field.type, as_bytes)
+    elif not is_listlike(kind) and not is_raw(kind, as_bytes):
         yield name
 
 
@@ -58,10 +63,14 @@ def _typed(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 class _Columns:
     def __init__(
-        self, singles: dict[str, pa.Array], features: dict[str, Feature], rows: int, lossless: bool
+        self,
+        singles: dict[str, pa.Array],
+        features: dict[str, Feature],
+        rows: int,
+        doubles: Doubles,
     ) -> None:
         self._singles, self._features = singles, features
-        self._rows, self._lossless = rows, lossless
+        self._rows, self._doubles = rows, doubles
 
     def column(self, name: str, kind: pa.DataType) -> pa.Array:
         if pa.types.is_struct(kind):
@@ -75,11 +84,19 @@ class _Columns:
             sizes, present = per_row(feature, self._rows)
             return arrays.make_list(kind, sizes, feature.values, None if present.all() else present)
         if name in self._singles:
-            return _typed(self._singles[name], kind)
+            return self._single(name, kind)
         feature = self._leaves(name, kind)
         if (feature.sizes != 1).any():
             raise Malformed(f"the feature {name!r} does not hold one value in each record")
         return arrays.spread(feature.values, feature.rows, self._rows)
+
+    def _single(self, name: str, kind: pa.DataType) -> pa.Array:
+        values = self._singles[name]
+        if name not in self._doubles.rests or self._doubles.rests[name] not in self._singles:
+            return _typed(values, kind)
+        rests = arrays.numbers(self._singles[self._doubles.rests[name]])
+        exact = restored(arrays.numbers(values), rests)
+        return arrays.from_numbers(exact, kind, arrays.validity(values))
 
     def _items(self, name: str, kind: pa.DataType, depth: int) -> Feature:
         nulls = self._features.get(nulls_name(name, depth))
@@ -106,11 +123,12 @@ class _Columns:
 
     def _leaves(self, name: str, kind: pa.DataType, nulls: Feature | None = None) -> Feature:
         feature = self._features.get(name, _ABSENT)
-        if is_raw(kind, self._lossless) and len(feature.rows):
-            doubles = arrays.from_numbers(arrays.content(feature.values).view("<f8"), kind, None)
-            feature = Feature(feature.rows, arrays.lengths(feature.values) // 8, doubles)
+        if is_raw(kind, self._doubles.are_bytes) and len(feature.rows):
+            feature = _from_bytes(feature)
+        elif name in self._doubles.rests and self._doubles.rests[name] in self._features:
+            feature = self._with_rests(feature, self._features[self._doubles.rests[name]])
         values, valid = feature.values, self._valid(feature, nulls)
-        if pa.types.is_floating(kind) or leaf_kind(kind, self._lossless) != BYTES:
+        if pa.types.is_floating(kind) or leaf_kind(kind, False) != BYTES:
             return Feature(
                 feature.rows,
                 feature.sizes,
@@ -119,3 +137,18 @@ class _Columns:
         if valid is not None:
             values = arrays.binary(arrays.offsets(values), arrays.content(values), valid)
         return Feature(feature.rows, feature.sizes, _typed(values, kind))
+
+    def _with_rests(self, rounded: Feature, rests: Feature) -> Feature:
+        """A record whose rests are all zero has none."""
+        has_rests = per_row(rests, self._rows)[1][rounded.rows]
+        filled = np.zeros(len(rounded.values), np.int64)
+        filled[np.repeat(has_rests, rounded.sizes)] = arrays.numbers(rests.values)
+        exact = restored(arrays.numbers(rounded.values), filled)
+        return Feature(rounded.rows, rounded.sizes, arrays.from_numbers(exact, pa.float64(), None))
+
+
+def _from_bytes(feature: Feature) -> Feature:
+    """A record's doubles may lie in one string, or in many."""
+    doubles = arrays.from_numbers(arrays.content(feature.values).view("<f8"), pa.float64(), None)
+    edges = arrays.offsets(feature.values)[arrays.edges_of(feature.sizes)]
+    return Feature(feature.rows, np.diff(edges) // 8, doubles)
