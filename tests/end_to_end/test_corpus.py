@@ -34,6 +34,7 @@ REFUSALS = {
     "hdf5/pytables_lzo1.h5": ("lzo.*repack", None, 0),
     "hdf5/pytables_times_nested_be.h5": ("h5py cannot read its type", None, 0),
     "parquet/duckdb_bigdecimal.parquet": ("precision", None, 0),
+    "parquet/duckdb_timetz.parquet": ("UTC.*--allow", {"allow": "raw-values"}, 3),
     "parquet/pt_incorrect_map_schema.parquet": ("Map keys", None, 0),
     "tfrecord/tfranking_numerical_elwc.tfrecord": ("not tf.train.Example", None, 0),
 }

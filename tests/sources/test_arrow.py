@@ -2,7 +2,10 @@ import gzip
 import io
 import json
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import assert_same, by_split, columns, converted, file, mixed, read, refused, run
 from random_tables import damaged, random_table
@@ -44,9 +47,53 @@ def test_dictionaries_and_views(new, monkeypatch):
     )
 
 
-def test_streams_that_end_wrongly(caplog):
+@pytest.mark.parametrize("axes", [[1, 0, 2], [2, 0, 1]])
+def test_a_permuted_tensor_has_its_axes_as_they_are_meant(axes):
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], ["c", "h", "w"], axes)
+    stored = np.arange(48).reshape(2, 2, 3, 4)
+    rows = [stored[0].ravel(), None, stored[1].ravel()]
+    table = pa.table({"x": kind.wrap_array(pa.array(rows, kind.storage_type))})
+    pq.write_table(table, "a.parquet")
+    for given in (file("a.arrow", written(table, rows=2)), "a.parquet", table):
+        assert converted(given)["x"].type.dim_names == ["chw"[axis] for axis in axes]
+        first, missing, last = (row["x"] for row in shardtool.open("out"))
+        assert missing is None
+        assert np.array_equal([first, last], [each.transpose(axes) for each in stored])
+
+
+def test_runs_are_decoded_a_slice_at_a_time(monkeypatch):
+    monkeypatch.setattr(Context, "batch_bytes", 500)
+    ends = pa.array([3, 4, 90], "int16")
+    given = {"n": [1, None, 3], "text": ["a", "b" * 99, None], "list": [[1], None, [2, 3]]}
+    table = pa.table({k: pa.RunEndEncodedArray.from_arrays(ends, v) for k, v in given.items()})
+    expected = {name: [a] * 2 + [b] + [c] * 86 for name, (a, b, c) in given.items()}
+    for source in (file("a.arrow", written(table[1:])), table[1:]):
+        assert converted(source).to_pydict() == expected
+
+
+def test_an_interval_becomes_its_parts():
+    table = pa.table({"wait": [None, pa.MonthDayNano([1, -2, 3])]})
+    expected = [None, {"months": 1, "days": -2, "nanoseconds": 3}]
+    assert converted(file("a.arrow", written(table))).to_pydict() == {"wait": expected}
+
+
+def test_what_pandas_keeps_in_a_feather_file():
+    months = pd.period_range("2024-01", periods=2, freq="M")
+    sizes = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    frame = pd.DataFrame({"month": months, "size": sizes}, pd.RangeIndex(7, 11, 2, name="n"))
+    frame.to_feather("a.feather")
+    with refused("'size'.*'low' < 'high'.*--allow raw-values"):
+        read("a.feather")
+    expected = {"month": list(months.to_timestamp().date), "n": [7, 9]}
+    assert converted("a.feather", drop="size").to_pydict() == expected
+    assert converted("a.feather", columns="n", limit=1).to_pydict() == {"n": [7]}
+
+
+def test_streams_that_end_wrongly():
     data = written(mixed(100), rows=10)
-    assert len(read(file("a.arrow", data[:-8]))) == 100 and "no end mark" in caplog.text
+    with refused("no end mark.*--allow cut"):
+        read(file("a.arrow", data[:-8]))
+    assert len(read("a.arrow", allow="cut")) == 100
     with refused("ends in the middle"):
         read(file("a.arrow", data[:-20]))
     with refused("more follows"):

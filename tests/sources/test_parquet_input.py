@@ -1,14 +1,15 @@
-from datetime import datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import fastparquet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same, columns, file, mixed, parquet, read, refused, run
+from helpers import assert_same, columns, converted, file, mixed, parquet, read, refused, run
 
 import shardtool
 from shardtool._core.memory import Budget
@@ -70,6 +71,12 @@ def test_int96_keeps_far_years_or_nanoseconds():
     fine = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))
     parquet("fine.parquet", {"t": fine}, use_deprecated_int96_timestamps=True)
     assert read("fine.parquet")["t"].chunk(0) == fine
+    both = {"far": far[:1], "fine": fine}
+    parquet("both.parquet", both, use_deprecated_int96_timestamps=True, store_schema=False)
+    with refused("2262 in 'far', and nanoseconds in 'fine'.*--allow rounding"):
+        read("both.parquet")
+    assert read("both.parquet", columns="fine")["fine"].chunk(0) == fine
+    assert columns("both.parquet", allow="rounding")["far"] == far[:1]
 
 
 def test_a_dotted_name_is_not_a_path():
@@ -112,14 +119,49 @@ def test_the_limit_on_nesting(depth, is_read):
             read("in.parquet")
 
 
-def test_categories_of_several_files_outgrow_one_files_index(caplog):
+def test_categories_of_several_files_outgrow_one_files_index():
     for number in range(2):
         names = pd.Categorical([f"{number} {n}" for n in range(100)])
         pd.DataFrame({"k": names}, pd.RangeIndex(1900, 2000, name="year")).to_parquet(
             f"{number}.pq"
         )
     shardtool.convert("*.pq", "out")
-    assert len(set(columns("out")["k"])) == 200 and "pandas index 'year'" in caplog.text
+    assert len(set(columns("out")["k"])) == 200
+    assert columns("out")["year"] == [*range(1900, 2000)] * 2
+
+
+def test_an_unnamed_range_index_is_kept_unless_it_only_counts_rows():
+    frame = pd.DataFrame({"v": range(10, 16)})
+    frame[:4].to_parquet("1.pq", row_group_size=3)
+    frame[4:].to_parquet("2.pq")
+    assert list(columns("*.pq")) == ["v"]
+    frame[::-2].to_parquet("2.pq")
+    found = converted("*.pq", num_shards=3).to_pydict()
+    assert found == {"v": [10, 11, 12, 13, 15, 13, 11], "__index_level_0__": [0, 1, 2, 3, 5, 3, 1]}
+    pq.write_table(pq.read_table("2.pq")[1:], "stale.parquet")
+    assert columns("stale.parquet") == {"v": [13, 11]}
+
+
+def test_rows_without_columns():
+    fastparquet.write("a.parquet", pd.DataFrame(index=range(5)))
+    with refused("a.parquet has 5 rows but no columns"):
+        converted("a.parquet")
+    others = ["a.parquet", parquet("b.parquet", {"v": [1]})]
+    assert converted(others, allow="skipped-data").to_pydict() == {"v": [1]}
+    fastparquet.write("a.parquet", pd.DataFrame(index=pd.RangeIndex(3, 5, name="id")))
+    assert converted("a.parquet").to_pydict() == {"id": [3, 4]}
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, lambda f, n: fastparquet.write(n, f)])
+def test_an_order_of_categories_is_not_lost_in_silence(write):
+    def ordered(categories):
+        return pd.Categorical(categories[::-1], categories, ordered=True)
+
+    write(pd.DataFrame({"grade": ordered(["a", "b"]), "size": ordered(["s", "m"])}), "a.parquet")
+    with refused("column 'size'.*'s' < 'm'.*--allow raw-values"):
+        read("a.parquet")
+    assert converted("a.parquet", drop="size").to_pydict() == {"grade": ["b", "a"]}
+    assert columns("a.parquet", allow="raw-values")["size"] == ["m", "s"]
 
 
 def test_a_delta_table_is_not_read_as_all_its_files():
@@ -130,17 +172,47 @@ def test_a_delta_table_is_not_read_as_all_its_files():
     assert columns("table/**/*.parquet") == {"a": [1], "day": [1]}
 
 
+def test_periods_become_the_times_when_they_start():
+    names = ["Y", "Y-JUN", "Q", "Q-FEB", "M", "2M", "W", "W-WED", "D", "h", "min", "s", "us", "ns"]
+    days = pd.to_datetime(["1901-03-04 05:06:07", None, "2024-11-30 23:59:58"])
+    frame = pd.DataFrame({name: days.to_period(name) for name in names})
+    frame.to_parquet("a.parquet")
+    found = converted("a.parquet")
+    for name in names:
+        expected = pa.array(frame[name].dt.start_time).cast("timestamp[ns]")
+        assert found[name].cast("timestamp[ns]").chunk(0) == expected, name
+    assert found["M"][2].as_py() == date(2024, 11, 1)
+
+
 @pytest.mark.slow
-def test_types_that_lose_their_meaning_are_named():
+def test_periods_in_a_program_that_has_not_imported_pandas():
     pd.DataFrame({"month": pd.period_range("2024-01", periods=1, freq="M")}).to_parquet("a.parquet")
-    assert "periods in 'month'" in run("cat", "a.parquet").stderr
-    duckdb.sql("copy (select interval 3 day as wait) to 'b.parquet'")
-    assert "intervals in 'wait'" in run("cat", "b.parquet").stderr
+    assert run("cat", "a.parquet").stdout == '{"month":"2024-01-01"}\n'
+
+
+def test_types_that_arrow_lacks():
+    duckdb.sql(
+        "copy (select [interval '1 month 2 days 3 ms', null] as waits, time '12:00' as plain, "
+        "timetz '12:00:00+02' as zoned, {'a': 1}::variant as anything) to 'a.parquet'"
+    )
+    assert converted("a.parquet", columns="waits,plain").to_pydict() == {
+        "waits": [[{"months": 1, "days": 2, "milliseconds": 3}, None]],
+        "plain": [time(12)],
+    }
+    with refused("'zoned'.*UTC.*--allow raw-values"):
+        converted("a.parquet", drop="anything")
+    with refused("'anything'.*VARIANT.*--allow raw-values"):
+        converted("a.parquet", drop="zoned")
+    assert columns("a.parquet", allow="raw-values")["zoned"] == [time(10)]
 
 
 @pytest.mark.parametrize(
     ("keys", "is_legacy"),
-    [({"legacyDateTime": "", "version": "3.5.1"}, True), ({"version": "3.5.1"}, False)],
+    [
+        ({"legacyDateTime": "", "version": "3.5.1", "timeZone": "UTC"}, True),
+        ({"legacyDateTime": "", "version": "3.5.1", "timeZone": "Europe/Paris"}, True),
+        ({"version": "3.5.1"}, False),
+    ],
 )
 def test_sparks_legacy_calendar(keys, is_legacy, caplog):
     """Stored as Spark stores 0001-01-01, 1001-01-01, 1500-02-28, 1500-03-01 and 1582-10-04."""
@@ -151,7 +223,12 @@ def test_sparks_legacy_calendar(keys, is_legacy, caplog):
     with pq.ParquetWriter("a.parquet", table.schema, store_schema=False) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({f"org.apache.spark.{k}": v for k, v in keys.items()})
-    found = read("a.parquet")
+    is_ambiguous = keys.get("timeZone") == "Europe/Paris"
+    if is_ambiguous:
+        with refused("'time'.*before 1900.*--allow raw-values"):
+            read("a.parquet")
+        converted("a.parquet", drop="time")
+    found = read("a.parquet", allow=["raw-values"] if is_ambiguous else [])
     assert ("legacy calendar" in caplog.text) == is_legacy
     if not is_legacy:
         assert_same(found.select([0, 1]), table.select([0, 1]))

@@ -122,6 +122,14 @@ def spread(values: pa.Array, rows: np.ndarray, count: int) -> pa.Array:
     return values.take(from_numbers(picks, pa.int32(), picks >= 0))
 
 
+def runs_as_dictionary(array: pa.RunEndEncodedArray) -> pa.DictionaryArray:
+    """The same values. Arrow's own decoder of runs takes only flat types."""
+    first, count = array.find_physical_offset(), array.find_physical_length()
+    rows = np.arange(array.offset, array.offset + len(array))
+    picks = numbers(array.run_ends.slice(first, count)).searchsorted(rows, "right")
+    return pa.DictionaryArray.from_arrays(picks, array.values.slice(first, count), safe=False)
+
+
 def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """The length of each list, map or tensor (zero for a null), and all their items."""
     if is_tensor(array.type):

@@ -8,9 +8,12 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import (
+    INTERVAL_PARTS,
+    in_logical_order,
     is_listlike,
     is_nested,
     is_number,
+    is_permuted,
     is_tensor,
     item_type,
     true_type,
@@ -78,6 +81,12 @@ def conform(array: pa.Array, kind: pa.DataType, leaf: LeafCast = exactly) -> pa.
         return array
     if types.is_null(source):
         return nulls(len(array), kind)
+    if is_permuted(source) and source.permutation != getattr(kind, "permutation", None):
+        return conform(_transposed(array), kind, leaf)
+    if types.is_run_end_encoded(source):
+        return conform(arrays.runs_as_dictionary(array), kind, leaf)
+    if source == pa.month_day_nano_interval():
+        return conform(_interval_parts(array), kind, leaf)
     if types.is_dictionary(source):
         entries = conform(array.dictionary, true_type(source.value_type))  # Arrow takes no views
         return conform(entries.take(array.indices), kind, leaf)
@@ -105,6 +114,23 @@ def conform(array: pa.Array, kind: pa.DataType, leaf: LeafCast = exactly) -> pa.
     if is_nested(source) or is_nested(kind):
         raise ValueError("only one of the two types is nested")
     return leaf(array, kind)
+
+
+def _transposed(tensors: pa.Array) -> pa.Array:
+    """With its items in the order of the axes as they are meant."""
+    kind, (sizes, items) = tensors.type, arrays.list_parts(tensors)
+    axes = [0, *(axis + 1 for axis in kind.permutation)]
+    picks = np.arange(len(items)).reshape(np.count_nonzero(sizes), *kind.shape).transpose(axes)
+    items = items.take(picks.reshape(-1))
+    return arrays.make_list(in_logical_order(kind), sizes, items, arrays.validity(tensors))
+
+
+def _interval_parts(intervals: pa.Array) -> pa.Array:
+    layout = np.dtype([(field.name, arrays.numpy_type(field.type)) for field in INTERVAL_PARTS])
+    data, count = intervals.buffers()[1] or b"", len(intervals)
+    parts = np.frombuffer(data, layout, count, intervals.offset * layout.itemsize)
+    children = [arrays.from_numbers(parts[f.name], f.type, None) for f in INTERVAL_PARTS]
+    return arrays.make_struct(INTERVAL_PARTS, children, count, arrays.validity(intervals))
 
 
 def _flat_sizes(array: pa.Array, tensor: pa.DataType) -> np.ndarray:

@@ -58,7 +58,7 @@ def _items(values: np.ndarray, dtype: np.dtype, depth: int, special: Special) ->
     if dtype.kind in "biuf" and dtype.itemsize <= 8:
         return arrays.from_numbers(values, pa.from_numpy_dtype(dtype.newbyteorder("=")), None)
     if dtype.kind in "Mm":
-        return pa.array(values.astype(_in_arrow_units(dtype)))
+        return pa.array(values.astype(in_arrow_units(dtype)))
     if dtype.kind in "SV":
         return _fixed_bytes(values, strip=dtype.kind == "S")
     if dtype.kind in "UT":
@@ -66,7 +66,7 @@ def _items(values: np.ndarray, dtype: np.dtype, depth: int, special: Special) ->
     raise LookupError(f"its type {dtype} has no exact counterpart")
 
 
-def _in_arrow_units(dtype: np.dtype) -> np.dtype:
+def in_arrow_units(dtype: np.dtype) -> np.dtype:
     unit = np.datetime_data(dtype)[0]
     if unit in ("s", "ms", "us", "ns"):
         return np.dtype(f"{dtype.kind}8[{unit}]")

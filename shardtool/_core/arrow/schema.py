@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardtool._core.arrow.typetext import MAX_DEPTH, format_type, parse_type
 
 types = pa.types
+INTERVAL_PARTS = pa.struct({"months": pa.int32(), "days": pa.int32(), "nanoseconds": pa.int64()})
 
 
 def schema_to_json(schema: pa.Schema) -> dict[str, Any]:
@@ -37,6 +38,18 @@ def schema_from_json(document: Any) -> pa.Schema:
 
 def is_tensor(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.FixedShapeTensorType)
+
+
+def is_permuted(kind: pa.DataType) -> bool:
+    """Whether it is a tensor whose axes are stored in another order than they are meant."""
+    axes = (kind.permutation or []) if is_tensor(kind) else []
+    return axes != sorted(axes)
+
+
+def in_logical_order(tensor: pa.DataType) -> pa.DataType:
+    axes, names = tensor.permutation, tensor.dim_names
+    shape = [tensor.shape[axis] for axis in axes]
+    return pa.fixed_shape_tensor(tensor.value_type, shape, names and [names[at] for at in axes])
 
 
 def is_listlike(kind: pa.DataType) -> bool:
@@ -122,15 +135,21 @@ def true_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     """The nearest type that a shard can record. Raises ValueError where there is none."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+    if is_permuted(kind):
+        return in_logical_order(kind)
+    if types.is_run_end_encoded(kind):
+        return true_type(kind.value_type, depth)
     if is_nested(kind):
         return rebuild(kind, lambda inner: true_type(inner, depth + 1), keep_not_null=True)
     if isinstance(kind, pa.BaseExtensionType):
         return kind if kind in (pa.json_(), pa.uuid()) else true_type(kind.storage_type, depth)
-    if types.is_dictionary(kind):  # the order of categories is not kept
+    if types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, true_type(kind.value_type, depth))
     if types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
-    if types.is_union(kind) or types.is_interval(kind) or types.is_run_end_encoded(kind):
+    if kind == pa.month_day_nano_interval():
+        return INTERVAL_PARTS
+    if types.is_union(kind) or types.is_interval(kind):
         raise ValueError(f"its type {kind} is not supported")
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 

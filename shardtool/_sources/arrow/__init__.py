@@ -9,16 +9,17 @@ from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.names import check_column_count
-from shardtool._core.notices import Notice
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.context import Context
 from shardtool._rows.piece import trimmed
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._sources.arrow.batches import describe, in_plain_slices
+from shardtool._sources.arrow.batches import as_meant, check_has_columns, describe, in_plain_slices
 from shardtool._sources.arrow.messages import FILE_MARK, AsFile, Messages
+from shardtool._sources.arrow.range_index import range_index_of, settle
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 
-_UNENDED = Notice("the stream has no end mark, so its writer may have stopped early")
+__all__ = ["scan", "settle"]
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -45,6 +46,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
             for batch in trimmed(reader, 0, 2**62 if request.limit is None else request.limit):
                 batch = batch.select(positions)
                 batch.validate(full=True)
+                batch = as_meant(batch, file.name, request.reading.allow)
                 for part in in_plain_slices(batch, plain, context.batch_bytes):
                     if (size := part.nbytes) > HEAVY_ROW:
                         if not context.can_parse(size, f"{file.name}, a row"):
@@ -57,6 +59,16 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
         piece = stage(spans(), context, request.keep_rows)
     piece.heaviest_row = max(heaviest)
-    scanned.pieces.append(piece)
-    scanned.notices += [] if messages.has_end_mark else [_UNENDED]
+    if not messages.has_end_mark:
+        problem = f"{file.name} has no end mark, so its writer may have stopped early."
+        refuse_unless(request.reading.allow, "cut", problem)
+    is_whole = piece.rows != request.limit and not request.sample
+    scanned.findings = range_index_of(reader.schema, piece.rows if is_whole else None)
+    if scanned.findings and len(scanned.findings.numbers) < piece.rows:
+        scanned.findings = None
+    if len(scanned.schema) or (scanned.findings and scanned.findings.name):
+        scanned.pieces.append(piece)
+    else:
+        scanned.findings = None
+        check_has_columns(file.name, piece.rows, request.reading.allow)
     return scanned

@@ -1,16 +1,19 @@
 """Other people's Arrow batches, in our types and in slices of a bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays
+from shardtool._core.arrow import arrays, periods
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.meanings import meanings_in
 from shardtool._core.arrow.schema import is_tensor, true_type
 from shardtool._core.names import with_repeats_numbered
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.sharing import shared
+from shardtool._core.words import counted
+from shardtool._sources.arrow import categories
 from shardtool._sources.reader import Scanned
 
 _VIEWS = (pa.string_view(), pa.binary_view())
@@ -32,11 +35,36 @@ def true_schema(schema: pa.Schema) -> tuple[pa.Schema, dict[str, str]]:
     fields, problems = [], {}
     for name, field in zip(names, schema, strict=True):
         try:
-            fields.append(pa.field(name, true_type(field.type), field.nullable))
+            fields.append(pa.field(name, true_type(_meant_type(field)), field.nullable))
         except ValueError as error:
             fields.append(pa.field(name, pa.null()))
             problems[name] = f"column {name!r}: {error}"
     return pa.schema(fields), problems
+
+
+def _meant_type(field: pa.Field) -> pa.DataType:
+    if frequency := periods.frequency_of(field):
+        return periods.starts(pa.nulls(0, pa.int64()), frequency).type
+    return field.type
+
+
+def as_meant(batch: pa.RecordBatch, where: str, allowed: Container[str]) -> pa.RecordBatch:
+    """With periods as the times when they start. Refuses an order of categories that is lost."""
+    for position, field in enumerate(batch.schema):
+        if frequency := periods.frequency_of(field):
+            column = periods.starts(batch.column(position), frequency)
+            batch = batch.set_column(position, field.name, column)
+        elif categories.has_ordered_categories(field.type):
+            column = batch.column(position)
+            categories.check_column(column, f"{where}, column {field.name!r}", allowed)
+    return batch
+
+
+def check_has_columns(where: str, rows: int, allowed: Container[str]) -> None:
+    """For an input that has none."""
+    if rows:
+        problem = f"{where} has {counted(rows, 'row')} but no columns, so there is nothing to keep."
+        refuse_unless(allowed, "skipped-data", problem)
 
 
 def in_plain_slices(batch: pa.RecordBatch, plain: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
@@ -59,6 +87,8 @@ def _decoded_size(array: pa.Array) -> int:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return array.nbytes if is_tensor(kind) else _decoded_size(array.storage)
+    if pa.types.is_run_end_encoded(kind):
+        return _decoded_size(arrays.runs_as_dictionary(array))
     if pa.types.is_struct(kind):
         return sum(_decoded_size(array.field(at)) for at in range(kind.num_fields))
     if isinstance(kind, pa.ListType | pa.LargeListType) and len(array):

@@ -1,8 +1,6 @@
 """Parquet files, read in place unless a row group is too wide or too long for that."""
 
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, cycle, repeat
 
 import pyarrow as pa
@@ -25,19 +23,19 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._formats.parquet import header_in
 from shardtool._rows.piece import Piece, trimmed
 from shardtool._rows.staged import Staged, Strips, serialize, stage
-from shardtool._sources.arrow.batches import describe
+from shardtool._sources.arrow.batches import check_has_columns, describe
+from shardtool._sources.arrow.range_index import range_index_of, settle
 from shardtool._sources.files import InputFile
-from shardtool._sources.parquet import calendars
+from shardtool._sources.parquet.losses import Losses
 from shardtool._sources.parquet.pages import Cost
 from shardtool._sources.parquet.reader import Reader
 from shardtool._sources.reader import Request, Scanned
 
+__all__ = ["scan", "settle"]
+
 _MANY_ITEMS = 1_000_000
 _MANY_COLUMNS = 100
-_FAR_INT96 = Notice(
-    "some INT96 times lie outside the years 1678 to 2262, so all are read in microseconds, "
-    "which drops the nanoseconds that some have"
-)
+_NUMBERED = "repeated column names were numbered: {names}"
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -46,22 +44,29 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         return Scanned(file, file.header.schema, [whole])
     with Reader(file) as reader:
         check_column_count(len(reader.schema), file.name)
-        unit, drops_digits = reader.int96_unit() if request.keep_rows else ("us", False)
-    with Reader(file, unit) as reader:
-        scanned = Scanned(file, reader.schema, [])
-        if drops_digits:
-            scanned.notices.append(_FAR_INT96)
-        _settle_schema(scanned, reader)
+        scanned, unit = Scanned(file, reader.schema, []), "us"
+        describe(scanned, reader.schema)
         chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
         names = shared(tuple(name for name in reader.schema.names if name in chosen))
-        if request.keep_rows and (early := tuple(reader.with_julian_days(names))):
-            scanned.notices.append(Notice(calendars.NOTICE, early))
-        scanned.pieces = list(_pieces(file, reader, names, unit, request))
+        if request.keep_rows:
+            losses = Losses(reader, file.name, names, request.reading.allow)
+            losses.check_types()
+            scanned.notices += losses.check_calendar()
+            unit = losses.int96_unit()
+        if unit != "us":
+            with Reader(file, unit) as finer:
+                describe(scanned, finer.schema)
+        _settle_schema(scanned, reader)
+        index = range_index_of(reader.schema, rows := sum(reader.groups.rows))
+        if len(reader.schema) or (index and index.name):
+            scanned.findings = index
+            scanned.pieces = list(_pieces(file, reader, names, unit, request))
+        else:
+            check_has_columns(file.name, rows, request.reading.allow)
     return scanned
 
 
 def _settle_schema(scanned: Scanned, reader: Reader) -> None:
-    describe(scanned, reader.schema)
     header = header_in(reader.metadata)
     # Other tools copy a footer's keys into files of their own, with other rows and columns.
     if header and (header.rows, header.schema.names) == (
@@ -72,52 +77,9 @@ def _settle_schema(scanned: Scanned, reader: Reader) -> None:
         if all(_is_stored_as(true, found) for true, found in stored):
             scanned.schema = header.schema
             return
-    scanned.notices += _what_is_not_kept(reader)
-
-
-def _what_is_not_kept(reader: Reader) -> list[Notice]:
-    stored_names = reader.parquet().schema_arrow.names
-    found = {
-        "the values of {names} are kept, but not their categories' order": [
-            field.name for field in reader.schema if getattr(field.type, "ordered", False)
-        ],
-        "the pandas periods in {names} are read as their ordinal numbers. "
-        "to_timestamp() keeps their dates": [
-            field.name for field in reader.schema if _extension(field) == "pandas.period"
-        ],
-        "the intervals in {names} are read as 12 bytes: months, days and milliseconds, "
-        "each a little-endian uint32": [
-            column.path for column in reader.physical if column.converted_type == "INTERVAL"
-        ],
-        "repeated column names were numbered: {names}": [
-            new for new, old in zip(reader.schema.names, stored_names, strict=True) if new != old
-        ],
-    }
-    notices = [Notice(text, tuple(names)) for text, names in found.items() if names]
-    return notices + [
-        Notice(
-            "the pandas index {names} ({examples}) is only in the metadata, and is left out. "
-            "reset_index() keeps it",
-            (index["name"],),
-            example=f"from {index['start']} in steps of {index['step']}",
-        )
-        for index in _range_indexes(reader)
-    ]
-
-
-def _extension(field: pa.Field) -> str:
-    """Its name is in the type where the extension is registered, and else in the metadata."""
-    stated = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
-    return getattr(field.type, "extension_name", stated)
-
-
-def _range_indexes(reader: Reader) -> list[dict]:
-    """Those that say more than a row's number."""
-    with suppress(ValueError, KeyError, TypeError):
-        indexes = json.loads((reader.metadata.metadata or {})[b"pandas"])["index_columns"]
-        ranges = [index for index in indexes if isinstance(index, dict)]
-        return [r for r in ranges if (r["name"], r["start"], r["step"]) != (None, 0, 1)]
-    return []
+    pairs = zip(reader.schema.names, reader.parquet().schema_arrow.names, strict=True)
+    if numbered := tuple(new for new, old in pairs if new != old):
+        scanned.notices.append(Notice(_NUMBERED, numbered))
 
 
 def _is_stored_as(true: pa.DataType, found: pa.DataType) -> bool:

@@ -7,17 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import is_listlike, is_nested, plain_type
 
 _SPARK = b"org.apache.spark."
 _FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
 _PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
-NOTICE = (
-    "Spark wrote it in its legacy calendar, so days before 1582-10-15 in {names} are moved to the "
-    "dates that Spark shows. Times of day stay as stored"
-)
+_START_OF_1900 = -25_567  # in days
+_UTC = re.compile(rb"(Etc/)?(UTC|GMT|UCT|Z|Zulu|Universal|Greenwich)([+-]0+(:00)?)?|[+-]00:00")
 
 
 def legacy_leaves(metadata: pq.FileMetaData, columns: list[pq.ColumnSchema]) -> list[int]:
@@ -51,20 +47,18 @@ def days_ahead(array: pa.Array) -> np.ndarray:
     return np.where(days < _FIRST_GREGORIAN_DAY, year // 100 - year // 400 - 2, 0)
 
 
-def rebased(array: pa.Array, leaves: range, legacy: tuple[int, ...]) -> pa.Array:
-    """`leaves` are the numbers of the array's physical columns."""
-    numbers = iter(leaves)
+def rebased(array: pa.Array) -> pa.Array:
+    shift = days_ahead(array) * _PER_DAY.get(getattr(array.type, "unit", ""), 1)
+    return arrays.from_numbers(arrays.numbers(array) - shift, array.type, arrays.validity(array))
 
-    def visit(array: pa.Array) -> pa.Array:
-        kind, valid = array.type, arrays.validity(array)
-        if is_listlike(kind):
-            sizes, items = arrays.list_parts(array)
-            return arrays.make_list(kind, sizes, visit(items), valid)
-        if is_nested(kind):
-            return arrays.make_struct(kind, list(map(visit, array.flatten())), len(array), valid)
-        if next(numbers) not in legacy:
-            return array
-        shift = days_ahead(array) * _PER_DAY.get(getattr(kind, "unit", ""), 1)
-        return arrays.from_numbers(arrays.numbers(array) - shift, kind, valid)
 
-    return visit(conform(array, plain_type(array.type)))
+def is_in_utc(metadata: pq.FileMetaData) -> bool:
+    """Whether the writer says that its session was. Only Spark 3.2 and later name their zone."""
+    return bool(_UTC.fullmatch((metadata.metadata or {}).get(_SPARK + b"timeZone", b"")))
+
+
+def has_early_times(array: pa.Array) -> bool:
+    """Before 1900, the old calendar gave a zone its present offset, and not its local mean time."""
+    if not pa.types.is_timestamp(array.type):
+        return False
+    return bool((arrays.numbers(array) < _START_OF_1900 * _PER_DAY[array.type.unit]).any())

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild, walk
 from shardtool._core.storage import Place, Stat
+from shardtool._formats.parquet import thrift
 from shardtool._formats.parquet.footer import MAGIC
 from shardtool._formats.varints import with_length
 from shardtool._sources.parquet.chunks import Groups
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from shardtool._core.storage.downloads import Cache
 
 _FIRST_READ = 1 << 16
+TIME, VARIANT = 7, 16  # parquet.thrift numbers these logical types so.
 
 
 class Footer(NamedTuple):
     metadata: pq.FileMetaData
     plain_metadata: pq.FileMetaData  # to read rows with
     groups: Groups
+    annotations: list[tuple[int, int]]  # Each TIME or VARIANT, after its first physical column.
 
 
 @lru_cache(maxsize=2)
@@ -37,7 +40,22 @@ def read_footer(place: Place, stat: Stat, cache: "Cache | None") -> Footer:
         footer = ending[start - stat.size : -8]
         groups = Groups(metadata, footer)
         groups.check_alone(start, partial(read_range, raw))
-    return Footer(metadata, _without_dictionaries(metadata, footer), groups)
+    return Footer(metadata, _without_dictionaries(metadata, footer), groups, _annotations(footer))
+
+
+def _annotations(footer: bytes) -> list[tuple[int, int]]:
+    """pyarrow shows no group's logical type, and makes one up for a column that states none."""
+    reader, found, leaf = thrift.Reader(footer), [], 0
+    for number, kind in reader.fields():
+        if number != 2:
+            reader.skip(kind)
+            continue
+        # By parquet.thrift, an element of the schema has 5 children and 10 a logical type.
+        for element in [reader.struct() for _ in range(reader.list_length())][1:]:
+            found += [(leaf, each) for each in (TIME, VARIANT) if each in element.get(10, ())]
+            leaf += not element.get(5)
+        break
+    return found
 
 
 def read_range(source: Any, start: int, stop: int) -> bytes:

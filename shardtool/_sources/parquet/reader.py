@@ -1,17 +1,18 @@
 """An open Parquet file, read in batches of a bounded decoded size."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from itertools import accumulate, chain, islice, product
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardtool._core.arrow import arrays, coded
-from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, walk
+from shardtool._core.arrow import coded, periods
+from shardtool._core.arrow.conform import nulls
+from shardtool._core.arrow.schema import inner_types, is_nested, plain_type, true_type, walk
 from shardtool._core.arrow.sizes import fixed_width
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.names import with_repeats_numbered
@@ -21,21 +22,19 @@ from shardtool._rows.references import threads_for
 from shardtool._sources.files import InputFile
 from shardtool._sources.parquet import calendars, pages
 from shardtool._sources.parquet.footer import read_footer, read_range
+from shardtool._sources.parquet.leaves import Mend, interval_parts, mended, unwrapped_int96
 
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
 _MOST_HELD = 128 * MB
 _PAGES_SEEN = 3  # of a remote column chunk, before it is fetched
-_DAY = 86_400 * 10**6  # in microseconds
-_JULIAN_EPOCH = 2_440_588 * _DAY
-_UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of its nanoseconds
 
 
 class Reader:
     def __init__(self, file: InputFile, int96_unit: str = "us") -> None:
         self._file, self._int96_unit = file, int96_unit
         try:
-            self.metadata, self._plain_metadata, self.groups = read_footer(
+            self.metadata, self._plain_metadata, self.groups, self.annotations = read_footer(
                 file.place, file.stat, file.cache
             )
         except (ValueError, OSError):
@@ -54,7 +53,8 @@ class Reader:
         """For another thread. It opens the file again, and shares what was made of the footer."""
         other = Reader(self._file, self._int96_unit)
         other.schema, other.leaves, other.physical = self.schema, self.leaves, self.physical
-        other._legacy, other._text_leaves = self._legacy, self._text_leaves
+        other._mends, other._text_leaves = self._mends, self._text_leaves
+        other.stored_schema = self.stored_schema
         return other
 
     def _check_unchanged(self) -> None:
@@ -118,11 +118,44 @@ class Reader:
         )
 
     @cached_property
-    def schema(self) -> pa.Schema:
+    def stored_schema(self) -> pa.Schema:
         schema = self.parquet(metadata=self.metadata).schema_arrow
         names = with_repeats_numbered(schema.names)
         fields = [field.with_name(name) for field, name in zip(schema, names, strict=True)]
         return pa.schema(fields, schema.metadata)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """With the types that mending gives."""
+        fields = list(self.stored_schema)
+        for position, field in enumerate(fields):
+            if self._needs_mending(field.name):
+                with suppress(ValueError):  # Such a column is reported as unreadable later.
+                    nothing = nulls(0, plain_type(true_type(field.type)))
+                    kind = mended(nothing, self.leaves[field.name], self._mends).type
+                    if kind != nothing.type:
+                        fields[position] = pa.field(field.name, kind, field.nullable)
+        return pa.schema(fields, self.stored_schema.metadata)
+
+    @cached_property
+    def _mends(self) -> dict[int, list[Mend]]:
+        """By physical column."""
+        mends = defaultdict[int, list[Mend]](list)
+        for leaf, column in enumerate(self.physical):
+            if column.physical_type == "INT96" and self._int96_unit == "us":
+                mends[leaf].append(unwrapped_int96)
+            elif column.converted_type == "INTERVAL":
+                mends[leaf].append(interval_parts)
+        for leaf in self.legacy_leaves:
+            mends[leaf].append(calendars.rebased)
+        for field in self.stored_schema:
+            if frequency := periods.frequency_of(field):
+                (leaf,) = self.leaves[field.name]
+                mends[leaf].append(partial(periods.starts, frequency=frequency))
+        return dict(mends)
+
+    def _needs_mending(self, name: str) -> bool:
+        return bool(self._mends) and any(leaf in self._mends for leaf in self.leaves[name])
 
     @cached_property
     def leaves(self) -> dict[str, range]:
@@ -131,12 +164,12 @@ class Reader:
             sum(not inner_types(kind) for kind in walk(plain_type(field.type)))
             if is_nested(field.type) or hasattr(field.type, "storage_type")
             else 1
-            for field in self.schema
+            for field in self.stored_schema
         ]
         edges = [0, *accumulate(counts)]
         if edges[-1] != self.metadata.num_columns:
             raise Malformed("its schema and its columns do not match")
-        return dict(zip(self.schema.names, map(range, edges, edges[1:]), strict=True))
+        return dict(zip(self.stored_schema.names, map(range, edges, edges[1:]), strict=True))
 
     @cached_property
     def physical(self) -> list[pq.ColumnSchema]:
@@ -200,25 +233,15 @@ class Reader:
         names = sorted(names, key=lambda name: self.leaves[name].start)
         leaves = [leaf for name in names for leaf in self.leaves[name]]
         shared = min(_REMOTE_READ, max(_SMALL_READ, buffers // len(leaves)))
-        is_int96 = [
-            self.physical[self.leaves[name].start].physical_type == "INT96" for name in names
-        ]
-        int96 = np.flatnonzero(is_int96).tolist() if self._int96_unit == "us" else []
-        julian = [at for at, name in enumerate(names) if self._legacy and self._is_legacy(name)]
+        to_mend = [at for at, name in enumerate(names) if self._needs_mending(name)]
         sizes = chain([first_size := next(sizes)], sizes)
         file, repeating = self._opened_for(group, names, first_size, shared)
         for batch in _in_sizes(file.reader, group, leaves, sizes):
             batch.validate(full=True)  # such as strings that are not UTF-8
             for position in repeating:
                 batch = batch.set_column(position, names[position], coded.decoded(batch[position]))
-            for position in int96:
-                batch = batch.set_column(
-                    position, batch.field(position), _unwrapped(batch[position])
-                )
-            for position in julian:
-                column = calendars.rebased(
-                    batch[position], self.leaves[names[position]], self._legacy
-                )
+            for position in to_mend:
+                column = mended(batch[position], self.leaves[names[position]], self._mends)
                 batch = batch.set_column(position, names[position], column)
             yield batch if batch.schema.names == names else batch.rename_columns(names)
 
@@ -251,49 +274,8 @@ class Reader:
         }
 
     @cached_property
-    def _legacy(self) -> tuple[int, ...]:
-        return tuple(calendars.legacy_leaves(self.metadata, self.physical))
-
-    def _is_legacy(self, name: str) -> bool:
-        return any(leaf in self._legacy for leaf in self.leaves[name])
-
-    def with_julian_days(self, names: Iterable[str]) -> Iterator[str]:
-        """Those of these columns that hold a day which Spark's legacy calendar names otherwise."""
-        groups = range(self.metadata.num_row_groups)
-        for name in filter(self._is_legacy, names) if self._legacy else ():
-            batches = (
-                batch
-                for leaf in self.leaves[name]
-                if leaf in self._legacy
-                for batch in self.parquet().reader.iter_batches(
-                    1 << 16, groups, [leaf], use_threads=False
-                )
-            )
-            if any(calendars.days_ahead(pages.innermost(b.column(0))).any() for b in batches):
-                yield name
-
-    def int96_unit(self) -> tuple[str, bool]:
-        """The unit that holds every INT96 time, and whether it still drops digits.
-
-        In nanoseconds, year 9999 wraps around in silence. In microseconds, digits may be lost.
-        """
-        leaves = [i for i, column in enumerate(self.physical) if column.physical_type == "INT96"]
-        has_nanos = is_far = False
-        for leaf in leaves:
-            micro, nano = (
-                self.parquet(coerce_int96_timestamp_unit=unit).reader.iter_batches(
-                    1 << 16, range(self.metadata.num_row_groups), [leaf], use_threads=False
-                )
-                for unit in ("us", "ns")
-            )
-            for batches in zip(micro, nano, strict=True):
-                micros, nanos = (
-                    arrays.numbers(pages.innermost(batch.column(0))) for batch in batches
-                )
-                far = np.abs(micros) > 2**63 // 1000
-                is_far |= bool(far.any())
-                has_nanos |= bool((nanos != micros * 1000)[~far].any())
-        return "ns" if has_nanos and not is_far else "us", has_nanos and is_far
+    def legacy_leaves(self) -> list[int]:
+        return calendars.legacy_leaves(self.metadata, self.physical)
 
 
 def _in_sizes(
@@ -302,15 +284,3 @@ def _in_sizes(
     for batch in reader.iter_batches(next(sizes), [group], leaves, use_threads=False):
         yield batch
         reader.set_batch_size(next(sizes))
-
-
-def _unwrapped(times: pa.Array) -> pa.Array:
-    """Spark's latest times overflow into a negative Julian day, which pyarrow reads unsigned."""
-    if not pa.types.is_timestamp(times.type):
-        return times
-    values = arrays.numbers(times)
-    mended = (values.view(np.uint64) - np.uint64(_UNSIGNED_ERROR)).view(np.int64)
-    is_wrapped = (values < -_JULIAN_EPOCH) & (mended > 2**63 - 1 - _JULIAN_EPOCH)
-    return arrays.from_numbers(
-        np.where(is_wrapped, mended, values), times.type, arrays.validity(times)
-    )
