@@ -1,4 +1,7 @@
+import io
 import itertools
+import uuid
+from collections import namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,17 +14,21 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import (
     assert_same,
+    by_split,
     columns,
     contents,
     converted,
     each_format,
     exact,
     file,
+    manifest,
     mixed,
+    picture,
     refused,
     shards,
     tensor,
 )
+from PIL import Image
 from random_tables import random_table
 
 import shardtool
@@ -62,8 +69,112 @@ def test_other_libraries(caplog):
     frame.index = pd.Index([7, 9], name="id")
     expected = {"id": [7, 9], "0": [1.5, None], "s": ["a", None], "c": ["x", "y"]}
     assert converted(frame).to_pydict() == expected
-    converted(pd.DataFrame({"a": [1]}, index=["x"]))
-    assert "index has no name" in caplog.text
+    assert not caplog.text
+
+
+def test_an_index_is_kept_unless_it_numbers_the_rows(caplog):
+    frame = pd.DataFrame({"a": [1, 2], "k": [5, 6]})
+    assert converted(frame.set_axis(["x", "y"]))["index"].to_pylist() == ["x", "y"]
+    assert converted(frame.set_index("k", append=True)).column_names == ["level_0", "k", "a"]
+    assert converted(frame.set_index("k", drop=False)).column_names == ["a", "k"]
+    assert converted(frame.rename_axis("k")).to_pydict() == {"k_2": [0, 1], **frame.to_dict("list")}
+    assert converted(pa.Table.from_pandas(frame[1:].rename_axis("n")))["n"].to_pylist() == [1]
+    assert converted(frame[::-1]).column_names == ["a", "k"] and "row numbers" in caplog.text
+
+
+def test_periods_and_ordered_categories_in_a_frame():
+    sizes = pd.Categorical(["m", "s"], ["s", "m"], ordered=True)
+    frame = pd.DataFrame({"size": sizes}, pd.period_range("2024Q2", periods=2, freq="Q"))
+    with refused("'size'.*'s' < 'm'.*--allow raw-values"):
+        converted(frame)
+    expected = {"index": [date(2024, 4, 1), date(2024, 7, 1)], "size": ["m", "s"]}
+    assert converted(frame, allow="raw-values").to_pydict() == expected
+    assert len(converted(pd.DataFrame({"bin": pd.cut([1, 5, 9], 3)}))) == 3
+
+
+@each_format
+def test_images_keep_their_file_or_their_pixels(format):
+    original = picture("a.jpg", 90)
+    changed, depth = Image.open("a.jpg"), Image.fromarray(np.full((2, 2), 0.1, "float32"))
+    changed.putpixel((0, 0), (1, 2, 3))
+    rows = [{"image": image} for image in (None, Image.open("a.jpg"), changed, depth)]
+    missing, same, *others = converted(rows, format=format)["image"].to_pylist()
+    assert (missing, same) == (None, original)
+    for data, image in zip(others, (changed, depth), strict=True):
+        assert np.array_equal(Image.open(io.BytesIO(data)), image)
+    assert manifest()["media"] == {"image": {"kind": "image"}}
+
+
+def test_paths_in_rows_are_text_that_can_be_embedded():
+    rows = [{"file": Path(file("in/a.bin", b"data"))}]
+    assert converted(rows).to_pydict() == {"file": ["in/a.bin"]}
+    assert converted(rows, embed="file").to_pydict() == {"file": [b"data"]}
+    rows = [{"file": rows[0]["file"].absolute()}]
+    assert converted(rows, embed="file").to_pydict() == {"file": [b"data"]}
+
+
+@pytest.mark.slow
+def test_tensors_and_datasets_of_torch():
+    import torch
+    from torch.utils import data
+
+    x, y = torch.arange(6.0, requires_grad=True).reshape(3, 2).bfloat16(), torch.arange(3)
+    expected = pa.table({"x": tensor(np.arange(6, dtype="f4").reshape(3, 2)), "y": range(3)})
+
+    class Endless(data.Dataset):
+        classes, target_transform = ["a", "b", "c"], None
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, row):
+            return x[row % 3], row % 3
+
+    class Streamed(data.IterableDataset):
+        def __iter__(self):
+            return map(namedtuple("Row", "x y"), x, y)
+
+    for given in ({"x": x, "y": y}, Streamed()):
+        assert_same(converted(given), expected)
+    pairs = data.TensorDataset(x, y)
+    for given in (pairs, data.DataLoader(pairs, batch_size=2), Endless()):
+        assert_same(converted(given, rename={"column_1": "x", "column_2": "y"}), expected)
+    assert shardtool.open("out").classes == {"y": ["a", "b", "c"]}
+    assert len(converted(Streamed(), limit=2)) == 2
+
+
+@pytest.mark.slow
+def test_datasets_of_hugging_face():
+    import datasets
+
+    files = [picture(f"{n}.png", n) for n in range(20)]
+    features = {
+        "image": datasets.Image(),
+        "label": datasets.ClassLabel(names=["even", "odd"]),
+        "grid": datasets.Array2D((1, 2), "int8"),
+    }
+    rows = [{"image": f"{n}.png", "label": n % 2, "grid": [[n, 0]]} for n in range(20)]
+    whole = datasets.Dataset.from_list(rows, datasets.Features(features))
+    order = list(range(19, 0, -1))
+    for given in (whole.select(order), whole.select(order).to_iterable_dataset()):
+        assert [each["bytes"] for each in converted(given)["image"].to_pylist()] == files[:0:-1]
+        assert shardtool.open("out")[0]["grid"].tolist() == [[19, 0]]
+        assert shardtool.open("out").classes == {"label": ["even", "odd"]}
+        assert manifest()["media"]["image"]["kind"] == "image"
+    doubled = whole.with_transform(lambda rows: {"n": [2 * n for n in rows["label"]]})
+    assert converted(doubled, limit=2).to_pydict() == {"n": [0, 2]}
+    converted(datasets.DatasetDict(train=whole.select([1, 2]), test=whole.select([3])))
+    assert by_split("label") == {"train": [1, 0], "test": [1]}
+
+
+def test_a_dict_of_tables_is_a_dataset_with_splits():
+    given = {"train": pd.DataFrame({"id": [1, 2]}), "extra": pa.table({"id": [3.5]})}
+    converted(given)
+    assert by_split() == {"train": [1, 2], "extra": [3.5]}
+    with refused("has the splits"):
+        shardtool.convert(shardtool.open("out"), "again")
+    assert converted(given, merge_splits=True)["id"].to_pylist() == [1, 2, 3.5]
+    assert not manifest().get("splits")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +193,12 @@ def test_other_libraries(caplog):
         ([np.arange(2), [0.5], np.arange(0)], [[0, 1], [0.5], []]),
         ([{"v": [np.ones(1)]}, {"v": [np.ones(2)]}], [{"v": [[1]]}, {"v": [[1, 1]]}]),
         ([np.ma.masked_array([1, 2], [0, 1])], [[1, None]]),
+        (
+            [pd.Timedelta(1000), pd.NaT, pd.Timedelta(1)],
+            [pd.Timedelta(1000), None, pd.Timedelta(1)],
+        ),
+        ([pd.NA, pd.Period("2024-03")], [None, date(2024, 3, 1)]),
+        ([uuid.UUID(int=5)], [uuid.UUID(int=5)]),
         ([pd.Timestamp(1000), pd.Timestamp(1)], [pd.Timestamp(1000), pd.Timestamp(1)]),
     ],
 )

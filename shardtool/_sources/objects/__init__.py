@@ -2,12 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from shardtool._core.arrow import ragged
 from shardtool._core.arrow.blocks import Scale
+from shardtool._core.arrow.meanings import Meaning, meanings_in
 from shardtool._core.arrow.schema import plain_schema
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.classes import frozen
@@ -17,15 +19,23 @@ from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place, Stat
+from shardtool._core.words import listed
 from shardtool._rows.staged import Span, Staged, serialize, stage
-from shardtool._sources.arrow.batches import in_plain_slices, true_schema
+from shardtool._sources.arrow.batches import (
+    as_meant,
+    check_has_columns,
+    in_plain_slices,
+    true_schema,
+)
 from shardtool._sources.files import InputFile
-from shardtool._sources.objects import tables, values
+from shardtool._sources.objects import datasets, tables, values
 from shardtool._sources.reader import Request, Scanned
 
 _NAME = "The given data"
 _LACKING = "columns that only some rows have are null in the others: {names}"
-_INDEX = Notice("the DataFrame's index has no name, and is left out. reset_index() keeps it")
+_ROW_NUMBERS = Notice(
+    "the DataFrame's index has no name, and is taken for row numbers. Name it to make it a column"
+)
 
 
 class Gatherer:
@@ -37,7 +47,9 @@ class Gatherer:
         self._notices: dict[Notice, None] = {}
         self._rows: list[dict] = []  # that are not converted yet
         self._spans: list[Span] = []  # that are not staged yet
-        self._pieces: list[Staged] = []
+        self._meanings: dict[str, Meaning] = {}
+        self._pieces: dict[str | None, list[Staged]] = {}  # by split
+        self._split: str | None = None  # that the next rows go to
         self._converted = self._row_bytes = self._span_bytes = self._heaviest = 0
 
     @property
@@ -62,14 +74,54 @@ class Gatherer:
             self._convert_rows()
 
     def add_table(self, table: Any) -> None:
+        """Anything for which `is_table` holds."""
+        if tables.holds_splits(table):
+            for split, own in table.items():
+                self._turn_to(str(split))
+                self.add_table(own)
+            self._turn_to(None)
+            return
+        self._check_not_merged(table)
+        self._learn(datasets.meanings_in_dataset(table))
+        if datasets.gives_rows(table):
+            rows = datasets.rows_of(table)
+            while not self.is_full and (row := next(rows, None)) is not None:
+                self.add_row(row)
+            return
         self._convert_rows()
-        self._notices |= dict.fromkeys([_INDEX] * tables.has_unnamed_index(table))
+        if tables.has_other_row_numbers(table):
+            self._notices[_ROW_NUMBERS] = None
         if self.is_full:
             return
         for part in tables.parts_of(table, self._context.batch_bytes):
             self._add(part if isinstance(part, pa.RecordBatch) else self._batch_of(part))
             if self.is_full:
                 return
+
+    def _turn_to(self, split: str | None) -> None:
+        self._convert_rows()
+        self._stage()
+        self._split = split
+        if split is not None:
+            self._pieces.setdefault(split, [])
+
+    def _check_not_merged(self, table: Any) -> None:
+        """An open dataset gives its rows without their splits."""
+        if self._request.keeps_splits and datasets.is_a(table, "shardtool", "Dataset"):
+            sizes = [rows for rows in table.splits.values() if rows]
+            if len(sizes) > 1 and len(table) == sum(sizes) and self._split is None:
+                raise UsageError(
+                    f"The open dataset has the splits {listed(table.splits)}. Give its path to "
+                    "keep them apart, or merge_splits=True."
+                )
+
+    def _learn(self, meanings: Mapping[str, Meaning]) -> None:
+        for name in self._request.chosen(list(meanings)) if meanings else ():
+            if self._meanings.setdefault(name, meanings[name]).classes != meanings[name].classes:
+                raise DataError(
+                    f"{_NAME}: the numbers in {name!r} stand for other classes from row "
+                    f"{self._converted + 1:,} on. Give all rows the same classes, or drop it."
+                )
 
     def _convert_rows(self) -> None:
         rows, self._rows, self._row_bytes = self._rows, [], 0
@@ -104,6 +156,8 @@ class Gatherer:
 
         found = attempt(len(given)) if isinstance(given, list) else given
         if not isinstance(found, Exception):
+            if isinstance(given, list) and (meaning := values.meaning_of(given)):
+                self._meanings[name] = meaning
             return found
         count = bisect_left(
             range(len(given)), True, key=lambda n: isinstance(attempt(n), Exception)
@@ -121,6 +175,10 @@ class Gatherer:
         return DataError(f"{_NAME}, row {self._converted + row + 1:,}, column {name!r}: {problem}.")
 
     def _add(self, batch: pa.RecordBatch) -> None:
+        if not batch.num_columns:
+            check_has_columns(_NAME, len(batch), self._request.reading.allow)
+            return
+        self._learn(meanings_in(batch.schema))
         schema, problems = true_schema(batch.schema)
         chosen = self._request.chosen(schema.names) - problems.keys()
         self._unreadable |= {name: f"{_NAME}, {why}. Drop it." for name, why in problems.items()}
@@ -138,7 +196,8 @@ class Gatherer:
         plain = plain_schema(pa.schema(map(schema.field, positions)))
         if self._request.limit is not None:
             batch = batch[: self._request.limit - self._converted]
-        for part in in_plain_slices(batch.select(positions), plain, self._context.batch_bytes):
+        batch = as_meant(batch.select(positions), _NAME, self._request.reading.allow)
+        for part in in_plain_slices(batch, plain, self._context.batch_bytes):
             self._keep(part)
 
     def _keep(self, batch: pa.RecordBatch) -> None:
@@ -156,7 +215,7 @@ class Gatherer:
     def _stage(self) -> None:
         spans, self._spans, self._span_bytes = self._spans, [], 0
         if spans:
-            self._pieces.append(stage(spans, self._context))
+            self._pieces.setdefault(self._split, []).append(stage(spans, self._context))
 
     def scanned(self) -> Scanned:
         self._convert_rows()
@@ -166,12 +225,19 @@ class Gatherer:
             for name, field in self._fields.items()
         )
         finish = _Reshaping(plain_schema(schema))
-        for piece in self._pieces:
+        pieces = [piece for own in self._pieces.values() for piece in own]
+        for piece in pieces:
             piece.finish, piece.heaviest_row = finish, self._heaviest
         lacking = tuple(name for name in self._fields if name in self._lacking)
-        notices = [*self._notices, *[Notice(_LACKING, lacking)] * bool(lacking)]
+        notices = [*self._notices, Notice(_LACKING, lacking)] if lacking else [*self._notices]
         file = InputFile(_NAME, Place("-"), Stat(False), "arrow", is_copy=True)
-        return Scanned(file, schema, [*self._pieces], notices, self._unreadable)
+        meanings = tuple((n, self._meanings[n]) for n in self._fields if n in self._meanings)
+        whole = Scanned(file, schema, [*pieces], notices, self._unreadable, meanings=meanings)
+        if self._pieces.keys() - {None}:
+            whole.sections = [
+                replace(whole, pieces=[*own], split=split) for split, own in self._pieces.items()
+            ]
+        return whole
 
 
 @frozen

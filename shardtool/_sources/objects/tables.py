@@ -8,44 +8,91 @@ import pyarrow as pa
 
 from shardtool._core.arrow import ndarrays
 from shardtool._core.errors import DataError, UsageError
+from shardtool._core.names import distinct
 from shardtool._core.words import listed
-from shardtool._sources.objects.values import snapshot
+from shardtool._sources.arrow.range_index import range_index_of
+from shardtool._sources.objects import datasets
+from shardtool._sources.objects.values import as_numpy, snapshot
 
 Part = Any  # a record batch, or a dict of Arrow arrays and lists of snapshots
 _GROWTH, _MOST_ROWS = 16, 1 << 16  # from one slice to the next, and in any
 
 
 def is_table(given: Any) -> bool:
+    """Whether it holds many rows, and is no mere sequence of rows or of paths."""
+    return isinstance(given, Mapping) or _is_of_a_library(given)
+
+
+def _is_of_a_library(given: Any) -> bool:
     """A pandas Series also has Arrow's stream, and may be a list of paths."""
     has_columns = any(hasattr(given, name) for name in ("columns", "schema"))
-    return isinstance(given, Mapping) or (hasattr(given, "__arrow_c_stream__") and has_columns)
+    return (
+        (hasattr(given, "__arrow_c_stream__") and has_columns)
+        or datasets.is_of_hugging_face(given)
+        or datasets.is_a(given, "torch", "Dataset", "DataLoader")
+    )
+
+
+def holds_splits(given: Any) -> bool:
+    """Whether it is a dict of whole tables, such as Hugging Face's DatasetDict."""
+    return isinstance(given, Mapping) and bool(given) and all(map(_is_of_a_library, given.values()))
 
 
 def _is_pandas(given: Any) -> bool:
     return hasattr(given, "iloc")
 
 
-def has_unnamed_index(table: Any) -> bool:
-    """One that says more than the order of the rows, and is left out."""
-    return _is_pandas(table) and None in table.index.names and table.index.dtype.kind not in "iu"
+def _numbers_rows(index: Any) -> bool:
+    """A filter or a shuffle leaves each row's old number in the index, which is no data."""
+    return index.names == [None] and index.dtype.kind in "iu"
+
+
+def has_other_row_numbers(table: Any) -> bool:
+    """Whether its index is taken for row numbers, though they do not simply count up."""
+    if not (_is_pandas(table) and _numbers_rows(table.index)):
+        return False
+    return bool((np.diff(table.index.to_numpy()) != 1).any())
+
+
+def _columns_of_frame(frame: Any) -> dict[str, Any]:
+    """The levels of its index come first, under the names that reset_index() would give them."""
+    columns = {str(name): frame.iloc[:, at] for at, name in enumerate(frame.columns)}
+    if len(columns) < len(frame.columns):
+        raise DataError("The DataFrame has two columns of one name.")
+    levels = {}
+    for level, name in enumerate([] if _numbers_rows(frame.index) else frame.index.names):
+        if name is None:
+            name = "index" if frame.index.nlevels == 1 else f"level_{level}"
+        values = frame.index.get_level_values(level).to_series()
+        twin = columns.get(str(name))  # as set_index(drop=False) leaves it
+        if twin is None or not twin.array.equals(values.array):
+            levels[distinct([*columns, *levels, str(name)])[-1]] = values
+    return levels | columns
+
+
+def _with_named_range(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+    index = range_index_of(table.schema, len(table))
+    return table.append_column(index.name, index(0, len(table))) if index and index.name else table
 
 
 def parts_of(table: Any, size: int) -> Iterator[Part]:
     """Those that must be converted are of about this size."""
     if isinstance(table, pa.RecordBatch):
-        yield table
+        yield _with_named_range(table)
+    elif isinstance(table, pa.Table):
+        yield from _with_named_range(table).to_reader()
+    elif datasets.is_of_hugging_face(table):
+        yield from datasets.hugging_face_batches(table, size)
+    elif datasets.is_a(table, "torch", "DataLoader"):
+        for batch in table:
+            yield from _of_columns(datasets.as_columns(batch), size)
     elif _is_pandas(table) and hasattr(table, "columns"):
-        named = {name: table.index.get_level_values(name) for name in table.index.names if name}
-        columns = [(str(name), table.iloc[:, at]) for at, name in enumerate(table.columns)]
-        columns[:0] = [(str(n), index.to_series()) for n, index in named.items() if n not in table]
-        if len(dict(columns)) < len(columns):
-            raise DataError("The DataFrame has two columns of one name.")
-        yield from _of_columns(dict(columns), size)
+        yield from _of_columns(_columns_of_frame(table), size)
     elif isinstance(table, Mapping):
         yield from _of_columns(table, size)
     elif isinstance(table, pa.RecordBatchReader):
         yield from table  # directly, or its generator's exceptions would lose their types
-    elif type(table).__module__.startswith("shardtool."):  # likewise
+    elif datasets.is_a(table, "shardtool", "Dataset"):  # likewise
         yield from table.batches()
     elif hasattr(table, "__arrow_c_stream__"):
         yield from pa.RecordBatchReader.from_stream(table)
@@ -86,9 +133,10 @@ def _slice(name: str, column: Any, start: int, stop: int) -> tuple[Any, int]:
         if isinstance(values, pa.ChunkedArray):
             values = values.combine_chunks()
         if not isinstance(values, pa.Array):
-            if isinstance(values, np.ma.MaskedArray) or np.asarray(values).dtype == object:
+            values = as_numpy(values)
+            if isinstance(values, np.ma.MaskedArray) or values.dtype == object:
                 return snapshot(values.tolist())
-            values = ndarrays.to_arrow(np.asarray(values))
+            values = ndarrays.to_arrow(values)
     except (LookupError, ValueError, TypeError, NotImplementedError) as error:
         raise DataError(f"Column {name!r}: {error}.") from error
     is_shared = pa.types.is_dictionary(values.type)  # and is decoded later, a slice at a time

@@ -1,7 +1,13 @@
-"""Python values as Arrow columns. pyarrow alone would go by the first of unlike values."""
+"""Python values as Arrow columns. pyarrow alone would go by the first of unlike values.
+
+Take a `snapshot` of each value as it comes. `column_of` then makes a column of such snapshots, or
+`columns_of` those of rows, and `meaning_of` tells whether they are images.
+"""
 
 import datetime
 import decimal
+import os
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
@@ -10,10 +16,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays, ndarrays
+from shardtool._core.arrow import arrays, ndarrays, periods
 from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.arrow.ragged import merged, untensored
 from shardtool._core.arrow.typetext import MAX_DEPTH
+from shardtool._sources.objects import images
+from shardtool._sources.objects.datasets import is_a
 
 FAILURES = (ValueError, LookupError, TypeError, OverflowError, NotImplementedError)
 _OBJECT = 60  # bytes that a small Python value takes
@@ -39,14 +48,46 @@ def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
         return dict(zip(value, items, strict=True)), size + _OBJECT * len(items)
     if isinstance(value, bytearray | memoryview):
         return snapshot(bytes(value))
-    if isinstance(value, np.ma.MaskedArray):
-        return snapshot(value.tolist(), depth)
-    if hasattr(value, "__array__") and not isinstance(value, np.generic):  # tensors of any library
-        array = np.asarray(value)
-        if array.dtype == object:
+    if isinstance(value, np.generic):
+        return value, 2 * _OBJECT
+    if isinstance(value, os.PathLike):
+        return snapshot(os.fspath(value))
+    if images.is_image(value):
+        return snapshot(images.as_file(value))
+    if hasattr(value, "__array__"):  # tensors of any library
+        array = as_numpy(value)
+        if array.dtype == object or isinstance(array, np.ma.MaskedArray):
             return snapshot(array.tolist(), depth + 1)
         return array.copy() if array.ndim else array[()], 3 * _OBJECT + array.nbytes
+    if is_a(value, "pandas", "NAType", "NaTType"):
+        return None, _OBJECT
+    if is_a(value, "pandas", "Period"):
+        return periods.starts_of_numbers(np.array([value.ordinal]), value.freqstr)[0], _OBJECT
     return value, 2 * _OBJECT
+
+
+def as_numpy(tensor: Any) -> np.ndarray:
+    """It may share the tensor's memory."""
+    if isinstance(tensor, np.ma.MaskedArray):
+        # As Python values, times in nanoseconds would be plain integers.
+        is_time = tensor.dtype.kind in "Mm"
+        return tensor.filled(np.array("NaT", tensor.dtype)) if is_time else tensor
+    if not isinstance(tensor, np.ndarray) and is_a(tensor, "torch", "Tensor"):
+        # NumPy lacks bfloat16 and the 8-bit floats, all of which float32 holds exactly.
+        is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        if is_narrow and str(tensor.dtype) != "torch.float16":
+            tensor = tensor.float()
+        return tensor.to_dense().numpy(force=True)
+    return np.asarray(tensor)
+
+
+def meaning_of(values: list[Any]) -> Meaning | None:
+    """Of snapshots that are images, or lists of them."""
+    for value in values:
+        for item in value if isinstance(value, list) else [value]:
+            if item is not None:
+                return Meaning("image") if isinstance(item, images.ImageFile) else None
+    return None
 
 
 def column_of(values: list[Any]) -> pa.Array:
@@ -73,6 +114,8 @@ def _sort_of(value: Any) -> Any:
         return value.ndim, value.dtype.kind if value.dtype.kind in "SU" else value.dtype
     if isinstance(value, datetime.datetime | datetime.time):
         return type(value), value.tzinfo, bool(getattr(value, "nanosecond", 0))
+    if isinstance(value, datetime.timedelta):
+        return type(value), bool(getattr(value, "nanoseconds", 0))
     return type(value), isinstance(value, int) and value >= 2**63
 
 
@@ -95,13 +138,17 @@ def _alike(values: list[Any]) -> pa.Array:
         return pa.array(values, pa.uint64() if first >= 2**63 else pa.int64())
     if getattr(first, "nanosecond", 0):  # pyarrow would cut pandas' times to microseconds
         return pa.array(values, pa.timestamp("ns", pa.array([first]).type.tz))
+    if getattr(first, "nanoseconds", 0):
+        return pa.array(values, pa.duration("ns"))
+    if isinstance(first, uuid.UUID):
+        return pa.array([value.bytes for value in values], pa.uuid())
     if isinstance(first, datetime.time) and first.tzinfo:
         raise TypeError("Arrow has no type for a time of day with a zone")
     if first is None or isinstance(first, (str, bytes, float, bool, decimal.Decimal, *_TIMES)):
         return pa.array(values)
     raise TypeError(
         f"a {type(first).__name__} cannot be stored. "
-        "Give numbers, text, bytes, arrays, lists or dicts"
+        "Give numbers, text, bytes, paths, images, arrays, lists or dicts"
     )
 
 
