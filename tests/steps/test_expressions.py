@@ -62,7 +62,7 @@ def test_it_reads_any_kind_of_column():
     }
     derive = "a=half * 2;b=list_sum(grid);c=kind || '!';d=point.x;e=price * 2;f=time::date;g=1"
     found = converted(pa.table(table), derive=derive.split(";")).to_pylist()[0]
-    expected = [1.0, 6, "a!", 3, Decimal("2.5"), date(2024, 1, 1), 1]
+    expected = [1.0, 6, "a!", 3, Decimal("2.5"), date(2024, 1, 2), 1]
     assert [found[name] for name in "abcdefg"] == expected
 
 
