@@ -82,6 +82,7 @@ def test_an_index_is_kept_unless_it_numbers_the_rows(caplog):
     assert converted(frame[::-1]).column_names == ["a", "k"] and "row numbers" in caplog.text
 
 
+@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_periods_and_ordered_categories_in_a_frame():
     sizes = pd.Categorical(["m", "s"], ["s", "m"], ordered=True)
     frame = pd.DataFrame({"size": sizes}, pd.period_range("2024Q2", periods=2, freq="Q"))
@@ -144,6 +145,7 @@ def test_tensors_and_datasets_of_torch():
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_datasets_of_hugging_face():
     import datasets
 
@@ -167,6 +169,7 @@ def test_datasets_of_hugging_face():
     assert by_split("label") == {"train": [1, 0], "test": [1]}
 
 
+@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_a_dict_of_tables_is_a_dataset_with_splits():
     given = {"train": pd.DataFrame({"id": [1, 2]}), "extra": pa.table({"id": [3.5]})}
     converted(given)

@@ -3,7 +3,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
-import fastparquet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -142,17 +141,21 @@ def test_an_unnamed_range_index_is_kept_unless_it_only_counts_rows():
     assert columns("stale.parquet") == {"v": [13, 11]}
 
 
+def by_fastparquet(frame, name):
+    pytest.importorskip("fastparquet").write(name, frame)
+
+
 def test_rows_without_columns():
-    fastparquet.write("a.parquet", pd.DataFrame(index=range(5)))
+    by_fastparquet(pd.DataFrame(index=range(5)), "a.parquet")
     with refused("a.parquet has 5 rows but no columns"):
         converted("a.parquet")
     others = ["a.parquet", parquet("b.parquet", {"v": [1]})]
     assert converted(others, allow="skipped-data").to_pydict() == {"v": [1]}
-    fastparquet.write("a.parquet", pd.DataFrame(index=pd.RangeIndex(3, 5, name="id")))
+    by_fastparquet(pd.DataFrame(index=pd.RangeIndex(3, 5, name="id")), "a.parquet")
     assert converted("a.parquet").to_pydict() == {"id": [3, 4]}
 
 
-@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, lambda f, n: fastparquet.write(n, f)])
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, by_fastparquet])
 def test_an_order_of_categories_is_not_lost_in_silence(write):
     def ordered(categories):
         return pd.Categorical(categories[::-1], categories, ordered=True)
