@@ -57,7 +57,7 @@ def receipts():
 
 
 def exact(format):
-    return {"format": format, "lossless": format == "tfrecord"}
+    return {"format": format}
 
 
 def parquet(name, columns, **options):

@@ -1,14 +1,20 @@
 """The one pass over an input that cannot seek: parse its chunks on every thread, and stage them."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Scale
+from shardtool._core.arrow.schema import schema_from_json
 from shardtool._core.arrow.sizes import width_and_leaves
+from shardtool._core.errors import DataError, reading
 from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARSING_COPIES
+from shardtool._core.names import match_any
+from shardtool._core.risks import RISKS
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._rows.staged import Finish, Span, Staged, serialize, stage
@@ -59,6 +65,40 @@ def scan_chunks(
         piece = stage(spans(), context, request.keep_rows)
     piece.heaviest_row = max(heaviest)
     return piece
+
+
+def scan_for_types(
+    scan: Callable[[Request, Context, bool], Scanned],
+    limited: Scanned,
+    request: Request,
+    context: Context,
+) -> Scanned:
+    """Gives a scan that stopped at the limit the findings of all rows, if those are asked for.
+
+    The second scan keeps no row. Since no row past the limit is written, none fails the job:
+    the last argument of `scan` tells it to pass over bad rows.
+    """
+    file = limited.file
+    may_never_end = file.spool is not None and file.is_local
+    is_cut = request.limit is not None and limited.rows >= request.limit
+    if request.types_from_all_rows and is_cut and not may_never_end:
+        lenient = replace(request.reading, allow=tuple(RISKS))
+        whole = replace(request, reading=lenient, limit=None, keep_rows=False, may_read_twice=False)
+        with suppress(DataError), reading(file.name, file.kind.label):
+            limited.findings = scan(whole, replace(context, too_heavy={}), True).findings
+    return limited
+
+
+def cast_columns(request: Request, names: Sequence[str]) -> set[str]:
+    """Those to which the job gives a type of its own, other than JSON."""
+    columns = request.columns
+    patterns = [pattern for pattern, kind in columns.cast if kind.lower() != "json"]
+    if columns.pinned:
+        with suppress(ValueError):  # The step that reads it says what is wrong.
+            patterns += schema_from_json(json.loads(columns.pinned)).names
+    renamed = dict(columns.rename)
+    matched = match_any(patterns, [*names, *renamed.values()])
+    return {name for name in names if name in matched or renamed.get(name) in matched}
 
 
 def may_hold_heavy_row(chunk_size: int, context: Context) -> bool:

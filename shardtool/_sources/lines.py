@@ -9,7 +9,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._sources.chunked import scan_chunks
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
-from shardtool._sources.text.decoding import Chunk, Text, line_chunks
+from shardtool._sources.text.decoding import Chunk, Text, line_chunks, with_line_feeds
 
 SCHEMA = pa.schema([("text", pa.string())])
 _TABULAR = Notice(
@@ -36,7 +36,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
     with file.stream() as stream:
         text = Text(stream, file.name, request.reading.encoding, context.batch_bytes)
-        chunks = line_chunks(text, file.name, context)
+        chunks = line_chunks(with_line_feeds(text), file.name, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, lambda _: None, request, context)
     details = (("encoding", text.encoding or "utf-8"),)
     return Scanned(file, SCHEMA, [piece], notices + text.notices, details=details)

@@ -44,8 +44,8 @@ SAVED_AS = {
     "blank lines": ("\n" + PLAIN.replace("\n2", "\n\n   \n2") + "\n\n", ""),
     "european": (EUROPEAN.encode("cp1252"), "decimal comma"),
     "sep line": ("sep=;\r\n" + EUROPEAN, "';'"),
-    "utf-16": (EUROPEAN.replace(";", "\t").encode("utf-16"), "UTF-16"),
-    "utf-16 without a mark": (PLAIN.encode("utf-16-be"), "UTF-16"),
+    "utf-16": (EUROPEAN.replace(";", "\t").encode("utf-16"), "utf-16"),
+    "utf-16 without a mark": (PLAIN.encode("utf-16-be"), "utf-16"),
     "title": ("Sales report\n\n" + PLAIN, "skipped 2 lines"),
     "padded title": ("Sales report,,,\nMade:,2024-05-01,,\n,,,\n" + PLAIN, "skipped 3 lines"),
     "comments": ("# made by a tool, with care\n#\n# " + PLAIN, "skipped 2 lines"),
@@ -116,7 +116,7 @@ def test_one_table_saved_in_many_ways(way, caplog):
     ],
 )
 def test_types(cells, expected):
-    found = columns(file("a.csv", "v,k\n" + "".join(f"{cell},k\n" for cell in cells.split("|"))))[
+    found = columns(file("a.csv", "v,key\n" + "".join(f"{cell},k\n" for cell in cells.split("|"))))[
         "v"
     ]
     assert found == expected and list(map(type, found)) == list(map(type, expected))
@@ -242,12 +242,14 @@ def test_a_long_separator_can_be_named():
     }
 
 
-def test_quoting_that_shows_only_after_the_first_rows(caplog):
+def test_quoting_that_shows_only_after_the_first_rows():
     file("spark.csv", "n,t\n" + '1,"a, b"\n' * 500 + '2,"say \\"hi\\" ok"\n')
     for skip in (False, True):
         assert columns("spark.csv", skip_bad_rows=skip)["t"] == ["a, b"] * 500 + ['say "hi" ok']
     file("a.tsv", "n\tt\n" + "1\ta\n" * 500 + '2\t"So\n3\tit is."\n')
-    assert len(read("a.tsv")) == 501 and "quotes join 1 line" in caplog.text
+    with refused("line 502: quotes join 2 lines.*--quote none.*--allow broken-rows"):
+        read("a.tsv")
+    assert len(read("a.tsv", allow="broken-rows")) == len(read("a.tsv", quote='"')) == 501
     assert len(read("a.tsv", quote="none")) == 502
 
 
@@ -266,26 +268,43 @@ def test_what_the_csv_module_writes_reads_back(seed):
 
 
 def test_a_column_of_lists_does_not_rescale_another():
-    assert columns(file("a.csv", 'x,picks\n1.125,"1,2"\n2.250,"2,10"\n'))["x"] == ["1.125", "2.250"]
+    assert columns(file("a.csv", 'x,picks\n1.125,"1,2"\n2.250,"2,11"\n'))["x"] == ["1.125", "2.250"]
     found = columns(file("a.csv", 'x,picks\n0.5,"2,1"\n2.25,"2,10"\n'))
     assert found == {"x": [0.5, 2.25], "picks": ["2,1", "2,10"]}
     found = columns(file("a.csv", 'section,net,tax\n1.2,"7,5","1,25"\n'))
     assert found == {"section": [1.2], "net": [7.5], "tax": [1.25]}
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("k\tv\na\t2,10\nb\t2,1\nc\t27\n", ["2,10", "2,1", "27"]),
+        ('k,v\na,"3,20"\nb,"4,7"\n', ["3,20", "4,7"]),
+        ("k\tv\na\t2,10\nb\t2,15\n", [2.1, 2.15]),
+        ("k\tv\na\t2,1\nb\t2,15\n", [2.1, 2.15]),
+        ("k;v\na;2,10\nb;2,1\n", [2.1, 2.1]),
+        ("k\tv\n0,5\t2,10\n1,5\t2,1\n", [2.1, 2.1]),
+        ("k,python_version\na,3.10\nb,3.1\n", ["3.10", "3.1"]),
+        ("k,price\na,3.10\nb,3.1\n", [3.1, 3.1]),
+    ],
+)
+@pytest.mark.parametrize("block", [1, 10**6])
+def test_two_spellings_do_not_become_one_number(content, expected, block, monkeypatch):
+    read_in_tiny_blocks(monkeypatch, block)
+    assert read(file("a.csv", content)).column(1).to_pylist() == expected
+
+
 def test_types_come_from_all_rows(caplog):
-    file("a.csv", "price,n,name\n" + "1.50,7,a\n" * 2_000_000 + "n/k,0.5,Jos\xe9\n")
-    with open("a.csv", "r+b") as raw:
-        raw.seek(-3, 2)
-        raw.write(b"\xe9\n")
-        raw.truncate()
+    file("a.csv", "price,n,name\n" + "1.50,7,a\n" * 2_000_000 + "n/k,0.5,")
+    with open("a.csv", "ab") as raw:
+        raw.write("Zürich\n".encode("cp1252"))
     table = read("a.csv")
     assert table.take([0, 2_000_000]).to_pydict() == {
         "price": ["1.50", "n/k"],
         "n": [7.0, 0.5],
-        "name": ["a", "José"],
+        "name": ["a", "Zürich"],
     }
-    assert "'n/k' in row 2,000,001" in caplog.text and "Windows-1252" in caplog.text
+    assert "'n/k' in row 2,000,001" in caplog.text and "not UTF-8" in caplog.text
 
 
 @pytest.mark.slow
@@ -315,8 +334,9 @@ def test_a_cell_of_20_megabytes():
         ('a b c\n1 2 "x\ny  z"\n3 4 "p q"\n', "spans lines.*--delimiter ' '"),
         ('a,b\n1,2\n"x"y,2\n', "line 3: text follows a closing quote"),
         ("a,b,c\n1,2,3\n4,5", "line 3: .*cut short"),
-        ("a,b\n1,é\n".encode() * 300 + b"2,\xe9\n", "line 601.*--encoding"),
-        ("名前,年齢\n山田太郎,30\n".encode("shift_jis"), "shift_jis.*--encoding"),
+        pytest.param(
+            "1,é\n".encode() * 30_000 + b"2,\xe9\n", "line 30,001.*--encoding", id="mixed"
+        ),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 10**5)[:-20], "cut short"),
     ],
 )

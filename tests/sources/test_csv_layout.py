@@ -8,6 +8,8 @@ import pytest
 from helpers import columns, file, read, read_in_tiny_blocks, refused
 
 import shardtool
+from shardtool._core.runtime.context import Context
+from shardtool._sources.text import decoding
 
 
 def lines(pattern, numbers):
@@ -23,10 +25,7 @@ def test_a_null_above_numbers_is_data(null, caplog):
 @pytest.mark.parametrize(
     ("content", "is_doubtful"),
     [
-        ("AACGTTAC-1\nAAGGCTTC-1\nCCTATTAC-1\nTTTGCCAT-1\n", True),
         ("ann,Rome\nbob,Oslo\n", True),
-        ("What is your name,neutral\nI love it,good\nIt is blue,neutral\n", True),
-        ("img/image_1.png,cat\nimg/image_2.png,dog\n", True),
         ("barcode\nAACGTTAC-1\nAAGGCTTC-1\nCCTATTAC-1\n", False),
         ("First Name,homeCity\nann,Rome\n", False),
         ("who,kg\nann,60\n", False),
@@ -37,6 +36,89 @@ def test_a_header_that_may_be_data_gets_a_notice(content, is_doubtful, caplog):
     assert not caplog.text
     read("a.csv")
     assert ("taken as names" in caplog.text) == is_doubtful
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "AACGTTAC-1\nAAGGCTTC-1\nCCTATTAC-1\n",
+        "img/image_1.png,cat\nimg/image_2.png,dog\nimg/image_3.png,eel\n",
+        "ann,Rome\nbob,Oslo\ncy,Rome\n",
+    ],
+)
+def test_a_first_row_with_one_sign_of_data_is_asked_about(content):
+    with refused("--no-header.*--allow skipped-data"):
+        read(file("a.csv", content))
+    assert len(read("a.csv", header=False)) == 3 and len(read("a.csv", header=True)) == 2
+
+
+def test_a_first_row_with_two_signs_of_data_is_data():
+    file("a.csv", "What is your name,neutral\nI love it,good\nIt is blue,neutral\n")
+    assert columns("a.csv")["column_2"] == ["neutral", "good", "neutral"]
+
+
+@pytest.mark.parametrize("row", ["{n},Private,low", "p{n};7;0,5"])
+def test_remarks_above_a_table_with_no_header(row):
+    table = lines(row, range(20, 30))
+    assert read(file("a.csv", "Made by hand\n1x3 cross check\n" + table)) == read(
+        file("b.csv", table)
+    )
+
+
+@pytest.mark.parametrize("short", [1, 3])
+def test_details_above_a_table_with_short_rows(short):
+    table = "day,note,used,left\n" + ("2024-03-01,read,4.5,1\n" + ",by radio\n" * short) * 8
+    assert read(file("a.csv", "Meter,Shed\nTariff,Night\n\n" + table)) == read(file("b.csv", table))
+
+
+@pytest.mark.parametrize("block", [1, 10**6])
+@pytest.mark.parametrize(
+    ("header", "row", "broken"),
+    [
+        ("id,text,label", "{n},good,1", "7,first half\nsecond half,0"),
+        ("id,text,label", "{n},good,1", "7,one\n\ntwo\nthree,0"),
+        ("id,label,text", "{n},1,good", "7,0,first half\nsecond half"),
+        ("name,text,label", "p{n},good,yes", "ann,first half\nsecond half,yes"),
+    ],
+)
+def test_a_row_that_a_line_end_broke_is_refused(header, row, broken, block, monkeypatch):
+    monkeypatch.setattr(Context, "batch_bytes", block)
+    monkeypatch.setattr(decoding, "_FIRST_READ", 16)
+    file("a.csv", f"{header}\n{lines(row, range(9))}{broken}\n{lines(row, range(9))}")
+    with refused("lines 11 to 1[24]: .*one row.*--allow broken-rows"):
+        read("a.csv")
+    assert len(read("a.csv", allow="broken-rows")) == 18 + len(
+        broken.replace("\n\n", "\n").splitlines()
+    )
+
+
+def test_rows_that_only_lack_their_last_cells_are_filled():
+    chance = random.Random(0)
+    rows = [[n, chance.choice(WORDS[:7]), n % 7, "x", n + 0.5] for n in range(300)]
+    rows = [row[: chance.randrange(1, 6) if n > 3 else 5] for n, row in enumerate(rows)]
+    file("a.csv", "id,name,n,tag,kg\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+    found = [list(row.values()) for row in read("a.csv").to_pylist()]
+    assert found == [row + [None] * (5 - len(row)) for row in rows]
+
+
+@pytest.mark.parametrize("block", [1, 10**6])
+def test_a_header_that_comes_again_in_another_order(block, monkeypatch):
+    read_in_tiny_blocks(monkeypatch, block)
+    parts = ["name,age,city\nann,5,Rome\n", 'city,name,age\n"Os,\nlo",bob,6\nBern,cy\n']
+    file("a.csv", "".join([*parts, parts[0]]))
+    assert columns("a.csv") == {
+        "name": ["ann", "bob", "cy", "ann"],
+        "age": [5, 6, None, 5],
+        "city": ["Rome", "Os,\nlo", "Bern", "Rome"],
+    }
+
+
+def test_a_header_that_comes_again_with_fewer_names():
+    first, second = "name,age,city\n" + "ann,5,Rome\n" * 5, "name,age\nbob,6\n"
+    with refused("line 7: the header comes again with fewer names"):
+        read(file("a.csv", first + second))
+    with refused("6 lines above the table seem to be another table.*--allow skipped-data"):
+        read(file("a.csv", first + second + "cy,7\n" * 20))
 
 
 @pytest.mark.parametrize(
@@ -96,8 +178,7 @@ def test_a_header_that_comes_again(header, end, block, monkeypatch, caplog):
     ("content", "rows", "notice"),
     [
         ("word\nthe\nword\n", 2, "may be the header again"),
-        ("yes,no\nno,no\nyes,no\n", 2, "may be the header again"),
-        ("name,city\nann,Rome\ncity,name\nOslo,bob\n", 3, "another order (line 3"),
+        ("yes,no\nup,down\nyes,no\n", 2, "may be the header again"),
         ("0,1\n5,6\n0,1\n", 2, "numbers are taken as names"),
     ],
 )

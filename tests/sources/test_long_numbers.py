@@ -3,7 +3,7 @@ import random
 from decimal import Decimal
 
 import pytest
-from helpers import columns, file, read
+from helpers import columns, each_format, file, read, refused
 
 import shardtool
 from shardtool._core.runtime.context import Context
@@ -36,12 +36,29 @@ def test_what_a_float_would_lose_stays_text(cells, saved, caplog):
 
 
 @pytest.mark.parametrize("amount", ["99999999999999.99", "-1700000000.123456789"])
-def test_an_amount_that_loses_digits_gets_a_notice_whose_advice_works(amount, saved, caplog):
+def test_an_amount_that_a_float_would_change_keeps_its_digits(amount, saved):
     name = saved([amount])
-    assert columns(name)["v"][-1] == float(amount)
-    assert "rounds the last digits of some amounts in 'v'" in caplog.text
+    assert columns(name)["v"][-2:] == ["1.5", amount]
+    shardtool.convert(name, "floats", cast="v=float64")
+    assert columns("floats")["v"][-2:] == [1.5, float(amount)]
     shardtool.convert(name, "out", cast="v=decimal(38,9)")
     assert columns("out")["v"][-2:] == [Decimal("1.5"), Decimal(amount)]
+
+
+@each_format
+@pytest.mark.parametrize("line", ["{}", '{{"v": {}}}'])
+@pytest.mark.parametrize("digits", [23, 38, 39, 5000])
+def test_an_integer_of_many_digits(digits, line, format):
+    numbers = ["1234567890" * 500, "-" + "9" * 5000]
+    numbers = [numbers[0][:digits], numbers[1][: digits + 1]]
+    name, header = ("a.csv", "v\n") if line == "{}" else ("a.jsonl", "")
+    file(name, header + "".join(line.format(number) + "\n" for number in numbers))
+    if digits == 5000 and not header:
+        with refused("line 1: .*digits"):
+            read(name)
+        return
+    shardtool.convert(name, "out", format=format, stats=True)
+    assert list(map(str, columns("out")["v"])) == numbers
 
 
 def test_measurements_stay_floats_however_they_are_printed(saved, caplog):

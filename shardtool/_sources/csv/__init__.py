@@ -1,9 +1,9 @@
 """CSV. Cells are kept as text, and typed once every row of every file has been seen."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 
 import pyarrow as pa
 
@@ -14,8 +14,7 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
 from shardtool._options.columns import Columns
-from shardtool._options.reading import Reading
-from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks
+from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks, scan_for_types
 from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
 from shardtool._sources.csv.evidence import TEXT
 from shardtool._sources.csv.findings import Findings, examine, null_words_of, summary_of
@@ -23,6 +22,7 @@ from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
+from shardtool._sources.csv.short_rows import ShortRow, ShortRows
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text.bad_rows import BadRows
@@ -30,28 +30,36 @@ from shardtool._sources.text.decoding import Chunk, Text, count_lines
 
 __all__ = ["scan", "settle"]
 
-_Learned = tuple[Findings, Extent | None]
+_Learned = tuple[Findings, Extent | None, list[ShortRow]]
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    whole = partial(_scan_in_either_quoting, file)
+    return scan_for_types(whole, whole(request, context, False), request, context)
+
+
+def _scan_in_either_quoting(
+    file: InputFile, request: Request, context: Context, quiet: bool
+) -> Scanned:
     """A backslash may escape quotes past the first rows. That reading must explain every row."""
     with suppress(LateBackslash):
-        return _scan(file, request, context, may_restart=True)
+        return _scan(file, request, context, quiet, may_restart=True)
     with suppress(DataError):
-        if not (scanned := _scan(file, request, context, backslash=True)).skipped_rows:
+        if not (scanned := _scan(file, request, context, quiet, backslash=True)).skipped_rows:
             return scanned
-    return _scan(file, request, context)
+    return _scan(file, request, context, quiet)
 
 
 def _scan(
     file: InputFile,
     request: Request,
     context: Context,
+    quiet: bool,
     backslash: bool = False,
     may_restart: bool = False,
 ) -> Scanned:
     reading = request.reading
-    bad = BadRows(file.name, request, context)
+    bad = BadRows(file.name, request, context, quiet=quiet)
     with file.stream() as stream:
         size = context.batch_bytes if request.limit is None else MB // 2
         text = Text(stream, file.name, reading.encoding, size)
@@ -66,7 +74,8 @@ def _scan(
         chosen = request.chosen(layout.names) | {layout.names[0], *layout.names[layout.needed :]}
         wanted = [name for name in layout.names if name in chosen]
         split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
-        records = Records(layout, file.name, bad, split, may_restart)
+        records = Records(layout, file.name, reading, bad, split, may_restart)
+        short_rows = ShortRows(layout, file.name, reading.allow)
         findings = Findings(layout, dict.fromkeys(layout.names))
         extents = Extents()
         may_stay = request.may_read_twice and file.is_worth_reading_twice
@@ -78,17 +87,19 @@ def _scan(
                 SKIP if name not in chosen else KEEP if found == TEXT else EXAMINE
                 for name, found in known.items()
             )
-            cells, extent = records.parse(chunk, plan, limit), None
+            cells, short = records.parse(chunk, plan, limit)
+            extent = None
             batch, found = examine(cells, wanted, known, layout, reading)
             is_ordinary = not may_hold_heavy_row(len(chunk.data), context)
             if may_stay and is_ordinary and chunk.start is not None and cells.records is chunk.data:
                 extent = extent_of(
                     file, text.skipped + layout.start + chunk.start, chunk.data, batch
                 )
-            return batch.select([]) if extent else batch, (found, extent)
+            return batch.select([]) if extent else batch, (found, extent, short)
 
         def learn(learned: _Learned) -> None:
-            found, extent = learned
+            found, extent, short = learned
+            short_rows.add(short, found.rows)
             findings.add(found)
             if found.rows:  # or else it has no span
                 extents.add(extent)
@@ -112,7 +123,9 @@ def _scan(
             fields=records.usual,
         )
     layout.notices += _without_spare_columns(findings, request.columns)
-    layout.notices += _odd_rows(records, findings, reading)
+    layout.notices += records.leftovers.notices + short_rows.notices
+    if findings.empty_rows:
+        layout.note("{rows} of empty cells, kept as nulls", count=findings.empty_rows)
     details = {
         "delimiter": separator or layout.dialect.delimiter.decode(),
         "quote": layout.dialect.quote.decode() or None,
@@ -144,19 +157,4 @@ def _without_spare_columns(findings: Findings, columns: Columns) -> list[Notice]
         del findings.readings[name]
         count += 1
     text = "left out the columns with no name and no value at the end of each line"
-    return [Notice(text)] * bool(count)
-
-
-def _odd_rows(records: Records, findings: Findings, reading: Reading) -> Iterator[Notice]:
-    yield from records.leftovers.notices
-    yield from records.short.as_notices(
-        "{rows} with too few fields, filled with nulls ({examples})"
-    )
-    if not reading.quote and (joined := records.joined_lines):
-        text = (
-            "quotes join {lines} to the one before, though each has all its fields "
-            "(--quote none keeps them apart)"
-        )
-        yield Notice(text, count=joined)
-    if findings.empty_rows:
-        yield Notice("{rows} of empty cells, kept as nulls", count=findings.empty_rows)
+    return [Notice(text)] if count else []

@@ -1,6 +1,7 @@
 """From the readings that all cells allow to one reading for each column, and its values."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 import pyarrow as pa
@@ -9,7 +10,15 @@ from shardtool._core.arrow.schema import is_bytes
 from shardtool._core.classes import frozen
 from shardtool._core.notices import Notice
 from shardtool._options.reading import Reading
-from shardtool._sources.csv.evidence import Readings, cleaned
+from shardtool._sources.csv.evidence import (
+    CODE,
+    DECIMALS,
+    MEASURE,
+    PADDED,
+    VERSION,
+    Readings,
+    cleaned,
+)
 from shardtool._sources.csv.styles import KINDS, STYLES
 
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
@@ -28,43 +37,102 @@ _REMARKS = {
     "both marks": "{names} kept as text, as other columns have decimal points (see --decimal)",
     "unsure order": "{names} kept as text, as the day or the month may come first "
     "(--date-order dmy or mdy says which)",
+    "codes": "{names} kept as text, as cells such as 12E3 may be codes "
+    "(--cast NAME=float64 reads numbers)",
+    "lists": "{names} kept as text, as cells such as 2,10 and 2,1 may be lists "
+    "(--decimal , reads numbers)",
+    "versions": "{names} kept as text, as cells such as 2.10 and 2.1 may differ "
+    "(--cast NAME=float64 reads numbers)",
     "zoned": "times with an offset are converted to UTC in {names}",
 }
 
 
 def choose(
-    columns: dict[str, Readings | None], reading: Reading, delimiter: bytes
+    columns: dict[str, Readings | None],
+    marks: Mapping[str, set[str]],
+    reading: Reading,
+    delimiter: bytes,
+    usual: tuple[str | None, str | None],
 ) -> tuple[dict[str, Choice], list[Notice]]:
-    """One file's choices, and remarks on them. A column in doubt follows the file's others."""
-    styles = {name: {style for style, _ in found or ()} for name, found in columns.items()}
-    seen = [s for s in styles.values() if s != {"grouped comma"}]
-    seen += [s for name, s in styles.items() if columns[name] == {("grouped comma", "float64")}]
-    marks = _proven(seen, {".": _POINT, ",": _COMMA})
-    mark = reading.decimal or _only(marks)
-    order = reading.date_order or _only(_proven(seen, {"dmy": ("dmy",), "mdy": ("mdy",)}))
-    # Where most columns have points, and no semicolons tell of another locale, 3,20 is a list.
-    has_lists = marks["."] >= max(1, marks[","]) and delimiter != b";" and not reading.decimal
+    """One file's choices, and remarks on them. A column in doubt follows the file's others.
+
+    Failing that, it follows `usual`: the --decimal and --date-order of a dataset's earlier runs.
+    """
+    may_have_lists = delimiter != b";" and not reading.decimal
+    # Columns that show the same are judged together, as a table may have thousands.
+    shown = {name: (found, frozenset(marks.get(name, ()))) for name, found in columns.items()}
+    groups = Counter(shown.values())
+    votes: Counter[str] = Counter()
+    for (found, own_marks), count in groups.items():
+        for side in _proven_sides(found):
+            if not (side == "," and may_have_lists and _is_uneven(own_marks)):
+                votes[side] += count
+    mark = reading.decimal or _only(votes, (".", ",")) or usual[0]
+    order = reading.date_order or _only(votes, ("dmy", "mdy")) or usual[1]
+
+    def judged(found: Readings, own_marks: frozenset[str]) -> tuple[Choice, str | None]:
+        style, remark = _style({s for s, _ in found}, found, mark, order, reading, delimiter)
+        kind = next((kind for kind in KINDS if (style, kind) in found), None)
+        if not (style and kind):
+            return None, remark
+        if style in _COMMA and may_have_lists:
+            # Where most columns have points, 3,20 is a list.
+            if votes["."] >= max(1, votes[","]):
+                return None, "both marks"
+            if not votes[","] and _is_uneven(own_marks):
+                return None, "lists"
+        if CODE in own_marks and MEASURE not in own_marks:
+            return None, "codes"
+        if style == "point" and VERSION in own_marks and _is_uneven(own_marks):
+            return None, "versions"
+        return (style, kind), "zoned" if "zoned" in kind else remark or style
+
+    verdicts = {key: judged(key[0] or frozenset(), key[1]) for key in groups}
     choices, remarks = {}, defaultdict(list)
-    for name, found in columns.items():
-        style, remark = _style(styles[name], found or frozenset(), mark, order, reading, delimiter)
-        if has_lists and style in _COMMA:
-            style, remark = None, "both marks"
-        kind = next((kind for kind in KINDS if (style, kind) in (found or ())), None)
-        choices[name] = (style, kind) if style and kind else None
-        remarks["zoned" if "zoned" in (kind or "") else remark or style].append(name)
+    for name, key in shown.items():
+        choices[name], remark = verdicts[key]
+        remarks[remark].append(name)
     return choices, [
         Notice(text, tuple(remarks[key])) for key, text in _REMARKS.items() if remarks[key]
     ]
 
 
-def _proven(columns: list[set[str]], sides: dict[str, tuple[str, ...]]) -> Counter[str]:
-    """For how many columns each side is the only one."""
-    allowed = [[side for side, styles in sides.items() if c & set(styles)] for c in columns]
-    return Counter(sides[0] for sides in allowed if len(sides) == 1)
+def sides_of(style: str) -> tuple[str | None, str | None]:
+    """The values of --decimal and --date-order that a style stands for."""
+    mark = "." if style in _POINT else "," if style in _COMMA else None
+    return mark, style if style in ("dmy", "mdy") else None
 
 
-def _only(sides: Counter[str]) -> str | None:
-    return min(sides) if len(sides) == 1 else None
+def narrowed(found: Readings | None, reading: Reading) -> Readings | None:
+    """Without what the options rule out. Plain integers are right under either decimal mark."""
+    given = reading.decimal, reading.date_order
+    if not found or not any(given) or {"point", "comma"} <= {style for style, _ in found}:
+        return found
+
+    def is_allowed(style: str) -> bool:
+        pairs = zip(sides_of(style), given, strict=True)
+        return all(own == asked for own, asked in pairs if own and asked)
+
+    return frozenset(each for each in found if is_allowed(each[0]))
+
+
+def _proven_sides(found: Readings | None) -> list[str]:
+    """The decimal mark, or the order of dates, if a column allows only one."""
+    styles = {style for style, _ in found or ()}
+    if styles == {"grouped comma"} and found != {("grouped comma", "float64")}:
+        return []  # It is as likely to hold addresses, such as 10.100.200.250.
+    sides = {side for style in styles for side in sides_of(style) if side}
+    return list(sides) if len(sides) == 1 else []
+
+
+def _is_uneven(marks: frozenset[str]) -> bool:
+    """Programs print numbers with a fixed count of decimals, or with no zero at their end."""
+    return PADDED in marks and sum(mark.endswith(DECIMALS) for mark in marks) > 1
+
+
+def _only(votes: Counter[str], sides: tuple[str, str]) -> str | None:
+    proven = [side for side in sides if votes[side]]
+    return proven[0] if len(proven) == 1 else None
 
 
 def _style(

@@ -25,6 +25,10 @@ Readings = frozenset[tuple[str, str]]
 TEXT: Readings = frozenset()
 CODE = "code"  # a cell such as 12E3, which is a number only beside a MEASURE
 MEASURE = "measure"  # a cell with a decimal mark, or with a sign in its exponent
+PADDED = "padded"  # a cell such as 2,10, whose last zero a number would not keep
+DECIMALS = " decimals"  # This ends a mark that counts the digits of some cell's fraction.
+VERSION = "version"  # a cell with a point, in a column whose name says that it is no quantity
+WORDS = "words"  # a cell such as NA, which is a value only in a column of text
 _GLANCE = 6  # cells that rule most styles out before any pattern runs over a whole column
 _SHARE = 20  # cells that tell what most of a column is
 _POINT_STYLES = ("point", "grouped point")
@@ -77,11 +81,19 @@ def examine(
         found = _readings(_POINT_STYLES, float_kinds(clean, clean.cast(pa.float64())))
     else:
         found = _fitting(clean, allowed)
-    rounded = {reading for reading in found if reading[1] == numbers.ROUNDED}
-    marks = {numbers.ROUNDED} if rounded else set()
-    if any(kind == "float64" for _, kind in found):
-        marks |= _spelling(clean)
-    return Evidence(found - rounded, frozenset(marks))
+    marks = _spelling(clean) if any(kind == "float64" for _, kind in found) else set()
+    if ("comma", "float64") in found and MEASURE in marks:
+        marks |= fraction_marks(clean, ",")
+    return Evidence(found, frozenset(marks))
+
+
+def fraction_marks(cells: pa.Array, mark: str) -> set[str]:
+    """How many digits follow the mark, and whether a zero ends them."""
+    places = arrays.numbers(pc.find_substring(cells, mark))
+    has_mark = (places >= 0) & arrays.numbers(cells.is_valid())
+    digits = np.unique((arrays.lengths(cells) - places - 1)[has_mark])
+    is_padded = (has_mark & arrays.numbers(pc.ends_with(cells, "0"))).any()
+    return {f"{count}{DECIMALS}" for count in digits.tolist()} | ({PADDED} if is_padded else set())
 
 
 @cache
@@ -144,4 +156,5 @@ def _least_exact(cells: pa.Array, style: str) -> int:
     if style not in NUMBER_STYLES:
         return longest
     cells = STYLES[style].standard(cells).fill_null("0")
-    return numbers.losses(cells, cells.cast(pa.float64())).get(numbers.LOST, longest)
+    changed = numbers.first_changed(cells, cells.cast(pa.float64()))
+    return longest if changed is None else changed

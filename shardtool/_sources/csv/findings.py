@@ -1,5 +1,6 @@
 """What a file's cells show of its columns' types, gathered a chunk at a time."""
 
+import re
 from dataclasses import field
 
 import numpy as np
@@ -17,6 +18,7 @@ from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import NULL_WORDS
 
+_NUMBERING = re.compile(r"(?i)(.*[\W_])?(version|release|section|chapter|clause)")
 _SPOILED = (
     "{names} became text: {examples} (--null-values or --cast can change that, and "
     "--skip-bad-rows drops the rows that fail a cast)"
@@ -90,6 +92,11 @@ def examine(
             continue
         readings, marks = evidence.examine(column, seen, before, null_words)
         found.readings[name] = readings
+        if readings is None and column.null_count < len(column):
+            marks = frozenset([evidence.WORDS])
+        elif readings and evidence.MEASURE in marks and _NUMBERING.fullmatch(name):
+            clean = evidence.cleaned(column, null_words)
+            marks = marks.union([evidence.VERSION], evidence.fraction_marks(clean, "."))
         found.marks.update((name, mark) for mark in marks)
         is_spoiled = readings is not None and both(before, readings) == TEXT
         if is_spoiled and (first := evidence.spoiler(column.cast("string"), before, null_words)):

@@ -1,6 +1,7 @@
 """Whether the first row of a table holds names."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 
 from shardtool._sources.csv.sample import Row
@@ -17,6 +18,8 @@ _COMMON_WORDS = """
     summary tag target text time title token topic type url user value word
 """
 _COMMON_NAMES = frozenset(word + end for word in _COMMON_WORDS.split() for end in ("", "s"))
+_DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
+_SHORTEST_CODE = 8  # Names such as x1 and item_2 are shorter.
 _MOST_CELLS = 25_000  # thousands of columns tell enough in a few rows
 _LONGEST_NAME = 1000  # a list of a huge cell's words would take many times its memory
 
@@ -26,7 +29,7 @@ def body_of(rows: list[Row]) -> list[list[str]]:
     return [row.cells for row in rows[1:50] if len(row.cells) == len(rows[0].cells)]
 
 
-def _is_gap(cell: str, null_words: tuple[str, ...]) -> bool:
+def is_gap(cell: str, null_words: tuple[str, ...] = ()) -> bool:
     return cell in NULL_WORDS or cell in null_words or bool(_GAP.fullmatch(cell))
 
 
@@ -34,7 +37,7 @@ def _columns(rows: list[Row], null_words: tuple[str, ...] = ()) -> list[tuple[st
     """Each cell of the first row, with the values below it."""
     body = body_of(rows)[: max(5, _MOST_CELLS // max(1, len(rows[0].cells)))]
     columns = (map(str.strip, cells) for cells in zip(rows[0].cells, *body, strict=True))
-    return [(top, [c for c in below if not _is_gap(c, null_words)]) for top, *below in columns]
+    return [(top, [c for c in below if not is_gap(c, null_words)]) for top, *below in columns]
 
 
 def has_header(rows: list[Row], null_words: tuple[str, ...] = ()) -> bool:
@@ -43,7 +46,7 @@ def has_header(rows: list[Row], null_words: tuple[str, ...] = ()) -> bool:
     for cell, below in _columns(rows, null_words):
         if not ((below or not has_body) and all(map(looks_typed, below))):
             continue
-        if _is_gap(cell, null_words):
+        if is_gap(cell, null_words):
             gaps.append(cell)
         else:
             is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
@@ -63,8 +66,45 @@ def is_common_name(cell: str) -> bool:
     return any(known) if is_identifier else all(known) and bool(_PLAIN_WORDS.fullmatch(cell))
 
 
+def _without_repeats(rows: list[Row]) -> list[Row]:
+    """The first row, and those of the next that do not have its cells in some order."""
+
+    def words(row: Row) -> list[str]:
+        return sorted(cell.strip('\ufeff" ') for cell in row.cells)
+
+    first = words(rows[0])
+    return [rows[0], *(row for row in rows[1:50] if words(row) != first)]
+
+
+def signs_of_data(rows: list[Row]) -> int:
+    """How many cells of the first row come again below, or are sentences or codes among such."""
+
+    def is_sentence(cell: str) -> bool:
+        return cell.count(" ") >= 3 or (" " in cell and cell.endswith((".", "!")))
+
+    def form(cell: str) -> str:
+        return _DIGITS.sub("0", _LETTERS.sub("a", cell[:_LONGEST_NAME]))
+
+    def is_value(cell: str, below: list[str]) -> bool:
+        if not (cell and below):
+            return False
+        if cell in below or (
+            is_sentence(cell) and 2 * sum(c.count(" ") > 1 for c in below) > len(below)
+        ):
+            return True
+        is_code = len(cell) >= _SHORTEST_CODE and "0" in form(cell)
+        return is_code and all(form(other) == form(cell) for other in below)
+
+    return sum(is_value(cell, below) for cell, below in _columns(_without_repeats(rows)))
+
+
 def named_share(rows: list[Row]) -> float:
-    """The share of columns whose first cell is surely a name. Each other one could be a value."""
+    named = list(are_names(rows))
+    return sum(named) / max(1, len(named))
+
+
+def are_names(rows: list[Row]) -> Iterator[bool]:
+    """For each column, whether its first cell is surely a name, and could not be a value."""
 
     def is_name(cell: str, below: list[str]) -> bool:
         if not cell or looks_typed(cell) or cell in below:
@@ -76,13 +116,8 @@ def named_share(rows: list[Row]) -> float:
         is_plain = _PLAIN_WORDS.fullmatch
         return len(below) > 2 and bool(is_plain(cell)) and not any(map(is_plain, below))
 
-    def words(row: Row) -> list[str]:
-        return sorted(cell.strip('\ufeff" ') for cell in row.cells)
-
-    first = words(rows[0])
-    rows = [rows[0], *(row for row in rows[1:50] if words(row) != first)]
-    named = [is_name(cell, below) for cell, below in _columns(rows) if cell or below]
-    return sum(named) / max(1, len(named))
+    columns = _columns(_without_repeats(rows))
+    return (is_name(cell, below) for cell, below in columns if cell or below)
 
 
 def are_labels(rows: list[Row]) -> bool:

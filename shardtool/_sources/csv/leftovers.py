@@ -2,11 +2,13 @@
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from shardtool._core.notices import Notice
 from shardtool._kernel import native
 from shardtool._sources.csv.cutting import LINE_END
+from shardtool._sources.csv.sample import LINE
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.text.bad_rows import Lines
 from shardtool._sources.text.decoding import Chunk, count_lines
@@ -21,6 +23,7 @@ class Leftovers:
         self._last_record_end = last_record_end
         self._dropped, self._kept, self._reordered = Lines(), Lines(), Lines()
         self._empty_rows = 0
+        self._order: list[int] | None = None  # Where each column now is, if the order has changed.
         # Looked for first, as that is fast. Names with no letter, such as 0,1,2, may well be a row.
         words = re.findall(r"[^\W\d]\w*", " ".join(layout.header))
         self._word = max(words, key=len, default="").encode()
@@ -32,10 +35,10 @@ class Leftovers:
             *self._dropped.as_notices("left out {lines} where the header comes again ({examples})"),
             *self._kept.as_notices("kept {rows} that may be the header again ({examples})"),
             *self._reordered.as_notices(
-                "the names come again in another order ({examples}), so the values below them are "
-                "in the wrong columns. Convert the files that were joined, not their join"
+                "the header comes again in another order ({examples}), and the values below it "
+                "are matched by name"
             ),
-            *[empty] * bool(self._empty_rows),
+            *([empty] if self._empty_rows else []),
         ]
 
     def removed_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -43,6 +46,8 @@ class Leftovers:
         for data, line, start in chunks:
             if self._word and native.contains(data, self._word):
                 data = self._without_headers(data, line)
+            else:
+                data = self._in_first_order(data)
             if width == 1:  # a blank line is a null there
                 yield Chunk(data, line, start)
                 continue
@@ -76,15 +81,34 @@ class Leftovers:
                 continue
             line += count_lines(before)
             is_marked = len(text) < stop - start
-            if cells != layout.header:
-                found = self._reordered if layout.is_sure else Lines()
+            is_header = len(layout.names) > 1 and (layout.is_sure or is_marked)
+            is_same = cells == layout.header
+            if is_header or is_same:
+                found = (
+                    self._kept if not is_header else self._dropped if is_same else self._reordered
+                )
+                found.add(line, repr(text[:40].decode(errors="ignore")))
+            parts.append(self._in_first_order(before))
+            at = stop if is_header else start
+            if is_header:
+                self._order = None if is_same else _places(layout.header, cells)
+        return b"".join([*parts, self._in_first_order(data[at:])])
+
+    def _in_first_order(self, data: bytes) -> bytes:
+        """Malformed records stay as they are, for the parser to find."""
+        if self._order is None:
+            return data
+        dialect, width, parts, at = self._dialect, len(self._order), [], 0
+        while found := dialect.record.match(data, at) or LINE.match(data, at):
+            if found.re is dialect.record and found[1].strip(b" "):
+                fields = dialect.raw_fields(found[1])
+                fields += [b""] * (width - len(fields))
+                moved = [fields[place] for place in self._order] + fields[width:]
+                parts += [dialect.delimiter.join(moved), data[found.end(1) : found.end()]]
             else:
-                is_header = len(layout.names) > 1 and (layout.is_sure or is_marked)
-                found = self._dropped if is_header else self._kept
-            found.add(line, repr(text[:40].decode(errors="ignore")))
-            parts.append(before)
-            at = stop if found is self._dropped else start
-        return b"".join([*parts, data[at:]]) if parts else data
+                parts.append(found[0])
+            at = found.end()
+        return b"".join([*parts, data[at:]])
 
     def _lines_like_the_header(self, data: bytes) -> Iterator[tuple[int, int]]:
         header, mark = self._layout.header, re.escape(self._dialect.delimiter)
@@ -96,3 +120,11 @@ class Leftovers:
         pattern = rb"%b(?:%b)?%b(?=[\r\n])" % (end, codecs.BOM_UTF8, cells)
         for found in re.finditer(pattern, end + data):
             yield found.start(), found.end() - 1
+
+
+def _places(names: list[str], among: list[str]) -> list[int]:
+    """Where each name is. Equal names keep their order."""
+    places = defaultdict(list)
+    for place, name in enumerate(among):
+        places[name].append(place)
+    return [places[name].pop(0) for name in names]

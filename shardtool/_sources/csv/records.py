@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
 
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.errors import DataError
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
+from shardtool._options.reading import Reading
 from shardtool._sources.csv.cells import Cells, Splitter
 from shardtool._sources.csv.cutting import LINE_END, QUOTE_HINT, Cutting
 from shardtool._sources.csv.leftovers import Leftovers
 from shardtool._sources.csv.separators import STAND_IN
+from shardtool._sources.csv.short_rows import SampledColumn, ShortRow, sampled_columns
 from shardtool._sources.csv.sniff import Layout
-from shardtool._sources.text.bad_rows import BadRows, Lines
+from shardtool._sources.text.bad_rows import BadRows
 from shardtool._sources.text.decoding import Chunk, count_lines
 
 
@@ -24,44 +29,71 @@ class LateBackslash(Exception):
 
 class Records:
     def __init__(
-        self, layout: Layout, name: str, bad: BadRows, split: Splitter, may_restart: bool
+        self,
+        layout: Layout,
+        name: str,
+        reading: Reading,
+        bad: BadRows,
+        split: Splitter,
+        may_restart: bool,
     ) -> None:
         self._dialect, self._names = layout.dialect, layout.names
-        self._needed = layout.needed
+        self._layout, self._needed, self._reading = layout, layout.needed, reading
         # Most rows may lack the fields past the last name.
         self.usual = layout.usual if layout.needed <= layout.usual > 1 else len(layout.names)
         self._cutting = Cutting(layout.dialect, len(layout.names), name, bad)
         self.leftovers = Leftovers(layout, self._cutting.last_record_end)
         self._name, self._bad, self._split = name, bad, split
         self._may_restart = may_restart and not layout.dialect.backslash
-        self.short = Lines()
-        self._inner: list[tuple[int, int]] = []  # delimiters and line ends that quotes hid
-
-    @property
-    def joined_lines(self) -> int:
-        """Lines inside quoted cells, if the delimiters there would make a whole row of each."""
-        delimiters, ends = (sum(each[which] for each in self._inner) for which in (0, 1))
-        lines, rest = divmod(delimiters, max(1, len(self._names) - 1))
-        return lines if 0 < lines <= ends and not rest else 0
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         return self.leftovers.removed_from(self._cutting.chunks(texts, line, context))
 
-    def parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> Cells:
-        cells, data, dialect = self._parse(chunk, plan, limit), chunk.data, self._dialect
+    def parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> tuple[Cells, list[ShortRow]]:
+        short: list[ShortRow] = []
+        cells, data, dialect = self._parse(chunk, plan, limit, short), chunk.data, self._dialect
         if not (dialect.is_often_unquoted and dialect.quote and dialect.quote in data):
-            return cells
-        if limit is None:
-            delimiters = data.count(dialect.delimiter) - cells.rows * (len(self._names) - 1)
-            self._inner.append((delimiters, count_lines(data) - cells.rows))
+            return cells, short
+        if not self._reading.quote and len(self._names) > 1 and count_lines(data) > cells.rows:
+            self._check_for_joined_rows(chunk, cells.rows)
         if dialect.delimiter == STAND_IN and any(map(_has_line_end, cells.columns)):
             raise DataError(
                 f"{self._name}: a quoted cell spans lines, which only a separator of one character "
                 "allows. Try --delimiter ' ', or --quote none."
             )
-        return cells
+        return cells, short
 
-    def _parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> Cells:
+    def _check_for_joined_rows(self, chunk: Chunk, rows: int) -> None:
+        """In a file that has no quoting, a quote at the start of a cell swallows the next lines."""
+        dialect, data = self._dialect, chunk.data
+        records = (found for found in dialect.record.finditer(data) if found[1])
+        for found in islice(records, rows):
+            if len(lines := found[1].splitlines()) > 1 and self._are_whole_rows(found[1], lines):
+                line = chunk.line + count_lines(data[: found.start()])
+                refuse_unless(
+                    self._reading.allow,
+                    "broken-rows",
+                    f"{self._name}, line {line:,}: quotes join {len(lines):,} lines into one row, "
+                    "though each has all its fields. --quote none keeps them apart.",
+                )
+
+    def _are_whole_rows(self, record: bytes, lines: list[bytes]) -> bool:
+        dialect = self._dialect
+        if any(line.count(dialect.delimiter) != len(self._names) - 1 for line in lines):
+            return False
+        quoted = [field for field in dialect.raw_fields(record) if field.startswith(dialect.quote)]
+        if any(not LINE_END.search(field) for field in quoted):  # Then the file does have quoting.
+            return False
+        rows = [line.decode().split(dialect.delimiter.decode()) for line in lines]
+        if not all(cells[0] for cells in rows):  # An indented line is part of a text.
+            return False
+        return all(min(map(SampledColumn.fit, self._columns, cells)) >= 0 for cells in rows)
+
+    @cached_property
+    def _columns(self) -> list[SampledColumn]:
+        return sampled_columns(self._layout)
+
+    def _parse(self, chunk: Chunk, plan: bytes, limit: int | None, short: list[ShortRow]) -> Cells:
         data, dialect = chunk.data, self._dialect
         if dialect.padded and not (dialect.quote and dialect.quote in data):
             while dialect.delimiter + b" " in data or b" " + dialect.delimiter in data:
@@ -70,11 +102,12 @@ class Records:
             data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
         cells = self._split(data, self.usual, plan, limit) if dialect.is_standard_in(data) else None
         if cells is None:
-            cells = self._split(b"".join(self._mended(chunk, limit)), len(self._names), plan, None)
+            mended = b"".join(self._mended(chunk, limit, short))
+            cells = self._split(mended, len(self._names), plan, None)
         assert cells is not None, "mended records are well-formed"
         return cells
 
-    def _mended(self, chunk: Chunk, limit: int | None) -> Iterator[bytes]:
+    def _mended(self, chunk: Chunk, limit: int | None, short: list[ShortRow]) -> Iterator[bytes]:
         """The slow way, a record at a time, which knows each one's line."""
         data, line, at, count = chunk.data, chunk.line, 0, 0
         dialect, width = self._dialect, len(self._names)
@@ -106,7 +139,7 @@ class Records:
                 self._bad.found(line, problem, raw)
             elif width == 1 or raw.strip(b" \r\n"):
                 if len(fields) < self._needed:
-                    self.short.add(line, f"{len(fields)} of {width}")
+                    short.append(ShortRow(count, line, len(fields), found[1]))
                 padding = dialect.delimiter * (width - len(fields))
                 yield dialect.delimiter.join(map(dialect.standard, fields)) + padding + b"\n"
                 count += 1

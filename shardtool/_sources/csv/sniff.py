@@ -7,15 +7,23 @@ from shardtool._core import names
 from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
+from shardtool._core.risks import refuse_unless
 from shardtool._core.words import brief
 from shardtool._options.reading import WHITESPACE, Reading
 from shardtool._sources.csv import separators
 from shardtool._sources.csv.dialect import Dialect
-from shardtool._sources.csv.header import has_header, has_row_names, holds_units, named_share
+from shardtool._sources.csv.header import (
+    are_labels,
+    are_names,
+    has_header,
+    has_row_names,
+    holds_units,
+    signs_of_data,
+)
 from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS, Row, first_rows, squared, usual_width
 from shardtool._sources.csv.separators import STAND_IN
 from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
-from shardtool._sources.csv.titles import first_table_row, later_header
+from shardtool._sources.csv.titles import first_table_row, hold_a_table, later_header
 
 SEPARATOR = "the separator is {names}"
 _DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
@@ -32,6 +40,7 @@ class Layout:
     needed: int = 0  # fields in a row; those past them have no name, and mostly no value
     usual: int = 0  # fields in a row
     units: bytes = b""  # a row of them below the header. --skip-bad-rows starts the data past it
+    sample: list[Row] = field(default_factory=list)  # the first rows of data
     notices: list[Notice] = field(default_factory=list)
 
     def note(self, text: str, *names: str, count: int = 0) -> None:
@@ -115,11 +124,20 @@ def find_layout(
     ):
         title = next((row.raw.decode() for row in rows[:first] if row.filled), "")
         lines = len(LINE.findall(sample, start, rows[first].start))
+        if hold_a_table(rows[:first]):
+            refuse_unless(
+                reading.allow,
+                "skipped-data",
+                f"{name}: the {lines:,} lines above the table seem to be another table, and would "
+                f"be left out. Save each table as a file, or say --skip-rows {lines}.",
+            )
         text = "skipped {lines} above the table, from {examples} (--skip-rows sets how many)"
         layout.notices.append(Notice(text, count=lines, example=brief(title, 40)))
         rows = rows[first:]
     _name_columns(layout, rows, name, reading)
+    layout.sample = rows[layout.has_header :]
     if layout.has_header and holds_units(rows[1:], reading.null_values or ()):
+        layout.sample = rows[2:]
         layout.units = rows[1].raw.replace(STAND_IN, b" ")
         layout.start = rows[1].stop if reading.skip_bad_rows else layout.start
     return layout
@@ -201,6 +219,8 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
     even = squared(rows)
     is_guess, null_words = reading.header is None, reading.null_values or ()
     layout.has_header = has_header(even, null_words) if is_guess else bool(reading.header)
+    if is_guess and layout.has_header and len(rows) > 1 and not any(are_names(even)):
+        _weigh_doubt(layout, even, name, reading)
     layout.usual = usual_width(rows[layout.has_header :] or rows)[0]
     given = [cell.strip() if layout.has_header else "" for cell in first.cells]
     if layout.has_header:
@@ -232,11 +252,26 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
         layout.note("empty or repeated names became {names}", *mended)
 
 
+def _weigh_doubt(layout: Layout, rows: list[Row], name: str, reading: Reading) -> None:
+    """No cell of the first row is surely a name. If it is data, it must not be lost."""
+    if are_labels(rows):
+        return
+    layout.is_sure, signs = False, signs_of_data(rows)
+    if signs > 1:
+        layout.has_header = False
+    elif signs:
+        refuse_unless(
+            reading.allow,
+            "skipped-data",
+            f"{name}: the first row {brief(rows[0].raw.decode())} would be taken as names, but is "
+            "much like the rows below. Say which it is with --header or --no-header.",
+        )
+
+
 def _note_doubt(layout: Layout, rows: list[Row]) -> None:
     if any(map(looks_typed, layout.header)):
         layout.note("the first row's numbers are taken as names (see --no-header)")
-    elif len(rows) > 1 and not named_share(rows):
-        layout.is_sure = False
+    elif not layout.is_sure:
         layout.note(
             "the first row is taken as names, though it is much like the rows below: {names} "
             "(--header or --no-header says which it is)",

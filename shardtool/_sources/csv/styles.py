@@ -74,9 +74,7 @@ def number_kinds(cells: pa.Array) -> Kinds:
 
 
 def float_kinds(cells: pa.Array, floats: pa.Array) -> Kinds:
-    """With ROUNDED among them, if an amount is."""
-    found = numbers.losses(cells, floats)
-    return frozenset() if numbers.LOST in found else FLOAT.union(found)
+    return FLOAT if numbers.first_changed(cells, floats) is None else frozenset()
 
 
 def _number_style(mark: str, group: str = "") -> Style:

@@ -1,6 +1,6 @@
 """Where a table starts among a file's first rows."""
 
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from shardtool._sources.csv.header import (
     are_labels,
@@ -24,7 +24,34 @@ def first_table_row(rows: list[Row]) -> int:
     if first and len(rows[first - 1].cells) == width and not _is_header_like(rows[first:], width):
         return first - 1  # the last comment is the header
     header = max(_past_titles(rows, first, width), _past_other_widths(rows, first, width))
+    if header == first:
+        return max(_past_remarks(rows, first, width), _past_details(rows, first))
     return _before_narrow_rows(rows, first, header)
+
+
+def _past_remarks(rows: list[Row], first: int, width: int) -> int:
+    """Lines with no separator, above an even table that has no header and no such first cell."""
+    start = next((n for n in range(first, len(rows)) if len(rows[n].cells) != 1), first)
+    table = rows[start:]
+    if start == first or len(table) < 2 or any(len(row.cells) != width for row in table):
+        return first
+    remarks = [row.cells[0] for row in rows[first:start]]
+    most_words = max(len(row.cells[0].split()) for row in table)
+    is_prose = all(len(text.split()) > most_words and not looks_typed(text) for text in remarks)
+    return start if is_prose and not has_header(table) else first
+
+
+def _past_details(rows: list[Row], first: int) -> int:
+    """Narrow lines and a gap, above names that are as wide as any row. Rows may be short."""
+    widest = max(row.span for row in rows)
+    header = next((n for n in range(first, len(rows)) if rows[n].span == widest), first)
+    above, names = rows[first:header], rows[header : header + 1]
+    if not above or header > _LONGEST_PREAMBLE or names[0].filled < widest:
+        return first
+    table = [row._replace(cells=(row.cells + [""] * widest)[:widest]) for row in rows[header:]]
+    has_gap = any(_is_gap(*pair) for pair in pairwise(above + names))
+    is_header = len(table) > 2 and _is_header_like(table, widest) and _heads_values(table)
+    return header if has_gap and is_header else first
 
 
 def _is_header_like(rows: list[Row], width: int) -> bool:
@@ -110,6 +137,18 @@ def _before_narrow_rows(rows: list[Row], first: int, header: int) -> int:
     is_table = named_share(narrow) > sure or (len(narrow) > 1 and not _is_known(rows[header]))
     has_labels = any(row.cells[0].rstrip().endswith(":") for row in narrow)
     return start if is_table and not has_labels else header
+
+
+def hold_a_table(titles: list[Row]) -> bool:
+    """Whether they have three like rows with a column of numbers, and not just labelled details."""
+    rows = [row for row in titles if not row.raw.startswith(b"#")]
+    for span, run in groupby(rows, lambda row: row.span):
+        body = [row.cells[:span] for row in run][1:]
+        if span > 1 and len(body) > 1:
+            typed = [all(map(looks_typed, column)) for column in zip(*body, strict=True)]
+            if typed[0] or (span > 2 and any(typed)):
+                return True
+    return False
 
 
 def later_header(rows: list[Row]) -> Row | None:

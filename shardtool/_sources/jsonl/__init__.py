@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,20 @@ from shardtool._core.arrow.joining import join
 from shardtool._core.arrow.jsontext import parse_objects
 from shardtool._core.arrow.sizes import widest_item, width_and_leaves
 from shardtool._core.classes import frozen
+from shardtool._core.errors import DataError
 from shardtool._core.memory import HEAVY_ROW, JSON_MARKS, PARSING_COPIES, heavy, inflated_batch
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
-from shardtool._sources.chunked import give_types, scan_chunks
+from shardtool._sources.chunked import cast_columns, give_types, scan_chunks, scan_for_types
 from shardtool._sources.files import InputFile
+from shardtool._sources.jsonl import frames
 from shardtool._sources.jsonl.documents import Objects, is_document, object_chunks
 from shardtool._sources.lines import split_lines
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text import numbers, shapes
 from shardtool._sources.text.bad_rows import BadRows
-from shardtool._sources.text.decoding import Chunk, Text, line_chunks
+from shardtool._sources.text.decoding import Chunk, Text, line_chunks, with_line_feeds
 from shardtool._sources.text.shapes import Shape
 
 _LONG_FRACTION = re.compile(r"(?<![\d.])(?:\d{7,}\.\d+|\d+(?:\.\d+)?[eE]-\d{3,}|0\.0{200}\d+)")
@@ -35,18 +37,24 @@ _ONE_ROW = Notice(
     "it holds one object, which is read as one row. If the rows are a list inside it, "
     "take that out first, as with: jq -c '.data[]'"
 )
+_NAMED_AS_LINES = re.compile(r"(?i)\.(jsonl|ndjson)\b")
+_KEY = "json"  # of what a dataset remembers
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    whole = partial(_scan, file)
+    return scan_for_types(whole, whole(request, context, False), request, context)
+
+
+def _scan(file: InputFile, request: Request, context: Context, quiet: bool) -> Scanned:
     known: dict[str, Shape] = {}
-    bad = BadRows(file.name, request, context)
+    bad = BadRows(file.name, request, context, quiet=quiet)
     heaviest, most_objects, most_parsed = [0], [0], [0]  # of each chunk
 
     def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
-        lines = chunk.texts() if isinstance(chunk, Objects) else split_lines(chunk.data)
-        expected = known
+        lines, expected = _lines_of(chunk), known
         if arrays.lengths(lines).max() * max(JSON_MARKS.values()) > HEAVY_ROW:
             heaviest.append(int(_line_weights(lines).max()))
         if chunk.data.count(b"{") > len(lines):
@@ -76,15 +84,15 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 
     with file.stream() as stream:
         text = Text(stream, file.name, request.reading.encoding, context.object_batch_bytes)
-        chunks = _chunks(text, file.name, context)
+        orient, chunks = _chunks(text, file, context)
         piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
     piece.heaviest_row = max(heaviest)
     # The same Python objects may be built again as its rows are typed.
     piece.memory = 0 if heavy(piece.heaviest_row) else most_parsed[0] // 2
     notices = text.notices + bad.notices
-    if piece.rows == 1 != request.limit and any(
-        isinstance(s, list) and isinstance(s[0], dict) for s in known.values()
-    ):
+    if orient:
+        notices.append(Notice("read as a table in pandas' orient {names}", (orient,)))
+    elif piece.rows == 1 != request.limit and _may_hold_rows(known):
         notices.append(_ONE_ROW)
     findings = known, max(most_objects)
     return Scanned(
@@ -98,11 +106,59 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     )
 
 
-def _chunks(text: Text, name: str, context: Context) -> Iterable[Chunk | Objects]:
-    texts = iter(text)
+def _may_hold_rows(fields: dict[str, Shape]) -> bool:
+    has_list = any(isinstance(s, list) and isinstance(s[0], dict) for s in fields.values())
+    return has_list or (len(fields) > 1 and all(isinstance(s, dict) for s in fields.values()))
+
+
+def _chunks(
+    text: Text, file: InputFile, context: Context
+) -> tuple[str | None, Iterable[Chunk | Objects]]:
+    """With pandas' name for the layout, if the file is one value that holds a table."""
+    texts = with_line_feeds(text)
     head = next(texts, b"")
+    texts = chain([head], texts)
+    if frames.STARTS_LISTS.match(head):
+        if not (whole := _whole(texts, file.name, context)):
+            return None, []
+        if table := _table_in(whole):
+            return table[0], frames.as_chunks(table[1], context.object_batch_bytes)
+        texts = iter([whole])
     split = object_chunks if is_document(head) else line_chunks
-    return split(chain([head], texts), name, context, _weight)
+    chunks: Iterator[Chunk | Objects] = split(texts, file.name, context, _weight)
+    if _NAMED_AS_LINES.search(file.place.name) or not frames.STARTS_NESTED.match(head):
+        return None, chunks
+    first: list[Chunk | Objects] = []
+    lines: list[bytes] = []
+    while len(lines) < 2 and (chunk := next(chunks, None)):
+        first.append(chunk)
+        lines += islice(filter(bytes.strip, (line.as_py() for line in _lines_of(chunk))), 2)
+    if len(lines) == 1 and (table := _table_in(lines[0])):
+        return table[0], frames.as_chunks(table[1], context.object_batch_bytes)
+    return None, chain((first.pop(0) for _ in range(len(first))), chunks)
+
+
+def _lines_of(chunk: Chunk | Objects) -> pa.Array:
+    return chunk.texts() if isinstance(chunk, Objects) else split_lines(chunk.data)
+
+
+def _whole(texts: Iterable[bytes], name: str, context: Context) -> bytes:
+    """Nothing, if it is too heavy to parse. Then it is only measured."""
+    parts, weight = [], 0
+    for text in texts:
+        parts.append(text)
+        weight += _weight(text)
+        if not context.can_parse(weight, f"{name}, which is one JSON value,"):
+            parts.clear()
+    return b"".join(parts)
+
+
+def _table_in(text: bytes) -> tuple[str, frames.Rows] | None:
+    try:
+        value = shapes.STRICT.decode(text.decode())
+    except (ValueError, RecursionError):  # The usual reader will say what is wrong, and where.
+        return None
+    return frames.rows_in(value)
 
 
 def _weight(text: bytes) -> int:
@@ -157,10 +213,7 @@ def _objects_in(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
 def _suits_arrow(shape: Shape) -> bool:
     """Arrow's parser cannot keep JSON as text, and miscounts lists of nothing but nulls."""
     return not shapes.any_within(
-        shape,
-        lambda s: (
-            shapes.is_text(s) or shapes.is_rounded(s) or (isinstance(s, list) and s[0] is None)
-        ),
+        shape, lambda s: shapes.is_text(s) or (isinstance(s, list) and s[0] is None)
     )
 
 
@@ -192,7 +245,7 @@ def _adds_nothing(array: pa.Array, shape: Shape) -> bool:
         return not (np.abs(arrays.numbers(array)) >= numbers.EXACT_IN_FLOAT).any()
     if pa.types.is_integer(array.type):
         values = arrays.numbers(array)
-        return shape <= shapes.integer_kinds(int(values.min(initial=0)), int(values.max(initial=0)))
+        return shape <= numbers.kinds_for(int(values.min(initial=0)), int(values.max(initial=0)))
     return not pa.types.is_decimal(array.type)
 
 
@@ -201,15 +254,29 @@ def _loses_digits(lines: pa.Array, fields: dict[str, Shape]) -> bool:
         return False
     suspects = lines.filter(pc.match_substring_regex(lines, numbers.SUSPECT))
     fractions = _LONG_FRACTION.findall(arrays.content(suspects).tobytes().decode())
-    return any(map(numbers.loss_in, fractions))
+    return any(map(numbers.is_changed_by_float, fractions))
 
 
 def settle(scans: list[Scanned], request: Request) -> None:
-    fields = reduce(shapes.merge_fields, (scan.findings[0] for scan in scans))
-    check_column_count(len(fields), "The input")
+    own = reduce(shapes.merge_fields, (scan.findings[0] for scan in scans))
+    check_column_count(len(own), "The input")
+    earlier = request.earlier
+    old = shapes.from_json(earlier.conventions.get(_KEY, {})) if earlier else {}
+    known = shapes.merge_fields(old, own)
+    fields = {key: known[key] for key in own}
+    cast = frozenset(cast_columns(request, list(fields)))
+    for key in fields.keys() & old.keys() - cast:
+        if earlier and shapes.becomes_text(old[key], fields[key]):
+            raise DataError(
+                f"With the new rows, no one type holds all values in {key!r}, so they would be "
+                f"kept as JSON text. Those in {earlier.file.name} are not. Mend the new input, or "
+                "make the dataset again from all inputs."
+            )
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
-    scans[0].notices += shapes.notices(fields)
-    finish, item = _Typing(fields), widest_item(schema)
+    scans[0].notices += shapes.notices({k: s for k, s in fields.items() if k not in cast})
+    read = request.chosen(list(known))
+    scans[0].conventions = {_KEY: shapes.to_json({k: s for k, s in known.items() if k in read})}
+    finish, item = _Typing(fields, cast), widest_item(schema)
     for scan in scans:
         give_types(scan, schema, finish, scan.findings[1] * item)
 
@@ -217,6 +284,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
 @frozen
 class _Typing:
     fields: dict[str, Shape]
+    cast: frozenset[str]  # Their strings are cast as they are, and not as JSON text.
 
     def __call__(self, batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
         lines = batch.column(0)
@@ -225,11 +293,8 @@ class _Typing:
             return rows
         text = b"[" + b",".join(lines.to_numpy(zero_copy_only=False)) + b"]"
         objects = shapes.parse_checked(text.decode())
-        columns = [shapes.build([o.get(f.name) for o in objects], self._shape(f)) for f in wanted]
+        columns = [
+            shapes.build([each.get(key) for each in objects], self.fields[key], key in self.cast)
+            for key in wanted.names
+        ]
         return pa.record_batch(columns, wanted.names)
-
-    def _shape(self, wanted: pa.Field) -> Shape:
-        """A decimal or a text is cast from the digits, which a float would have rounded."""
-        shape = self.fields[wanted.name]
-        wants_digits = pa.types.is_decimal(wanted.type) or wanted.type == pa.string()
-        return shapes.MIXED if wants_digits and shapes.is_rounded(shape) else shape

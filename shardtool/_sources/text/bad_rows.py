@@ -24,7 +24,8 @@ class Lines:
     def add(self, line: int, note: str) -> None:
         with self._adding:
             self.count += 1
-            self._first = sorted([*self._first, (line, note)])[:_SHOWN]
+            if len(self._first) < _SHOWN or line < self._first[-1][0]:
+                self._first = sorted([*self._first, (line, note)])[:_SHOWN]
 
     @property
     def examples(self) -> str:
@@ -36,13 +37,19 @@ class Lines:
 
 
 class BadRows(Lines):
-    def __init__(self, name: str, request: Request, context: Context, unit: str = "line") -> None:
+    def __init__(
+        self, name: str, request: Request, context: Context, unit: str = "line", quiet: bool = False
+    ) -> None:
+        """`quiet` is for rows that will not be written. They are only counted."""
         super().__init__(unit)
-        self._name, self._how = name, request.reading
-        self._rejects = Rejects(context.scratch) if request.lists_rejects else None
+        self._name, self._how, self._is_quiet = name, request.reading, quiet
+        self._rejects = Rejects(context.scratch) if request.lists_rejects and not quiet else None
 
     def found(self, line: int, problem: str, content: object, hint: str = "") -> None:
         unit = self._unit
+        if self._is_quiet:
+            self.add(line, problem)
+            return
         if not self._how.skip_bad_rows:
             raise DataError(
                 f"{self._name}, {unit} {line:,}: {problem}. {hint}--skip-bad-rows drops "

@@ -16,12 +16,6 @@ TYPES = {  # best first
     "decimal": pa.decimal128(38, 0),
     "float64": pa.float64(),
 }
-LOST = "lost"  # a float would be another id, or zero, or infinity
-ROUNDED = "rounded"  # a float would change the last digits of an amount
-ROUNDED_NOTICE = (
-    "float64 rounds the last digits of some amounts in {names} "
-    "(--cast 'NAME=decimal(38,9)' keeps them)"
-)
 _AMOUNT_DECIMALS = 9  # a number with more is a measurement, whose last digits are noise
 _SURE_DIGITS = 15  # so many always come back from a float
 LEAST_ROUNDED = 10 ** (_SURE_DIGITS - _AMOUNT_DECIMALS)
@@ -45,36 +39,30 @@ def kinds_for(lowest: int, highest: int) -> frozenset[str]:
     return frozenset(kind for kind in TYPES if fits[kind])
 
 
-def loss_in(text: str) -> str:
-    """LOST, ROUNDED or nothing: what a float64 does to this number."""
+def is_changed_by_float(text: str) -> bool:
+    """Whether a float64 would be another id or amount, or zero, or infinity."""
     value, text = abs(float(text)), text.lstrip("-")
     if math.isinf(value) or not value:
-        return LOST if re.match(r"[0.]*[1-9]", text) else ""
+        return bool(re.match(r"[0.]*[1-9]", text))
     whole, point, fraction = text.partition(".")
     if not (whole + fraction).isdigit():
-        return ""
+        return False
     if not point:
-        return LOST if int(whole) > EXACT_IN_FLOAT else ""
+        return int(whole) > EXACT_IN_FLOAT
     is_short = len((whole + fraction).strip("0")) <= _SURE_DIGITS
     if is_short or len(fraction) > _AMOUNT_DECIMALS or f"{value:#.{len(fraction)}f}" == text:
-        return ""
-    if not (fraction := fraction.rstrip("0")):
-        return LOST
-    return "" if f"{value:.{len(fraction)}f}" == f"{whole}.{fraction}" else ROUNDED
+        return False
+    fraction = fraction.rstrip("0")
+    return not fraction or f"{whole}.{fraction}" not in (f"{value:.{len(fraction)}f}", repr(value))
 
 
-def losses(cells: pa.Array, floats: pa.Array) -> dict[str, int]:
-    """The first row with each kind of loss, up to the first that is LOST."""
+def first_changed(cells: pa.Array, floats: pa.Array) -> int | None:
+    """The first row whose number is not the float that was made of it."""
     sizes, lengths = np.abs(arrays.numbers(floats)), arrays.lengths(cells)
     is_long = (sizes >= LEAST_ROUNDED) & (lengths > _SURE_DIGITS)
     rows = np.flatnonzero(is_long | np.isinf(sizes) | ((sizes == 0) & (lengths > 5)))
     if len(rows):
         pattern = rf"{SUSPECT}|^-?\d+$"
         rows = rows[arrays.numbers(pc.match_substring_regex(cells.take(rows), pattern))]
-    found: dict[str, int] = {}
-    for row, text in zip(rows.tolist(), cells.take(rows).to_pylist(), strict=True):
-        if loss := loss_in(text):
-            found.setdefault(loss, row)
-        if loss == LOST:
-            break
-    return found
+    suspects = zip(rows.tolist(), cells.take(rows).to_pylist(), strict=True)
+    return next((row for row, text in suspects if is_changed_by_float(text)), None)

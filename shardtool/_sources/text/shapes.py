@@ -19,11 +19,10 @@ from shardtool._sources.text import numbers
 # shape of the items, or a dict of the fields' shapes.
 Shape = Any
 MIXED: Shape = frozenset()  # no one type fits, so the values are kept as JSON text
+FLOATS: Shape = frozenset(["float64"])
 MOST_FIELDS = 1000  # an inner object with more is a map in disguise
 
 _TYPES = {**numbers.TYPES, "bool": pa.bool_(), "string": pa.string()}
-_UNROUNDED = "unrounded"  # stands beside "float64" while no amount loses a digit
-FLOATS = frozenset(["float64", _UNROUNDED])
 
 
 @frozen
@@ -31,16 +30,6 @@ class Spelled:
     """A number that a float would change."""
 
     text: str
-    loss: str
-
-
-def integer_kinds(lowest: int, highest: int) -> frozenset[str]:
-    kinds = numbers.kinds_for(lowest, highest)
-    return kinds | FLOATS if "float64" in kinds else kinds
-
-
-def is_rounded(shape: Shape) -> bool:
-    return shape == FLOATS - {_UNROUNDED}
 
 
 def shape_of(values: list[Any], depth: int = 1) -> Shape:
@@ -49,11 +38,10 @@ def shape_of(values: list[Any], depth: int = 1) -> Shape:
     if not kinds:
         return None
     if kinds <= {int, float, Spelled}:
-        integers = values if kinds == {int} else [v for v in values if type(v) is int]
-        fitting = integer_kinds(min(integers, default=0), max(integers, default=0))
         if Spelled in kinds:
-            is_lost = any(type(v) is Spelled and v.loss == numbers.LOST for v in values)
-            return MIXED if is_lost else fitting & {"float64"}
+            return MIXED
+        integers = values if kinds == {int} else [v for v in values if type(v) is int]
+        fitting = numbers.kinds_for(min(integers, default=0), max(integers, default=0))
         return fitting if kinds == {int} else fitting & FLOATS
     if len(kinds) > 1 or depth >= MAX_DEPTH:
         return MIXED
@@ -100,21 +88,43 @@ def is_text(shape: Shape) -> bool:
     return shape in (MIXED, {})
 
 
+def becomes_text(old: Shape, merged: Shape) -> bool:
+    """Whether values that had a type of their own would now be JSON text."""
+    if old is None or is_text(old):
+        return False
+    if is_text(merged):
+        return True
+    if isinstance(old, dict):
+        return any(becomes_text(inner, merged[key]) for key, inner in old.items())
+    return isinstance(old, list) and becomes_text(old[0], merged[0])
+
+
+def to_json(shape: Shape) -> Any:
+    """A set of kinds becomes one string, such as "float64 int64"."""
+    if isinstance(shape, dict):
+        return {key: to_json(inner) for key, inner in shape.items()}
+    if isinstance(shape, list):
+        return [to_json(shape[0])]
+    return None if shape is None else " ".join(sorted(shape))
+
+
+def from_json(stored: Any) -> Shape:
+    if isinstance(stored, dict):
+        return {key: from_json(inner) for key, inner in stored.items()}
+    if isinstance(stored, list):
+        return [from_json(stored[0])]
+    return None if stored is None else frozenset(stored.split())
+
+
 def any_within(shape: Shape, test: Any) -> bool:
     inner = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
     return test(shape) or any(any_within(each, test) for each in inner)
 
 
 def notices(fields: dict[str, Shape]) -> list[Notice]:
-    tests = {
-        "no one type holds all values in {names} exactly, so those are kept as JSON text": is_text,
-        numbers.ROUNDED_NOTICE: is_rounded,
-    }
-    found = (
-        Notice(text, tuple(key for key, shape in fields.items() if any_within(shape, test)))
-        for text, test in tests.items()
-    )
-    return [notice for notice in found if notice.names]
+    names = tuple(key for key, shape in fields.items() if any_within(shape, is_text))
+    text = "no one type holds all values in {names} exactly, so those are kept as JSON text"
+    return [Notice(text, names)] if names else []
 
 
 def type_of(shape: Shape) -> pa.DataType:
@@ -129,19 +139,22 @@ def type_of(shape: Shape) -> pa.DataType:
     return next(kind for name, kind in _TYPES.items() if name in shape)
 
 
-def build(values: list[Any], shape: Shape) -> pa.Array:
+def build(values: list[Any], shape: Shape, bare_strings: bool = False) -> pa.Array:
+    """With `bare_strings`, a string among values that are kept as JSON text gets no quotes."""
     kind = type_of(shape)
     if is_text(shape):
-        return pa.array([v if v is None else as_json(v) for v in values], kind)
-    if is_rounded(shape):
-        return pa.array([float(v.text) if type(v) is Spelled else v for v in values], kind)
+        as_they_are = (type(None), str) if bare_strings else type(None)
+        return pa.array([v if isinstance(v, as_they_are) else as_json(v) for v in values], kind)
     if not isinstance(shape, list | dict):
         return pa.array(values, kind)
     valid = np.array([value is not None for value in values], bool)
     if isinstance(shape, list):
-        items = build(list(chain.from_iterable(filter(None, values))), shape[0])
+        items = build(list(chain.from_iterable(filter(None, values))), shape[0], bare_strings)
         return arrays.make_list(kind, np.array([len(v or ()) for v in values], int), items, valid)
-    children = [build([v.get(key) if v else None for v in values], shape[key]) for key in shape]
+    children = [
+        build([v.get(key) if v else None for v in values], shape[key], bare_strings)
+        for key in shape
+    ]
     return arrays.make_struct(kind, children, len(values), valid)
 
 
@@ -166,7 +179,7 @@ def _float(text: str) -> float | Spelled:
     if math.isinf(value := float(text)):
         raise ValueError(f"{text[:30]} is too large for a float")
     is_suspect = not value or abs(value) >= numbers.LEAST_ROUNDED
-    return Spelled(text, loss) if is_suspect and (loss := numbers.loss_in(text)) else value
+    return Spelled(text) if is_suspect and numbers.is_changed_by_float(text) else value
 
 
 # Python's default lets the last of two equal keys win, and reads 1e999 as infinity.
