@@ -94,7 +94,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
 
 def _gathered(old: Conventions, summaries: list[Summary], reading: Reading) -> Conventions:
     """What all files allow. An option that is given now overrules the earlier ones."""
-    known = Conventions(kinds=dict(old.kinds), marks=old.marks.union(*(s.marks for s in summaries)))
+    known = Conventions(marks=old.marks.union(*(s.marks for s in summaries)))
     known.decimal = reading.decimal or old.decimal
     known.date_order = reading.date_order or old.date_order
     for delimiter, columns in old.readings.items():
@@ -108,6 +108,10 @@ def _gathered(old: Conventions, summaries: list[Summary], reading: Reading) -> C
             if found is not None:
                 own = _kinds_of(found)
                 known.kinds[name] = known.kinds[name] & own if name in known.kinds else own
+    # Whether older values fit a wider kind is checked on the values themselves.
+    known.kinds = (
+        old.kinds | known.kinds | {n: kinds for n, kinds in old.kinds.items() if not kinds}
+    )
     return known
 
 
