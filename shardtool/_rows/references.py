@@ -14,6 +14,7 @@ from shardtool._core.names import INTERNAL
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import REQUESTS_AT_ONCE, Place
+from shardtool._core.storage.inside import host_of
 from shardtool._rows.order.hashing import hash_bytes
 
 REFERENCE = pa.struct(
@@ -35,7 +36,7 @@ NO_STAMP = hashed_stamps([""])[0]
 
 
 def threads_for(stores: Sequence[Place]) -> int:
-    return 1 if all(store.is_local for store in stores) else REQUESTS_AT_ONCE
+    return 1 if all(host_of(store).is_local for store in stores) else REQUESTS_AT_ONCE
 
 
 def file_sizes(references: pa.Array) -> np.ndarray:

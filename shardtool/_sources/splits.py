@@ -8,14 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from shardtool._core.errors import DataError
 from shardtool._core.words import listed
 from shardtool._options.ordering import split_name_fault
+from shardtool._sources.discovery.folder_names import SPLIT_WORDS
+from shardtool._sources.discovery.names import ARCHIVE_ENDING
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Scanned
 
-_WORDS = (
-    "train", "training", "trainval", "val", "valid", "validation", "dev", "eval", "evaluation",
-    "test", "testing", "holdout",
-)  # fmt: skip
-_WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
+_WORD = "|".join(sorted(SPLIT_WORDS, key=len, reverse=True))
 # train2017 and test_set are train and test, but dev-clean is not dev-other.
 _PLAIN = re.compile(rf"({_WORD})(?:\d+|[-_ ]?(?:set|split|data|files|images?|audio|videos?))?")
 _VARIANT = re.compile(rf"(?:{_WORD})[-_][\w-]+", re.ASCII)
@@ -28,7 +26,7 @@ _WAYS_OUT = "Use --merge-splits to read all inputs as one, or --split-input NAME
 
 def in_usual_order(names: Iterable[str]) -> list[str]:
     """Training first, then validation and test, and then any others."""
-    ranks = {word: rank for rank, word in enumerate(_WORDS)}
+    ranks = {word: rank for rank, word in enumerate(SPLIT_WORDS)}
     return sorted(names, key=lambda name: (ranks.get(name.lower(), len(ranks)), name))
 
 
@@ -84,8 +82,9 @@ def _of_file_name(name: str) -> str | None:
 
 
 def folder_above(file: InputFile) -> str:
-    """The name of the input that holds it."""
-    return file.place.path.removesuffix(file.relative).rstrip("/").rpartition("/")[2]
+    """The name of the folder or archive that holds it, and that was an input."""
+    name = file.place.path.removesuffix(file.relative).rstrip("/").rpartition("/")[2]
+    return ARCHIVE_ENDING.sub("", name)
 
 
 def _recorded(section: Scanned) -> str | None:
@@ -95,7 +94,10 @@ def _recorded(section: Scanned) -> str | None:
 
 def _folders_of(file: InputFile) -> list[str]:
     """From the input that holds it downwards."""
-    return [folder_above(file), *file.relative.split("/")[:-1]]
+    return [
+        folder_above(file),
+        *(ARCHIVE_ENDING.sub("", name) for name in file.relative.split("/")[:-1]),
+    ]
 
 
 def _told(section: Scanned, by_folder: Mapping[str, str], shared: int = 0) -> str | None:

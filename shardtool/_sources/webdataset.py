@@ -2,8 +2,9 @@
 
 import io
 import math
-import re
-from collections import Counter, defaultdict
+import threading
+from collections import Counter
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,18 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
-from shardtool._core.classes import frozen
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import DataError
 from shardtool._core.notices import Notice
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
 from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
+from shardtool._rows.order.hashing import hash_bytes
+from shardtool._sources.archives.tars import doubt_about, merged_by_dots
 from shardtool._sources.chunked import give_types, scan_chunks
+from shardtool._sources.discovery.names import is_clutter
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text import shapes
@@ -28,26 +33,19 @@ KEY = "__key__"
 _MOST_FIELDS = 1000
 _TEXT_EXTENSIONS = {"txt", "text", "transcript", "caption"}
 _STRAYS = "passed over {files} with no key and extension: {names}"
+_AS_FOLDER = "To read it as a folder of files, put a slash after its name."
 _RAW = "the members {names} stay bytes, as some are damaged, or differ in shape or type"
-_SCATTERED = Notice(
-    "members with one key lie apart, so they are read as separate rows. "
-    "Pack it with tar --sort=name"
-)
-_MERGED = (
-    "a key ends at the first dot of a file's name, which makes columns such as {examples}. If "
-    "samples were merged by that, pack them again with no other dot in their names"
-)
 
 # How all of a field's members decode: ("json", shape), or ("npy" | "plain", Arrow type).
 Decoding = tuple[str, Any]
 _BYTES: Decoding = ("plain", pa.binary())
 
 
-def _decoding(field: str, members: pa.Array) -> Decoding:
-    extension, members = field.rpartition(".")[2].lower(), members.drop_null()
+def _decoding(name: str, members: pa.Array) -> Decoding:
+    extension, members = name.rpartition(".")[2], members.drop_null()
     try:
         if extension == "npy":
-            (kind,) = {_load_npy(data)[0] for data in members.to_pylist()}
+            (kind,) = {load_npy(data)[0] for data in members.to_pylist()}
             return "npy", kind
         if extension == "json":
             values = list(map(shapes.STRICT.decode, members.cast(pa.string()).to_pylist()))
@@ -62,7 +60,7 @@ def _decoding(field: str, members: pa.Array) -> Decoding:
     return _BYTES
 
 
-def _load_npy(data: bytes) -> tuple[pa.DataType, np.ndarray]:
+def load_npy(data: bytes) -> tuple[pa.DataType, np.ndarray]:
     """Only plain numbers: an array of objects is a pickle."""
     stream, npy = io.BytesIO(data), np.lib.format
     read = (
@@ -78,81 +76,117 @@ def _load_npy(data: bytes) -> tuple[pa.DataType, np.ndarray]:
 
 
 def _merge(known: dict[str, Decoding], found: dict[str, Decoding]) -> None:
-    for field, new in found.items():
-        old = known.setdefault(field, new)
+    for name, new in found.items():
+        old = known.setdefault(name, new)
         if old[0] == new[0] == "json":
-            known[field] = "json", shapes.merge(old[1], new[1])
+            known[name] = "json", shapes.merge(old[1], new[1])
         elif old != new:
             are_texts = old[0] == new[0] == "plain" and _BYTES not in (old, new)
-            known[field] = ("plain", pa.string()) if are_texts else _BYTES
+            known[name] = ("plain", pa.string()) if are_texts else _BYTES
+
+
+@mutable
+class _Findings:
+    decodings: dict[str, Decoding] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)  # of the samples that have each field
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
-    known: dict[str, Decoding] = {}
+    found, allow = _Findings(), request.reading.allow
     strays: list[str] = []
-    notices: list[Notice] = []
-    counts: Counter[str] = Counter()  # of the samples that have each field
+    marks: list[np.ndarray] = []
+    numbers: dict[str, int] = {}  # of the fields
+    numbering = threading.Lock()
 
     def look(samples: list[Sample], limit: int | None) -> tuple[pa.RecordBatch, Any]:
-        strays.extend(sample.key for sample in samples if not sample.members)
-        samples = [sample for sample in samples if sample.members][:limit]
-        fields = dict.fromkeys(field for sample in samples for field in sample.members)
-        if len(fields.keys() | known.keys()) > _MOST_FIELDS:
+        own_strays = [sample.key for sample in samples if not sample.members]
+        samples = [sample for sample in samples if sample.members]
+        counts = Counter(name for sample in samples for name in sample.members)
+        if len(counts.keys() | found.decodings.keys()) > _MOST_FIELDS:
             raise DataError(
                 f"{file.name} has over {_MOST_FIELDS:,} kinds of member. In a WebDataset a key "
-                "ends at the first dot of a file's name; do these names have dots of their own?"
+                f"ends at the first dot of a file's name. {_AS_FOLDER}"
             )
-        columns = {f: pa.array([s.members.get(f) for s in samples], pa.binary()) for f in fields}
+        with numbering:
+            for name in counts:
+                numbers.setdefault(name, len(numbers))
+        own_marks, samples = _marks_of(samples, numbers), samples[:limit]
+        names = dict.fromkeys(name for sample in samples for name in sample.members)
+        columns = {n: pa.array([s.members.get(n) for s in samples], pa.binary()) for n in names}
         keys = pa.array([sample.key for sample in samples], pa.string())
-        if len(keys.unique()) < len(keys):
-            notices.append(_SCATTERED)
-        found = {field: _decoding(field, members) for field, members in columns.items()}
-        present = {field: len(keys) - members.null_count for field, members in columns.items()}
-        return pa.record_batch({KEY: keys, **columns}), (found, present)
+        own = _Findings({n: _decoding(n, members) for n, members in columns.items()}, counts)
+        return pa.record_batch({KEY: keys, **columns}), (own, own_marks, own_strays)
 
-    def learn(findings: tuple[dict[str, Decoding], dict[str, int]]) -> None:
-        _merge(known, findings[0])
-        counts.update(findings[1])
+    def learn(findings: tuple[_Findings, np.ndarray, list[str]]) -> None:
+        own, own_marks, own_strays = findings
+        _merge(found.decodings, own.decodings)
+        found.counts.update(own.counts)
+        marks.append(own_marks)
+        strays.extend(own_strays)
 
     with file.stream() as stream:
         piece = scan_chunks(
-            read_samples(stream, context, trusted=False, note=notices.append),
+            read_samples(stream, context, False, doubt_about(file.name, allow)),
             lambda samples: sum(len(data) + 768 for s in samples for data in s.members.values()),
             look,
             learn,
             request,
             context,
         )
-    notices = [*{notice.text: notice for notice in reversed(notices)}.values()]
-    if strays:
-        notices.append(Notice(_STRAYS, tuple(strays[:100]), len(strays)))
-    if merged := _merged_by_dots(piece.rows, counts):
-        notices.append(Notice(_MERGED, example=listed(merged, 3)))
-    return Scanned(file, pa.schema([]), [piece], notices, findings=known)
+    if marks and _are_scattered(np.concatenate(marks)):
+        problem = (
+            f"In {file.name}, members with one key lie apart, so a sample would become several "
+            f"rows. Pack it again with tar --sort=name. {_AS_FOLDER}"
+        )
+        refuse_unless(allow, "merged-samples", problem)
+    if data := [name for name in strays if not is_clutter(name)]:
+        problem = (
+            f"{file.name} has members with no extension, which belong to no sample and would be "
+            f"left out: {listed(data, 3)}. {_AS_FOLDER}"
+        )
+        refuse_unless(allow, "skipped-data", problem)
+    notices = [Notice(_STRAYS, tuple(strays[:100]), len(strays))] if strays else []
+    return Scanned(file, pa.schema([]), [piece], notices, findings=found)
 
 
-def _merged_by_dots(samples: int, counts: Counter[str]) -> list[str]:
-    """Fields with one extension, unless they are views that all samples have, such as left.png."""
-    by_extension = defaultdict(list)
-    for field in sorted(counts):
-        by_extension[field.rpartition(".")[2]].append(field)
-    for fields in by_extension.values():
-        are_views = samples > 1 and all(counts[field] == samples for field in fields)
-        has_numbers = any(re.match(r"\d+\.", field) for field in fields)
-        if len(fields) > 1 and (has_numbers or not are_views):
-            return fields
-    return []
+def _marks_of(samples: list[Sample], numbers: dict[str, int]) -> np.ndarray:
+    """For each sample: a hash of its key, and a bit for each of its fields."""
+    bits = [sum({1 << numbers[name] % 64 for name in sample.members}) for sample in samples]
+    keys = hash_bytes(pa.array([sample.key.encode() for sample in samples], pa.binary()))
+    return np.stack([keys, np.array(bits, np.uint64)], axis=1)
+
+
+def _are_scattered(marks: np.ndarray) -> bool:
+    """A key that comes again with some of the same fields is another sample."""
+    keys, fields = marks[np.argsort(marks[:, 0], kind="stable")].T
+    return bool(((keys[1:] == keys[:-1]) & (fields[1:] & fields[:-1] == 0)).any())
+
+
+def _check_dots(scans: list[Scanned], request: Request) -> None:
+    counts: Counter[str] = Counter()
+    for scanned in scans:
+        counts.update(scanned.findings.counts)
+    is_glimpse = bool(request.limit or request.sample) and max(counts.values(), default=0) == 1
+    if merged := merged_by_dots(counts, is_glimpse):
+        file = next(each.file for each in scans if merged[0] in each.findings.counts)
+        problem = (
+            f"In {file.name}, a key ends at the first dot of a member's name, which makes columns "
+            f"such as {listed(merged, 3)} and may merge samples. Pack it again with no other dot "
+            f"in the names. {_AS_FOLDER}"
+        )
+        refuse_unless(request.reading.allow, "merged-samples", problem)
 
 
 def settle(scans: list[Scanned], request: Request) -> None:
+    _check_dots(scans, request)
     known: dict[str, Decoding] = {KEY: ("plain", pa.string())}
     for scan in scans:
-        _merge(known, scan.findings)
+        _merge(known, scan.findings.decodings)
     schema = pa.schema(
-        (field, shapes.type_of(detail) if how == "json" else detail)
-        for field, (how, detail) in known.items()
+        (name, shapes.type_of(detail) if how == "json" else detail)
+        for name, (how, detail) in known.items()
     )
-    if raw := [f for f in known if known[f] == _BYTES and f.lower().endswith(("npy", "json"))]:
+    if raw := [f for f in known if known[f] == _BYTES and f.endswith(("npy", "json"))]:
         scans[0].notices.append(Notice(_RAW, tuple(raw)))
     scans[0].notices += shapes.notices({f: s for f, (how, s) in known.items() if how == "json"})
     for scan in scans:
@@ -183,7 +217,7 @@ def _decode(members: pa.Array, how: str, detail: Any) -> pa.Array:
         )
     present = arrays.numbers(members.is_valid())
     values = np.concatenate(
-        [_load_npy(d)[1] for d in members.drop_null().to_pylist()] or [np.empty(0)]
+        [load_npy(d)[1] for d in members.drop_null().to_pylist()] or [np.empty(0)]
     )
     items = arrays.from_numbers(values, getattr(detail, "value_type", detail), None)
     if not hasattr(detail, "shape"):

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from shardtool._core.errors import Malformed
 from shardtool._core.memory import HEAVY_ROW
-from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._formats.header import MAX_HEADER
 from shardtool._formats.stream import may_read, read_exactly, skip
@@ -23,14 +22,15 @@ BLOCK = 512
 NAME_BYTES = 100
 END = bytes(2 * BLOCK)
 
-_FILES, _FOLDER, _EXTENDED, _GLOBAL, _LONG_NAME = b"0\x007", b"5", b"x", b"g", b"L"
+FILES, FOLDER, HARD_LINK, SYMBOLIC_LINK = b"0\x007", b"5", b"1", b"2"
+_EXTENDED, _GLOBAL, _LONG_NAME, _LONG_LINK = b"x", b"g", b"L", b"K"
 _USUAL_RECORD = 20 * BLOCK  # writers pad an archive to a multiple of this
-_ZEROS_INSIDE = (
-    "zeros stand between its members ({examples}). Archives were joined there, or members are lost"
-)
-_ZEROS_AT_END = (
-    "it ends in more zeros than tar's usual padding ({examples}), so members may be lost there"
-)
+_MOST_PADDING = _USUAL_RECORD + len(END) - BLOCK
+
+# Called with a reason to think that members are lost. Reading goes on if it returns.
+Doubt = Callable[[str], None]
+# A member's name, kind and size, the offset of its content, and the target of a link.
+Entry = tuple[bytes, bytes, int, int, bytes]
 
 
 class Member(NamedTuple):
@@ -102,54 +102,65 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes]:
     return fields
 
 
-def _headers(stream: BinaryIO, note: Callable[[Notice], None]) -> Iterator[bytes]:
-    """Checked, and past any end mark, which other readers stop at. The caller reads the content."""
-    zeros, members = 0, 0
-    while header := stream.read(BLOCK):
-        if header == END[:BLOCK]:
-            zeros += BLOCK
-            continue
-        if zeros == BLOCK:
-            raise Malformed("zeros stand where a member's header should be")
-        if not starts_an_archive(header):
-            raise Malformed("a member's header is cut short or fails its checksum")
-        if zeros:
-            note(Notice(_ZEROS_INSIDE, example=f"{zeros:,} bytes after member {members:,}"))
-        zeros, members = 0, members + 1
-        yield header
-    if not zeros:
-        raise Malformed("it ends without tar's end mark, so members may be missing")
-    if zeros >= _USUAL_RECORD + len(END):
-        note(Notice(_ZEROS_AT_END, example=f"{zeros:,} bytes"))
+def entries(stream: BinaryIO, doubt: Doubt, is_trusted: bool = False) -> Iterator[Entry]:
+    """The members, past any end mark. The caller reads each one's content and its padding.
 
-
-def _members(
-    stream: BinaryIO, headers: Iterator[bytes], context: Context, is_trusted: bool
-) -> Iterator[tuple[str, bytes]]:
+    A trusted stream is whole members, whose checksum the caller has compared.
+    """
     overrides: dict[bytes, bytes] = {}
-    held, last_key = 0, ""  # the bytes of the sample in hand
-    for header in headers:
+    at = zeros = 0
+    while header := stream.read(BLOCK):
+        at += BLOCK
+        if not is_trusted:
+            if header == END[:BLOCK]:
+                zeros += BLOCK
+                continue
+            if zeros == BLOCK:
+                raise Malformed("zeros stand where a member's header should be")
+            if not starts_an_archive(header):
+                raise Malformed("a member's header is cut short or fails its checksum")
+            if zeros:
+                doubt(f"{zeros:,} zeros end at byte {at - BLOCK:,}. Were two tars joined there?")
+                zeros = 0
         size, kind = _size(header), header[156:157]
-        if kind in (_EXTENDED, _GLOBAL, _LONG_NAME, b"K"):
+        if kind in (_EXTENDED, _GLOBAL, _LONG_NAME, _LONG_LINK):
             data = _extension(stream, size)
             if kind == _EXTENDED:
                 overrides |= _pax_fields(data)
-            elif kind == _LONG_NAME:
-                overrides[b"path"] = data.rstrip(b"\0")
-            continue
-        path = header[:NAME_BYTES].partition(b"\0")[0]
-        if header[345] and header[257:263] == b"ustar\0":
-            path = header[345:500].partition(b"\0")[0] + b"/" + path
-        name = overrides.get(b"path", path).decode(errors="backslashreplace")
-        size, overrides = abs(int(overrides.get(b"size", size))), {}
-        if kind in _FILES:
+            elif kind != _GLOBAL:
+                overrides[b"path" if kind == _LONG_NAME else b"linkpath"] = data.rstrip(b"\0")
+        else:
+            path, target = header[:NAME_BYTES].partition(b"\0")[0], header[157:257].rstrip(b"\0")
+            if header[345] and header[257:263] == b"ustar\0":
+                path = header[345:500].partition(b"\0")[0] + b"/" + path
+            if overrides:
+                if any(key.startswith(b"GNU.sparse.") for key in overrides):
+                    raise Malformed("it holds a sparse file. Pack it again without --sparse")
+                path, target = overrides.get(b"path", path), overrides.get(b"linkpath", target)
+                size, overrides = abs(int(overrides.get(b"size", size))), {}
+            size = 0 if kind in (FOLDER, HARD_LINK, SYMBOLIC_LINK) else size
+            yield path, kind, size, at, target
+        at += size + -size % BLOCK
+    if not (zeros or is_trusted):
+        raise Malformed("it ends without tar's end mark, so members may be missing")
+    if zeros > _MOST_PADDING:
+        doubt(f"it ends in {zeros:,} zeros, which is more than tar's usual padding.")
+
+
+def _members(
+    stream: BinaryIO, context: Context, doubt: Doubt, is_trusted: bool
+) -> Iterator[tuple[str, bytes]]:
+    held, last_key = 0, ""  # the bytes of the sample in hand
+    for path, kind, size, _, _ in entries(stream, doubt, is_trusted):
+        name = path.decode(errors="backslashreplace")
+        if kind in FILES:
             key = name[: name.find(".", name.rfind("/") + 1)]
-            held, last_key = size + held * (key == last_key), key
+            held, last_key = size + (held if key == last_key else 0), key
             if is_trusted or held <= HEAVY_ROW or may_read(context, held, f"the sample {key!r}"):
                 yield name, _padded(stream, size, "a member")
             else:
                 skip(stream, size + -size % BLOCK, "a member")
-        elif kind != _FOLDER:
+        elif kind != FOLDER:
             raise Malformed(
                 f"the member {name!r} is a link or a special file. "
                 "Pack it again with tar --dereference --hard-dereference"
@@ -165,19 +176,18 @@ def read_samples(
     stream: BinaryIO,
     context: Context,
     trusted: bool,
-    note: Callable[[Notice], None] = lambda notice: None,
+    doubt: Doubt = lambda reason: None,
 ) -> Iterator[list[Sample]]:
-    """A trusted stream is whole members, whose checksum the caller has compared."""
+    """Fields are in lower case, as the webdataset library gives them."""
     samples: list[Sample] = []
     current, size = Sample("", {}), 0
-    headers = iter(lambda: stream.read(BLOCK), b"") if trusted else _headers(stream, note)
-    for name, content in _members(stream, headers, context, trusted):
+    for name, content in _members(stream, context, doubt, trusted):
         folder, slash, base = name.rpartition("/")
         stem, _, field = base.partition(".")
         if not (stem and field):
             samples.append(Sample(name, {}))
             continue
-        key = folder + slash + stem
+        key, field = folder + slash + stem, field.lower()
         if key != current.key:
             if size >= context.batch_bytes and not trusted:
                 yield samples

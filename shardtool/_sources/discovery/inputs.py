@@ -1,4 +1,4 @@
-"""From what users type to a list of files: folders, globs, datasets and streams."""
+"""From what users type to a list of files: folders, archives, globs, datasets and streams."""
 
 import json
 import os
@@ -15,8 +15,10 @@ from urllib.parse import unquote
 from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError, reading
 from shardtool._core.names import natural_order, path_order, unknown
 from shardtool._core.notices import Located, Notice
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
+from shardtool._core.storage.inside import Inside
 from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
@@ -24,23 +26,24 @@ from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manif
 from shardtool._dataset.shards import header_of, is_our_shard
 from shardtool._options.reading import Reading
 from shardtool._rows.references import threads_for
-from shardtool._sources.discovery.listing import is_media, list_media
-from shardtool._sources.discovery.series import gaps_in
+from shardtool._sources.archives.opening import Archives
+from shardtool._sources.discovery.copies import without_copies
+from shardtool._sources.discovery.listing import list_media
+from shardtool._sources.discovery.names import (
+    ARCHIVE_ENDING,
+    BEING_COPIED,
+    LEFT_OVER,
+    NOT_DATA,
+    NOT_UTF8,
+    is_media,
+)
+from shardtool._sources.discovery.series import faults_in_series
 from shardtool._sources.discovery.table_logs import Table, Tables
 from shardtool._sources.files import InputFile, identified
 from shardtool._sources.registry import format_by_name
 from shardtool._sources.spool import Spool, standard_input
 
-_NOT_DATA = re.compile(
-    r"(readme|license|licence|changelog|notice|citation)(\.(md|txt|rst|cff))?|thumbs\.db"
-    r"|desktop\.ini|.*\.(md|crc|md5|sha1|sha256|py|ipynb|ya?ml|pdf)|.*\$folder\$"
-    r"|dataset_(infos?|dict)\.json",
-    re.IGNORECASE,
-)
 _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
-_BEING_COPIED = re.compile(r".+\.(_COPYING_|crdownload|aria2|!qB)")
-# These endings may also be a data file's only one.
-_LEFT_OVER = re.compile(r"(.+?)(\.(part|partial|filepart|download|incomplete|te?mp|bak|orig)|~)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
 _SAVED_STATE = "state.json"
@@ -51,7 +54,7 @@ _STRAYS = (
 )
 _HALF_COPIED = "Passed over as half-copied files or backups: {names}. To read one, name it"
 _NOT_LIVE = "passed over {files} that its log does not list as live: {names}"
-_NOT_APPLIED = "it is {examples}, whose files also hold any rows that were deleted or replaced"
+_PATTERN = re.compile(r"[*?\[]")
 
 
 class Unfinished(DataError):
@@ -95,7 +98,8 @@ class Inputs:
         self._as_of, self._may_lack = as_of, may_lack
         self._options, self._scratch, self._split = storage_options, scratch, split
         self._strict, self._takes_any = strict, how.input_format == "files"
-        self._seeks_media = self._takes_any or not (how.input_format or how.embed)
+        self._seeks_media = self._may_be_media = self._takes_any or not how.input_format
+        self._allow, self._archives = how.allow, Archives(scratch, how)
         self._passed_over: list[str] = []
         self._tables = Tables()
         self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
@@ -104,6 +108,9 @@ class Inputs:
             raise UsageError("No input was given.")
         self._named_media: dict[str | None, dict[Place, Stat]] = {}  # by split
         places = [Place.parse(path, storage_options) for path in self.paths]
+        # Several archives are told apart from the folder that holds them all, as files are.
+        packed = [place for place in places if ARCHIVE_ENDING.search(place.name)]
+        self._above_archives = _common_folder(packed) if len(packed) > 1 else None
         found = ordered_map(Place.stat, places, min(len(places), threads_for(places)))
         for path, place, stat, own in zip_longest(self.paths, places, found, splits):
             before = len(self.files)
@@ -114,14 +121,24 @@ class Inputs:
             self._add_media(_common_folder(list(named)), named, own)
         self._drop_repeats()
         self._relate_named_files()
+        for file in self.files:
+            values = [part for pair in file.partition for part in pair if part]
+            if NOT_UTF8.search("".join(values) + (file.relative if how.source_column else "")):
+                problem = f"The name {file.name!a} is not UTF-8, so no column can hold it."
+                self._fail(DataError(f"{problem} Rename it."))
         # One file that is named is often a sample, which was fetched alone.
         if [file.place for file in self.files if not file.shard] != self.roots[:1]:
             loose = (f.place for f in self.files if f.place.parent not in self.datasets)
-            self.notices += gaps_in(loose)
+            for risk, problem in faults_in_series(loose):
+                self._refuse(risk, problem)
+        if len(self.files) > 1 and not how.zip:
+            self.files = without_copies(self.files, self._refuse, self.notices)
         if self._passed_over:
             self._note("", "Passed over as not data: {names}", self._passed_over)
 
     def identify(self, forced: str | None) -> None:
+        """Tell each file's format. A job's scratch folder must be ready by now."""
+        self._archives.share()
         threads = min(len(self.files), threads_for([file.place for file in self.files]))
         found = ordered_map(partial(identified, forced=forced), self.files, threads)
         for number, file in enumerate(found):
@@ -133,7 +150,14 @@ class Inputs:
     def _fail(self, error: ShardtoolError) -> None:
         if self._strict:
             raise error
-        self.faults.append(error)
+        if str(error) not in map(str, self.faults[-1:]):
+            self.faults.append(error)
+
+    def _refuse(self, risk: str, problem: str) -> None:
+        try:
+            refuse_unless(self._allow, risk, problem)
+        except DataError as error:
+            self._fail(error)
 
     def _add(self, path: str, place: Place, found: Stat | None, split: str | None) -> None:
         if path == "-":
@@ -144,15 +168,20 @@ class Inputs:
             place, found = place.parent, place.parent.stat()
         self.roots.append(place)
         before = len(self.files), len(self.datasets), len(self.faults)
-        if found:
-            if found.is_folder:
-                self._add_either(place, {place: found}, partial(self._add_folder, place, place, 0))
-            elif self._is_media(place.name) and not (found.is_stream and place.is_local):
+        if found is None:
+            place, found = self._inside_archives(place)
+        if found and found.is_folder:
+            self._add_either(place, {place: found}, partial(self._add_folder, place, place, 0))
+        elif found:
+            is_pipe = found.is_stream and place.is_local
+            is_archive = bool(ARCHIVE_ENDING.search(place.name))
+            is_folder = path.endswith("/") or (is_archive and self._takes_any)
+            if self._is_media(place.name) and not (is_pipe or is_folder):
                 self._named_media.setdefault(split, {})[place] = found
                 return
-            else:
-                self._add_entry(place, found, None)
-        elif re.search(r"[*?\[]", path):
+            self._check_named(place, found)
+            self._add_entry(place, found, None, is_folder=is_folder)
+        elif _PATTERN.search(path):
             self._add_matches(place, path)
         else:
             place.parent.children()  # a missing bucket has a better message
@@ -160,6 +189,32 @@ class Inputs:
             return
         if before == (len(self.files), len(self.datasets), len(self.faults)):
             self._lack(place, DataError(f"{place}: found no data files."))
+
+    def _inside_archives(self, place: Place) -> tuple[Place, Stat | None]:
+        """For a path such as photos.zip/train, which no store knows."""
+        parts = place.path.split("/")
+        for count in (n + 1 for n, part in enumerate(parts[:-1]) if ARCHIVE_ENDING.search(part)):
+            outer = replace(place, path="/".join(parts[:count]))
+            found = outer.stat()
+            if found and not found.is_folder:
+                top = self._archives.as_folder(self._file(outer, found, None), is_asked=True)
+                place = replace(top, path=place.path) if top else place
+        return place, place.stat() if isinstance(place, Inside) else None
+
+    def _check_named(self, place: Place, found: Stat) -> None:
+        """The shell may have named it, by a pattern that a table's log knows nothing of."""
+        if BEING_COPIED.fullmatch(place.name) and len(self.paths) > 1:
+            self._refuse("cut", f"{place} is still being copied, by its name. Leave it out.")
+        is_part = format_by_name(place.name) == "parquet" or place.name.startswith("part-")
+        table = self._tables.around(place.parent) if is_part and not found.is_stream else None
+        if table and not table.is_live:
+            self._refuse("stale-files", _needs_its_log(table))
+        elif table and table.is_live and not table.is_live(place.name):
+            problem = (
+                f"{table.folder} is {table.kind}, whose log does not list {place.name} as live. "
+                "Name the folder, which gives its live files."
+            )
+            self._refuse("stale-files", problem)
 
     def _lack(self, place: Place, error: ShardtoolError) -> None:
         if self._may_lack:
@@ -172,7 +227,7 @@ class Inputs:
         local = Place(os.path.expanduser(typed.removeprefix("file://")))
         matches = (local if pattern.is_local else pattern).glob()
         root = pattern
-        while re.search(r"[*?\[]", root.path):
+        while _PATTERN.search(root.path):
             root = root.parent
         tops = {p: s for p, s in matches.items() if not (s.is_folder and "**" in typed)}
         self._add_either(root, tops, partial(self._add_tables, pattern, root, tops))
@@ -211,44 +266,78 @@ class Inputs:
         named = set(pattern.path.split("/"))
         for place in sorted(matches, key=lambda place: path_order(place.path)):
             below = place.path[len(root.path) :].split("/")
-            if not matches[place].is_folder and self._is_media(place.name):
+            if not matches[place].is_folder and self._may_be_sample(place.name):
                 raise _MetMedia
             if any(part.startswith((".", "_")) and part not in named for part in below):
                 continue
-            if matches[place].is_folder or not self._is_stale(place, pattern.name):
+            if not self._is_passed_over(place, matches[place], pattern.name):
                 self._add_entry(place, matches[place], root)
         for folder in {place.parent: None for place in matches if SHARD_NAME.fullmatch(place.name)}:
             for name in self._listed_beside(folder):
                 if fnmatchcase(name, pattern.name) and folder / name not in matches:
                     self._fail(_missing(folder / name, "its manifest"))
 
-    def _is_stale(self, place: Place, pattern: str = "") -> bool:
+    def _is_passed_over(self, place: Place, found: Stat, pattern: str = "") -> bool:
         """For a file that was found, not named. A pattern may ask for an ending such as .part."""
-        left_over = _LEFT_OVER.fullmatch(place.name)
-        is_copy = _BEING_COPIED.fullmatch(place.name) or (
-            left_over and format_by_name(left_over[1])
-        )
+        if found.is_folder:
+            return False
+        if found.is_stream and place.is_local:  # Nothing may ever be written to it.
+            if format_by_name(place.name):
+                self._refuse(
+                    "skipped-data", f"{place} is a pipe, which is read only if it is named."
+                )
+            self._passed_over.append(place.name)
+            return True
+        left_over = LEFT_OVER.fullmatch(place.name)
+        is_copy = BEING_COPIED.fullmatch(place.name) or (left_over and format_by_name(left_over[1]))
         if is_copy and pattern[-1:] in ("", "*"):
             self._note("", _HALF_COPIED, [place.name])
             return True
         table = self._tables.around(place.parent)
         if table and not table.is_live:
-            self.notices.append((str(table.folder), Notice(_NOT_APPLIED, example=table.kind)))
+            self._refuse("stale-files", _needs_its_log(table))
         elif table and table.is_live and not table.is_live(place.name):
             self.notices.append((str(table.folder), Notice(_NOT_LIVE, (place.name,), 1)))
             return True
         return False
 
-    def _add_entry(self, place: Place, found: Stat, root: Place | None, depth: int = 0) -> None:
+    def _file(self, place: Place, found: Stat, root: Place | None) -> InputFile:
+        file = _file_below(root, place, found)
+        if found.is_stream:
+            return replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
+        return file
+
+    def _add_entry(
+        self, place: Place, found: Stat, root: Place | None, depth: int = 0, is_folder: bool = False
+    ) -> None:
+        """`is_folder` says that a file is to be read as an archive, whatever it holds."""
         if found.is_folder:
             self._add_folder(place, root or place, depth)
             return
-        file = _file_below(root, place, found)
-        if found.is_stream:
-            file = replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
-        elif SHARD_NAME.fullmatch(place.name) and place.name in self._listed_beside(place.parent):
+        file = self._file(place, found, root)
+        is_shard = SHARD_NAME.fullmatch(place.name) and not found.is_stream
+        if is_shard and place.name in self._listed_beside(place.parent):
             file = self._as_shard(file, *self._listed_beside(place.parent)[place.name]) or file
+        elif is_folder or ARCHIVE_ENDING.search(place.name):
+            try:
+                top = self._archives.as_folder(file, is_folder)
+            except DataError as error:
+                self._fail(error)
+                return
+            if top:
+                self._add_archive(top, root or self._above_archives or top)
+                return
         self.files.append(file)
+
+    def _add_archive(self, top: Place, root: Place) -> None:
+        """It may hold media, though the folder around it does not."""
+        seeks_media, before = self._seeks_media, len(self.files)
+        self._seeks_media = self._may_be_media
+        self._add_either(top, {top: Stat(True)}, partial(self._add_folder, top, root, 0))
+        self._seeks_media = seeks_media
+        self.files[before:] = [
+            replace(file, relative=_relative(file.place, root)) for file in self.files[before:]
+        ]
 
     def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
         if folder not in self._siblings:
@@ -298,21 +387,27 @@ class Inputs:
             return self._fail(unfinished)
         table, before = self._tables.around(folder, children), len(self.files)
         if table and not table.is_live:
-            return self._fail(_needs_its_log(table, folder))
+            self._refuse("stale-files", _needs_its_log(table))
+            if "stale-files" not in self._allow:
+                return None
         if _SAVED_STATE in children and any(name.endswith(".arrow") for name in children):
             return self._add_saved(folder, root, children)
         has_records = any(format_by_name(name) in ("tfrecord", "webdataset") for name in children)
         for name in sorted(children, key=natural_order):
             if name.startswith((".", "_")) and not (children[name].is_folder and "=" in name):
+                if name.startswith("_") and format_by_name(name):
+                    self._passed_over.append(name)
+                continue
+            if table and table.folder == folder and name == "metadata":  # This is Iceberg's log.
                 continue
             describes = (
-                _NOT_DATA.fullmatch(name)
+                NOT_DATA.fullmatch(name)
                 or is_media(name)
                 or (has_records and _BESIDE_RECORDS.fullmatch(name))
             )
             if describes and not children[name].is_folder:
                 self._passed_over += [] if name.endswith(".crc") else [name]
-            elif children[name].is_folder or not self._is_stale(folder / name):
+            elif not self._is_passed_over(folder / name, children[name]):
                 self._add_entry(folder / name, children[name], root, depth + 1)
         if "dataset_dict.json" in children:  # each of its folders is a split, under any name
             self.files[before:] = [
@@ -326,7 +421,10 @@ class Inputs:
 
     def _has_media(self, children: dict[str, Stat]) -> bool:
         files = (name for name, found in children.items() if not found.is_folder)
-        return self._seeks_media and MANIFEST not in children and any(map(is_media, files))
+        return MANIFEST not in children and any(map(self._may_be_sample, files))
+
+    def _may_be_sample(self, name: str) -> bool:
+        return self._is_media(name) or (self._seeks_media and name.lower().endswith(".npy"))
 
     def _add_saved(self, folder: Place, root: Place, children: dict[str, Stat]) -> None:
         """By Hugging Face's save_to_disk. Its caches lie beside the files, with the same rows."""
@@ -364,11 +462,12 @@ class Inputs:
         repeats = []
         for file in self.files:
             # Two patterns may pick different media in one folder.
-            earlier = first.setdefault((file.place, file.stat.stamp * bool(file.listing)), file)
+            earlier = first.setdefault((file.place, file.stat.stamp if file.listing else ""), file)
             if earlier.split != file.split:
                 both = listed([str(earlier.split), str(file.split)])
                 raise UsageError(f"--split-input puts {file.name} in two splits, {both}.")
-            repeats += [file.name] * (earlier is not file)
+            if earlier is not file:
+                repeats.append(file.name)
         if repeats:
             self.files = list(first.values())
             self._note("", "Named more than once, and read once: {names}", repeats)
@@ -401,11 +500,10 @@ def _missing(place: Place, lister: str) -> DataError:
     return DataError(f"{place} is missing, though {lister} lists it.")
 
 
-def _needs_its_log(table: Table, folder: Place) -> DataError:
-    return DataError(
-        f"{table.folder} is {table.kind}, whose files also hold rows that were deleted or "
-        "replaced. Export it to plain Parquet first. If rows were only ever added, name its "
-        f"files with a glob: '{folder}/**/*.parquet'."
+def _needs_its_log(table: Table) -> str:
+    return (
+        f"{table.folder} is {table.kind}, whose files also hold any rows that were deleted or "
+        "replaced. Export it to plain Parquet first, unless rows were only ever added."
     )
 
 

@@ -14,43 +14,48 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
-from shardtool._core.classes import mutable
+from shardtool._core.classes import frozen, mutable
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._rows.references import NO_STAMP, hashed_stamps, threads_for
+from shardtool._sources.compression import SUFFIXES
+from shardtool._sources.discovery.folder_names import is_numbered_part, says_nothing
+from shardtool._sources.discovery.names import MEDIA_KINDS, METADATA, NOT_UTF8, ending_of
+from shardtool._sources.discovery.partners import ARRAY, BYTES, Pairing, Partners, stem_columns
 from shardtool._sources.registry import format_by_name
 
-_EXTENSIONS = {
-    "image": "jpg jpeg jpe jfif png gif bmp webp tif tiff ppm pgm pbm avif heic heif jp2 jxl",
-    "audio": "wav flac mp3 ogg oga opus m4a aac aif aiff au wma",
-    "video": "mp4 m4v mov avi mkv webm mpg mpeg ogv wmv flv",
-}
-_KINDS = {ending: kind for kind, endings in _EXTENSIONS.items() for ending in endings.split()}
-ANY_KIND = "data"
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _NUMBER = re.compile(r"0*([0-9]+)")
+# Folders and files that divide one long array, where others would be classes and samples.
+_PARTITION = re.compile(r".*=.*|\d{4}[-_]?\d\d.*")
+_PART_OF_ARRAY = r"(?i)(^|/)[^/]*(part|shard|chunk|batch)[^/]*$"
 _BATCH = 10_000
 Entry = tuple[str, Stat]  # with its path from the root
 
 
-def _ending(name: str) -> str:
-    return name.rpartition(".")[2].lower() if "." in name else ""
-
-
-def is_media(name: str) -> bool:
-    return _ending(name) in _KINDS and not name.startswith(".")
+@frozen
+class Column:
+    name: str
+    kind: str  # of media, or else TEXT, ARRAY or BYTES
+    files: pa.RecordBatch  # The path, size and stamp for each row. They are null if it has no file.
 
 
 @mutable
 class Listing:
     root: Place
-    kind: str  # the name of the column of bytes
-    files: pa.Table  # path, folder, size and stamp, in natural order
+    # For each row in natural order: its first file's path and folder, and a size and a stamp that
+    # stand for all its files.
+    files: pa.Table
+    columns: list[Column]
     folders: list[str]  # that the column `folder` counts
     metadata: list[Entry] = field(default_factory=list)
-    others: Counter[str] = field(default_factory=Counter)  # files of other kinds, by ending
-    is_held: np.ndarray | None = None  # for each file: the dataset that is appended to has it
+    others: Counter[str] = field(default_factory=Counter)  # files that are in no row, by ending
+    table_bytes: int = 0  # of the tables and archives among those
+    is_held: np.ndarray | None = None  # for each row: the dataset that is appended to has it
+
+    @property
+    def kind(self) -> str:
+        return self.columns[0].kind
 
     @property
     def stat(self) -> Stat:
@@ -60,44 +65,122 @@ class Listing:
             digest.update(arrays.content(batch["path"]).data)
             digest.update(arrays.numbers(batch["size"]).data)
             digest.update(arrays.numbers(batch["stamp"]).data)
-        has_stamps = NO_STAMP not in self.files["stamp"].to_numpy()
-        return Stat(False, pc.sum(self.files["size"]).as_py() or 0, digest.hexdigest() * has_stamps)
+        stamp = "" if NO_STAMP in self.files["stamp"].to_numpy() else digest.hexdigest()
+        return Stat(False, pc.sum(self.files["size"]).as_py() or 0, stamp)
 
 
 def list_media(root: Place, tops: Iterable[Entry], takes_any: bool) -> Listing | None:
-    """All that these files and folders hold. None if it is mostly not media, unless `takes_any`."""
+    """All that these files and folders hold. None if it is mostly not media, unless `takes_any`.
+
+    With `takes_any`, each file is a row of its own.
+    """
     metadata: list[Entry] = []
     folders: dict[str, int] = {}
     endings: dict[str, int] = {}
+    not_utf8 = [root.path] if NOT_UTF8.search(root.path) else []
     batches, found = [], _walk(root, tops, metadata)
     while entries := list(islice(found, _BATCH)):
-        batches.append(_batch(entries, root, folders, endings))
+        batches.append(_batch(entries, folders, endings, not_utf8))
     if not batches:
         return None
     table = pa.Table.from_batches(batches)
     del batches
-    counts = Counter(dict(zip(endings, np.bincount(table["ending"]).tolist(), strict=True)))
-    kind = _kind_of(counts) or (ANY_KIND if takes_any else None)
-    if kind is None:
+    order = pc.sort_indices(table["key"])
+    table = table.drop_columns("key")
+    table = table.take(order).combine_chunks()
+
+    def by_ending(numbers: np.ndarray) -> Counter[str]:
+        counts = np.bincount(numbers, minlength=len(endings)).tolist()
+        return +Counter(dict(zip(endings, counts, strict=True)))
+
+    counts = by_ending(numbers := table["ending"].to_numpy())
+    kind, paths = _commonest_media(counts), list(folders)
+    if takes_any:
+        kind = kind if kind and _are_most(counts, counts, _count_of(kind, counts)) else BYTES
+        is_own = np.array([kind in (BYTES, MEDIA_KINDS.get(ending)) for ending in endings])
+        rows = np.flatnonzero(is_own[numbers])
+        columns = [Partners(kind, kind, rows)]
+    else:
+        if _count_of(kind, counts) < counts["npy"] / 2 and _are_samples(table, paths, endings):
+            kind = ARRAY
+        if kind is None:
+            return None
+        pairing = Pairing(table, paths, list(endings), kind)
+        rows, columns, paths = pairing.rows, pairing.columns, pairing.folders
+    is_left = np.ones(len(table), bool)
+    for column in columns:
+        is_left[column.files[column.files >= 0]] = False
+    others = by_ending(numbers[is_left])
+    if not (takes_any or _are_most(counts, others, len(rows))):
         return None
-    is_own = np.array([kind in (ANY_KIND, _KINDS.get(ending)) for ending in endings])
-    order = arrays.numbers(pc.sort_indices(table["key"]))
-    order = order[is_own[table["ending"].to_numpy()[order]]]
-    files = table.drop_columns(["key", "ending"]).take(order).combine_chunks()
-    others = Counter({e: n for (e, n), own in zip(counts.items(), is_own, strict=True) if not own})
-    return Listing(root, kind, files, list(folders), sorted(metadata, key=lambda e: e[0]), others)
+    if not_utf8:
+        raise DataError(f"In {root}, the name {not_utf8[0]!a} is not UTF-8. Rename it.")
+    metadata.sort(key=lambda entry: entry[0])
+    is_left &= np.array(list(map(_is_table, endings)))[numbers]
+    table_bytes = int(table["size"].to_numpy()[is_left].sum())
+    return Listing(root, *_gathered(table, rows, columns), paths, metadata, others, table_bytes)
 
 
-def _kind_of(endings: Counter[str]) -> str | None:
-    """Media may have a caption or a record each. Fewer of them than that only illustrate."""
-    kinds = {kind: sum(endings[e] for e in own.split()) for kind, own in _EXTENSIONS.items()}
-    kind = max(kinds, key=kinds.__getitem__)
-    rivals = (
-        count + (format_by_name(f"x.{ending}") not in (None, "text", "jsonl"))
-        for ending, count in endings.items()
-        if ending not in _KINDS
+def _gathered(
+    table: pa.Table, rows: np.ndarray, partners: list[Partners]
+) -> tuple[pa.Table, list[Column]]:
+    (every,) = table.select(["path", "folder", "size", "stamp"]).to_batches()
+    files = every if len(rows) == len(every) and len(partners) == 1 else every.take(rows)
+    if len(partners) == 1:
+        return pa.table(files), [Column(partners[0].name, partners[0].kind, files)]
+    columns = [
+        Column(each.name, each.kind, every.take(pa.array(each.files, mask=each.files < 0)))
+        for each in partners
+    ]
+    sizes = sum(arrays.numbers(column.files["size"]) for column in columns)
+    # A row's stamp must not depend on the columns that it has no file in.
+    stamps = sum(arrays.numbers(column.files["stamp"]) for column in columns)
+    stamps = np.where(arrays.numbers(files["stamp"]) == NO_STAMP, NO_STAMP, stamps)
+    joined = {"path": files["path"], "folder": files["folder"], "size": sizes, "stamp": stamps}
+    return pa.table(joined), columns
+
+
+def _count_of(kind: str | None, endings: Counter[str]) -> int:
+    return sum(
+        count for ending, count in endings.items() if kind and MEDIA_KINDS.get(ending) == kind
     )
-    return kind if kinds[kind] >= max([1, *rivals]) else None
+
+
+def _commonest_media(endings: Counter[str]) -> str | None:
+    kind = max(dict.fromkeys(MEDIA_KINDS.values()), key=lambda kind: _count_of(kind, endings))
+    return kind if _count_of(kind, endings) else None
+
+
+def _is_table(ending: str) -> bool:
+    """Or an archive. Text and JSON are as often about the media."""
+    return f".{ending}" in SUFFIXES or format_by_name(f"x.{ending}") not in (None, "text", "jsonl")
+
+
+def _are_most(endings: Counter[str], unpaired: Counter[str], rows: int) -> bool:
+    """Media may have a caption or a record each. Fewer of them than that only illustrate."""
+
+    def needed(ending: str) -> int:
+        are_partners = ending == "npy" and endings[ending] - unpaired[ending] > 1
+        return endings[ending] + 1 if _is_table(ending) and not are_partners else unpaired[ending]
+
+    return rows >= max([1, *(needed(ending) for ending in endings if ending not in MEDIA_KINDS)])
+
+
+def _are_samples(table: pa.Table, folders: list[str], endings: dict[str, int]) -> bool:
+    """Whether the .npy files are samples in class folders, and not the parts of a table."""
+    found = table.filter(pc.equal(table["ending"], endings["npy"]))
+    paths = [folders[number].split("/") for number in np.unique(found["folder"].to_numpy())]
+    classes = {
+        tuple(name for name in path if name and not (says_nothing(name) or is_numbered_part(name)))
+        for path in paths
+    }
+    if len(classes - {()}) < 2 or any(_PARTITION.fullmatch(name) for p in paths for name in p):
+        return False
+    if pc.all(pc.match_substring_regex(found["path"], _PART_OF_ARRAY)).as_py():
+        return False
+    # The same few words in each folder, such as x.npy and y.npy, are the names of columns.
+    has_numbers = pc.any(pc.match_substring_regex(found["path"], r"\d[^/]*$")).as_py()
+    return has_numbers or len(pc.unique(found["stem"])) * len(paths) > len(found)
 
 
 def _walk(root: Place, tops: Iterable[Entry], metadata: list[Entry]) -> Iterator[Entry]:
@@ -105,7 +188,7 @@ def _walk(root: Place, tops: Iterable[Entry], metadata: list[Entry]) -> Iterator
     threads = threads_for([root])
 
     def entries(folder: str) -> Iterable[Entry]:
-        start = folder + "/" * bool(folder)
+        start = f"{folder}/" if folder else ""
         found = ((start + name, stat) for name, stat in (root / folder).entries())
         return found if root.is_local else list(found)
 
@@ -117,8 +200,9 @@ def _walk(root: Place, tops: Iterable[Entry], metadata: list[Entry]) -> Iterator
             if name.startswith(".") or name == "__MACOSX":
                 continue
             if stat.is_folder:
-                below += [path] * (not _leads_back(root, path))
-            elif name.lower() in _METADATA:
+                if not _leads_back(root, path):
+                    below.append(path)
+            elif name.lower() in METADATA:
                 metadata.append((path, stat))
             elif not (stat.is_stream and root.is_local):
                 yield path, stat
@@ -142,23 +226,25 @@ def _natural_key(path: str) -> str:
 
 
 def _batch(
-    entries: list[Entry], root: Place, folders: dict[str, int], endings: dict[str, int]
+    entries: list[Entry], folders: dict[str, int], endings: dict[str, int], not_utf8: list[str]
 ) -> pa.RecordBatch:
     paths = [path for path, _ in entries]
     try:
         texts = pa.array(paths, pa.string())
     except UnicodeError as error:
-        name = ascii(getattr(error, "object", ""))
-        raise DataError(f"In {root}, the name {name} is not UTF-8. Rename that file.") from None
+        not_utf8.append(getattr(error, "object", ""))
+        paths = [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
+        texts = pa.array(paths, pa.string())
     places = [path.rpartition("/") for path in paths]
     columns = {
         "path": texts,
         "key": pa.array(map(_natural_key, paths), pa.string()),
         "folder": pa.array([folders.setdefault(p[0], len(folders)) for p in places], pa.int32()),
         "ending": pa.array(
-            [endings.setdefault(_ending(p[2]), len(endings)) for p in places], pa.int32()
+            [endings.setdefault(ending_of(p[2]), len(endings)) for p in places], pa.int32()
         ),
         "size": pa.array([stat.size for _, stat in entries], pa.int64()),
         "stamp": hashed_stamps([stat.stamp for _, stat in entries]),
+        **stem_columns(pa.array([p[2] for p in places], pa.string())),
     }
     return pa.record_batch(columns)

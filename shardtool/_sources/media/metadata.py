@@ -17,7 +17,7 @@ from shardtool._core.words import brief, listed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._sources.files import InputFile, identified
-from shardtool._sources.media.piece import LABEL, PATH
+from shardtool._sources.media.piece import PATH
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.scan import scan_file, settle, source_of
 from shardtool._sources.text.bad_rows import BadRows
@@ -97,8 +97,6 @@ def _from_root(given: list[str | None], folder: str) -> pa.Array:
 
 
 def _other_columns(rows: Rows, key: str, taken: list[str], folder: Scanned) -> Rows:
-    """Its `label` takes the place of the folders'."""
-    taken = [name for name in taken if name != LABEL]
     others = rows.only([name for name in rows.schema.names if name != key])
     mended = names.distinct(taken + others.schema.names)[len(taken) :]
     if renamed := tuple(name for name in mended if name not in others.schema.names):
