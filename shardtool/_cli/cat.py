@@ -28,8 +28,9 @@ def cat(
 ) -> None:
     """Print rows as JSON lines or CSV.
 
-    Tensors are nested lists, and bytes are base64. `--to csv` is exact. `--to spreadsheet` is CSV
-    in which text such as =1+1 stays text when it is opened. Examples:
+    Tensors are nested lists, and bytes are base64, though a terminal shows long ones as their
+    kind and size. `--to csv` is exact. `--to spreadsheet` is CSV in which text such as =1+1 stays
+    text when it is opened. Examples:
 
     ```
     shardtool cat out -n 3
@@ -40,9 +41,12 @@ def cat(
     check_least(rows, 0, "-n")
     from shardtool._loaders.as_text import stream_text
 
+    is_terminal = sys.stdout.isatty()
     with Display(has_bar=False) as display:
-        for data in stream_text(paths, given, to, columns, split, rows, where, display):
-            if sys.stdout.isatty():
+        for data in stream_text(
+            paths, given, to, columns, split, rows, where, display, is_terminal
+        ):
+            if is_terminal:
                 print(printable(bytes(data).decode(), keep="\n"), end="")
             else:
                 sys.stdout.buffer.write(data)

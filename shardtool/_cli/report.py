@@ -1,6 +1,5 @@
 """The report of `inspect`, laid out for 80 columns."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -12,23 +11,25 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from shardtool._cli.profile import BARS, profile_lines
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.words import counted, format_size, printable
 from shardtool._diagnose.families import common_folder
 from shardtool._diagnose.files import Described
 from shardtool._diagnose.findings import Finding
 from shardtool._diagnose.report import Report, Table
+from shardtool._diagnose.wording import shell_word
 
-_BARS = "▁▂▃▄▅▆▇█"
 _MOST_COLUMNS, _MOST_LINES = 40, 8
 _LEFT = ("column", "type", "file", "dataset", "filters", "split", "")
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, shows_profile: bool) -> None:
     page = _Page()
     for table in report.tables:
         if table.files and not all(each.error for each in table.files):
             page.table(table)
+            page.contents(table, shows_profile)
     page.findings(report)
 
 
@@ -79,12 +80,24 @@ class _Page:
             self._row_groups(files)
         if len(files) > 1:
             self._files(files)
-        if table.manifest:
+        if table.manifest and not table.contents:
             for split, columns in table.manifest.stats.items():
                 heads = ["column", "nulls", "min", "max", "mean", "std", "distinct"]
                 rows = [[name, *_statistics(found)] for name, found in columns.items()]
                 self._grid(f"Statistics: {split}", heads, rows, _MOST_COLUMNS // 2)
         self._console.print()
+
+    def contents(self, table: Table, shows_profile: bool) -> None:
+        if not (contents := table.contents):
+            return
+        if shows_profile:
+            can_draw = self._console.encoding.startswith("utf")
+            for line in profile_lines(contents.figures, contents.marked, can_draw):
+                self._line(*line)
+        for notice in contents.notices:
+            self._line(notice, "yellow", 2)
+        if shows_profile or contents.notices:
+            self._console.print()
 
     def _datasets(self, described: Described) -> None:
         rows, shown = [], ()
@@ -153,7 +166,7 @@ class _Page:
         if len(sizes) > 1 and max(sizes) and self._console.encoding.startswith("utf"):
             step = -(-len(sizes) // 64)
             tallest = [max(sizes[at : at + step]) for at in range(0, len(sizes), step)]
-            bars = "".join(_BARS[size * (len(_BARS) - 1) // max(tallest)] for size in tallest)
+            bars = "".join(BARS[size * (len(BARS) - 1) // max(tallest)] for size in tallest)
             self._line(f"sizes {bars}", "cyan", 2)
 
     def findings(self, report: Report) -> None:
@@ -172,18 +185,7 @@ class _Page:
         if command:
             self._line("Fix:", "bold green", 2)
             # On one line, however long, so that it can be copied.
-            self._console.print(Text("    " + " ".join(map(_quoted, command))), soft_wrap=True)
-
-
-def _quoted(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    data = word.encode(errors="surrogateescape")
-    return (
-        "$'"
-        + "".join(chr(b) if 32 <= b < 127 and b not in b"\\'" else f"\\x{b:02x}" for b in data)
-        + "'"
-    )
+            self._console.print(Text("    " + " ".join(map(shell_word, command))), soft_wrap=True)
 
 
 def _shortened(text: str) -> str:

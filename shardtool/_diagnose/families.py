@@ -1,10 +1,13 @@
-"""Which loose files make one table."""
+"""Which loose files make one table, and which split each is in."""
 
 import re
+from dataclasses import replace
 
 from shardtool._core.classes import frozen
+from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._diagnose.files import Described
+from shardtool._sources.splits import tell_splits
 
 
 @frozen
@@ -43,7 +46,33 @@ def families(files: list[Described]) -> list[list[Described]]:
             found.append(family := ({}, []))
         family[0][traits] = None
         family[1].append(each)
-    return [members for _, members in found]
+    return [family for _, members in found for family in _with_splits(members)]
+
+
+def _with_splits(files: list[Described]) -> list[list[Described]]:
+    """Beside train.csv and test.csv, files that name no split are a table of their own."""
+    if (splits := _splits_of(files, is_required=False)) is not None:
+        groups = [(files, splits)]
+    else:
+        named = [each for each in files if _splits_of([each], is_required=True)]
+        known = set(map(id, named))
+        others = [each for each in files if id(each) not in known]
+        groups = [(own, _splits_of(own, is_required=False) or []) for own in (named, others) if own]
+    for own, splits in groups:
+        for each, split in zip(own, splits, strict=False):
+            each.split = split
+    return [own for own, _ in groups]
+
+
+def _splits_of(files: list[Described], is_required: bool) -> list[str | None] | None:
+    """The split of each file, as `convert` would tell it. None where it would refuse to guess."""
+    sections = [list(map(replace, each.sections)) for each in files]
+    try:
+        tell_splits([section for own in sections for section in own], is_required)
+    except DataError:
+        return None
+    found = [{section.split for section in own} for own in sections]
+    return [splits.pop() if len(splits) == 1 else None for splits in found]
 
 
 def common_folder(files: list[Described]) -> Place:

@@ -1,6 +1,7 @@
 """What one file holds, from its footer, or from a sample where it has none."""
 
 import io
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from typing import Any
@@ -13,11 +14,12 @@ from shardtool._core.errors import ShardtoolError, reading
 from shardtool._core.notices import Notice, summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
+from shardtool._diagnose.refusals import despite_refusals
 from shardtool._formats.header import Header
 from shardtool._options.reading import Reading
 from shardtool._sources import compression
 from shardtool._sources.files import InputFile, identified
-from shardtool._sources.reader import Request
+from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.scan import scan_file, settle
 from shardtool._sources.shards import ShardPiece
 
@@ -35,7 +37,14 @@ class Described:
     notices: list[Notice] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # to converting a file that is sound
     unreadable: list[str] = field(default_factory=list)  # columns
+    refusals: list[str] = field(default_factory=list)  # that --allow would lift
+    sections: Sequence[Scanned] = ()
+    split: str | None = None  # if all its rows are in one
     error: str | None = None
+
+    @property
+    def has_splits(self) -> bool:
+        return bool(self.split) or any(section.split for section in self.sections)
 
     def to_json(self, with_schema: bool) -> dict[str, Any]:
         found = {
@@ -62,8 +71,12 @@ def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) 
         described.file = file = identified(file.copied(), how.input_format)
         with reading(file.name, file.kind.label):
             described.details = _storage_details(file)
-        _count(
-            described, Request(how, keep_rows=False, sample=SAMPLE if is_sampled else None), context
+        sample = SAMPLE if is_sampled else None
+        request = Request(keep_rows=False, sample=sample, keeps_splits=True)
+        despite_refusals(
+            lambda how: _count(described, replace(request, reading=how), context),
+            how,
+            described.refusals,
         )
     except ShardtoolError as error:
         if "datasets" in described.details:  # a sound file, which is just not one table
@@ -94,7 +107,7 @@ def _count(described: Described, request: Request, context: Context) -> None:
     described.is_estimate = bool(scanned.too_heavy)
     described.rows, described.schema = scanned.rows, scanned.flat[0].schema
     described.details |= dict(scanned.details)
-    described.notices = scanned.notices
+    described.notices, described.sections = scanned.notices, scanned.flat
     described.obstacles = list(scanned.unreadable.values())[:3]
     described.unreadable = list(scanned.unreadable)
     described.header = next((p.header for p in scanned.pieces if isinstance(p, ShardPiece)), None)

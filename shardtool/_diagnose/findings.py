@@ -32,15 +32,13 @@ class Finding:
 
 
 def findings_of(family: Family, limits: Limits) -> Iterator[Finding]:
-    found = [(code, reason) for code, check in _CHECKS.items() if (reason := check(family, limits))]
-    if found and family.files[0].schema is not None:
-        command = mending_command(family, limits)
-        yield from (Finding(code, reason, command) for code, reason in found)
+    if family.files[0].schema is not None:
+        yield from _of_a_table(family, limits)
     elif reason := _chunks(family, limits):  # not one table, so the fix takes the dataset at fault
         described, dataset = _worst_chunks(family, limits)
         alone = replace(
             family,
-            files=[replace(described, rows=dataset["shape"][0])],
+            files=[replace(described, rows=dataset["shape"][0], unreadable=[])],
             inputs=[argument(described.file.place)],
         )
         yield Finding(
@@ -48,6 +46,25 @@ def findings_of(family: Family, limits: Limits) -> Iterator[Finding]:
             reason,
             mending_command(alone, limits, ["--hdf5-group", "/" + dataset["path"]]),
         )
+
+
+def _of_a_table(family: Family, limits: Limits) -> Iterator[Finding]:
+    """Splits differ in size on purpose, so the files of each are judged apart."""
+    splits = family.by_split()
+    # --num-shards is shared out among splits by their rows, so each needs a count of its own.
+    is_mended_apart = bool(limits.readers) and len(splits) > 1
+    for mended, judged in [(s, [s]) for s in splits] if is_mended_apart else [(family, splits)]:
+        reasons = {
+            code: next(filter(None, (check(split, limits) for split in judged)), "")
+            for code, check in _CHECKS.items()
+        }
+        reasons["schema-mismatch"] = _schema_mismatch(mended, limits)
+        if any(reasons.values()):
+            command = mending_command(mended, limits)
+            scope = (
+                f" This is the split {mended.files[0].split!r} alone." if is_mended_apart else ""
+            )
+            yield from (Finding(code, r + scope, command) for code, r in reasons.items() if r)
 
 
 def _large_row_group(family: Family, limits: Limits) -> str:
@@ -60,8 +77,8 @@ def _large_row_group(family: Family, limits: Limits) -> str:
     if not large:
         return ""
     size, rows, each = max(large, key=lambda found: found[0])
-    about = "an estimated " * each.details["decoded_estimated"]
-    others = f" {len(large) - 1:,} more are too large." * (len(large) > 1)
+    about = "an estimated " if each.details["decoded_estimated"] else ""
+    others = f" {len(large) - 1:,} more are too large." if len(large) > 1 else ""
     return (
         f"{each.file.name} has a row group of {counted(rows, 'row')} that decodes to {about}"
         f"{format_size(size)}. Most readers load a group whole, a few at a time, so one should "

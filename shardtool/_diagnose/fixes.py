@@ -5,7 +5,9 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import filter as matching
 from itertools import count
 
 import pyarrow as pa
@@ -40,7 +42,7 @@ class Limits:
 
 @frozen
 class Family:
-    """Files that make one table: a split of a dataset, or loose files with columns in common."""
+    """Files that make one table: a dataset's shards, or loose files with columns in common."""
 
     files: list[Described]
     inputs: list[str]  # names just these files
@@ -50,6 +52,30 @@ class Family:
     @property
     def rows(self) -> int:
         return sum(each.rows or 0 for each in self.files)
+
+    def by_split(self) -> list["Family"]:
+        splits: dict[str | None, list[Described]] = {}
+        for each in self.files:
+            splits.setdefault(each.split, []).append(each)
+        if len(splits) < 2:
+            return [self]
+        folder, stem = self.beside.parent, self.beside.name.partition(".")[0]
+        return [
+            replace(self, files=files, inputs=_arguments(files), beside=folder / f"{stem}-{split}")
+            for split, files in splits.items()
+        ]
+
+
+def _arguments(files: list[Described]) -> list[str]:
+    """Patterns for the shards of a split, if they match no more and no fewer. Else each file."""
+    folder, split = files[0].file.place.parent, files[0].split
+    if all(each.file.shard and each.file.place.parent == folder for each in files):
+        names = list(folder.children())
+        endings = (f"{split}-[0-9]*-of-*", f"{split}-a[0-9]*-of-*")  # the second is for appends
+        matches = {ending: found for ending in endings if (found := matching(names, ending))}
+        if set().union(*matches.values()) == {each.file.place.name for each in files}:
+            return [pattern(folder, ending) for ending in matches]
+    return [file_argument(each.file) for each in files]
 
 
 def argument(place: Place) -> str:
@@ -74,7 +100,7 @@ def _before_equals(column: str) -> str:
     return re.sub(r"[,=]", "?", glob.escape(column)) if "=" in column else column
 
 
-def new_output(beside: Place) -> str:
+def new_output(beside: Place, suffix: str = "mended") -> str:
     while re.search(r"[*?\[]", beside.parent.path) and beside.parent.stat() is None:
         beside = beside.parent
     stem = re.sub(r"[^\w-]+", "_", beside.name.partition(".")[0]).strip("_") or "data"
@@ -86,16 +112,18 @@ def new_output(beside: Place) -> str:
     folder = beside.parent if can_write else Place(os.getcwd())
     if re.search(r"[*?\[]", beside.name) and beside.stat() is None and folder.name:
         folder, stem = folder.parent, folder.name  # a pattern might match the output too
-    names = (f"{stem}-mended{number if number > 1 else ''}" for number in count(1))
+    names = (f"{stem}-{suffix}{number if number > 1 else ''}" for number in count(1))
     return argument(next(folder / name for name in names if (folder / name).stat() is None))
 
 
-def mending_command(family: Family, limits: Limits, extra: list[str] | None = None) -> list[str]:
+def mending_command(
+    family: Family, limits: Limits, extra: Sequence[str] = (), suffix: str = "mended"
+) -> list[str]:
     """One command for all of a family's findings, so that its output has none."""
     first = family.files[0]
     format = first.file.format if first.file.format in FORMATS else "parquet"
-    words = ["shardtool", "convert", *family.inputs, "-o", new_output(family.beside)]
-    words += [*family.flags, *(extra or ())]
+    words = ["shardtool", "convert", *family.inputs, "-o", new_output(family.beside, suffix)]
+    words += [*family.flags, *extra]
     if limits.reader:
         target = target_named(limits.reader)
         format = next(iter(target.codecs))
@@ -112,19 +140,24 @@ def mending_command(family: Family, limits: Limits, extra: list[str] | None = No
         stored = sum(each.file.stat.size for each in family.files)
         rounds = math.ceil(stored / DEFAULT_SHARD_SIZE / limits.readers)
         words += ["--num-shards", str(min(family.rows, limits.readers * max(1, rounds)))]
-    if not extra:
-        words += _column_flags(family)
-    words += ["--lossless"] * (format == "tfrecord") + ["--allow-empty"] * (not family.rows)
-    return words + (
-        list(_member_flags(first)) if format == first.file.format == "webdataset" else []
-    )
+    words += _column_flags(family)
+    if format == "tfrecord" and first.header and first.header.layout.get("lossless"):
+        words.append("--lossless")  # Its readers expect raw bytes for float64.
+    if "--split" not in extra and any(each.has_splits for each in family.files):
+        words.append("--keep-splits")
+    if not family.rows:
+        words.append("--allow-empty")
+    if format == first.file.format == "webdataset":
+        words += _member_flags(first)
+    return words
 
 
 def _flags_for(target: Target, family: Family) -> Iterator[str]:
     fields = {field.name: field for each in family.files for field in each.schema or ()}
     twins, lowered = target.twins(list(fields)), [name.lower() for name in fields]
     for name, new in zip(fields, distinct(lowered), strict=True):
-        yield from [f"--rename={name}={new}"] * (name in twins)
+        if name in twins:
+            yield f"--rename={name}={new}"
     changed = target.changes(pa.schema(fields.values()), Encoding(next(iter(target.codecs))))
     times = [name for name in changed if pa.types.is_timestamp(fields[name].type)]
     # Integers keep the digits that the reader's times would lose.

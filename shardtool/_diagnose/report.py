@@ -7,11 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from shardtool._core import names
 from shardtool._core.arrow.schema import schema_to_json
 from shardtool._core.classes import frozen
+from shardtool._core.errors import DataError
 from shardtool._core.notices import summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
@@ -24,13 +27,18 @@ from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of
 from shardtool._diagnose.fixes import Family, Limits, argument, file_argument, new_output, pattern
 from shardtool._diagnose.readers import reader_findings
+from shardtool._diagnose.refusals import despite_refusals, risk_in
 from shardtool._options.command import flags_for
 from shardtool._options.declare import parsed
 from shardtool._options.reading import Access, Reading
 from shardtool._sources.discovery.inputs import Inputs, Unfinished
+from shardtool._sources.files import InputFile
 from shardtool._sources.registry import format_by_name
 
-UNFINISHED = "unfinished-dataset"
+if TYPE_CHECKING:
+    from shardtool._diagnose.looking import Contents, Looking
+
+UNFINISHED, REFUSED = "unfinished-dataset", "refused"
 _MOST_OBSTACLES = 8
 _COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
 
@@ -42,6 +50,7 @@ class Table:
     name: str
     files: list[Described]
     manifest: Manifest | None = None
+    contents: "Contents | None" = None  # with --stats
 
     @property
     def notices(self) -> list[str]:
@@ -76,73 +85,121 @@ class Report:
                 for t in self.tables
                 if (m := t.manifest)
             ],
+            "profiles": [
+                {"path": t.name, **t.contents.figures, "notices": t.contents.notices}
+                for t in self.tables
+                if t.contents
+            ],
             "findings": [finding.to_json() for finding in self.findings],
             "errors": self.errors,
         }
 
 
 def inspect(
-    paths: list[str], options: Mapping[str, Any], limits: Limits, context: Context
+    paths: list[str],
+    options: Mapping[str, Any],
+    limits: Limits,
+    context: Context,
+    looking: "Looking | None" = None,
 ) -> Report:
     how, flags = parsed(Reading, options), flags_for(options)
-    inputs = Inputs(
-        paths, parsed(Access, options).storage_options, context.scratch, strict=False, how=how
-    )
-    sizes = (
-        f.stat.size * (8 if f.compression or f.name.endswith("z") else 1) for f in inputs.files
-    )
-    tasks = [
-        (
-            file,
-            not file.listing
-            and file.stat.size > SAMPLE // 8
-            and (total > _COUNTED_WHOLE or not file.place.is_local),
-        )
-        for file, total in zip(inputs.files, accumulate(sizes), strict=True)
-    ]
-    threads = 1 if all(file.place.is_local for file in inputs.files) else 8
-    described = list(
-        ordered_map(lambda task: describe(task[0], how, task[1], context), tasks, threads)
-    )
-
+    find = partial(_found, paths, parsed(Access, options).storage_options, context)
+    refusals: list[str] = []
+    inputs = despite_refusals(find, how, refusals)
+    described = _described(inputs, how, context)
     errors = [str(fault) for fault in inputs.faults if not isinstance(fault, Unfinished)]
     errors += [each.error for each in described if each.error]
     findings = [_unfinished(f.folder, flags) for f in inputs.faults if isinstance(f, Unfinished)]
+    findings += [Finding(REFUSED, reason, None) for reason in refusals]
+    if looking and (columns := {n: None for each in described for n in _names_in(each)}):
+        names.match(looking.key, list(columns), "--key")
     tables = []
+    for table, family in _tables(inputs, described, flags):
+        refused = [reason for each in family.files for reason in each.refusals]
+        own = [*findings_of(family, limits)] if family.files else []
+        own += reader_findings(family, table.manifest, limits, context)
+        if looking and family.files and all(each.schema is not None for each in family.files):
+            from shardtool._diagnose.looking import look_at
+
+            look = partial(look_at, family, table.manifest, inputs, looking, limits, context)
+            try:
+                contents = despite_refusals(look, how, refused)
+                table, own = replace(table, contents=contents), contents.findings + own
+            except DataError as error:
+                errors.append(f"{table.name} could not be profiled. {error}")
+        tables.append(table)
+        findings += [Finding(REFUSED, r, None) for r in dict.fromkeys(refused[:_MOST_OBSTACLES])]
+        # A fix would be refused too, and only the user may accept the risk.
+        findings += [replace(f, command=None) for f in own] if refusals or refused else own
+    if not any(map(os.path.isabs, paths)):
+        findings = list(map(_with_relative_paths, findings))
+    return Report(tables, findings, errors, summarised(inputs.notices))
+
+
+def _names_in(described: Described) -> list[str]:
+    own = [] if described.schema is None else described.schema.names
+    return own + [name for name, _ in described.file.partition]
+
+
+def _found(
+    paths: list[str], storage: Mapping[str, Any] | None, context: Context, how: Reading
+) -> Inputs:
+    inputs = Inputs(paths, storage, context.scratch, strict=False, how=how)
+    if refusal := next(filter(risk_in, inputs.faults), None):
+        raise refusal
+    return inputs
+
+
+def _described(inputs: Inputs, how: Reading, context: Context) -> list[Described]:
+    def one(task: tuple[InputFile, int]) -> Described:
+        file, size_so_far = task
+        is_costly = size_so_far > _COUNTED_WHOLE or not file.place.is_local
+        is_sampled = is_costly and not file.listing and file.stat.size > SAMPLE // 8
+        return describe(file, how, is_sampled, context)
+
+    sizes = (
+        f.stat.size * (8 if f.compression or f.name.endswith("z") else 1) for f in inputs.files
+    )
+    threads = 1 if all(file.place.is_local for file in inputs.files) else 8
+    return list(ordered_map(one, zip(inputs.files, accumulate(sizes), strict=True), threads))
+
+
+def _tables(
+    inputs: Inputs, described: list[Described], flags: list[str]
+) -> Iterator[tuple[Table, Family]]:
+    """Each table, with those of its files that can be read."""
     loose: list[Described] = []
     by_dataset: dict[Place, list[Described]] = defaultdict(list)
     for each in described:
-        is_shard = each.file.shard and each.file.place.parent in inputs.datasets
-        (by_dataset[each.file.place.parent] if is_shard else loose).append(each)
+        if each.file.shard and each.file.place.parent in inputs.datasets:
+            each.split = each.file.shard.split
+            by_dataset[each.file.place.parent].append(each)
+        else:
+            loose.append(each)
     for folder, manifest in inputs.datasets.items():
-        tables.append(Table(str(folder), by_dataset[folder], manifest))
-        for family in _splits(folder, manifest, by_dataset[folder], flags):
-            findings += findings_of(family, limits)
         shards = [each for each in by_dataset[folder] if not each.error]
-        whole = Family(
-            shards, [argument(folder)], folder, flags + ["--keep-splits"] * bool(manifest.splits)
-        )
-        findings += reader_findings(whole, manifest, limits, context)
+        family = Family(shards, [argument(folder)], folder, flags)
+        yield Table(str(folder), by_dataset[folder], manifest), family
+    damaged = [each for each in loose if each.error]
     groups = families([each for each in loose if not each.error])
-    is_all = len(groups) == 1 and not (inputs.faults or errors or inputs.datasets)
+    is_all = len(groups) == 1 and not (inputs.faults or damaged or inputs.datasets)
     for files in groups:
         root = next((r for r in inputs.roots if r.holds(files[0].file.place)), files[0].file.place)
         own = files[0].file.place if len(files) == 1 else common_folder(files)
         is_root = len(groups) == 1 and root.holds(own)
         name = files[0].file.name if len(files) == 1 else str(root if is_root else own)
-        tables.append(Table(name, files))
         named = (
             list(map(argument, inputs.roots)) if is_all else [file_argument(f.file) for f in files]
         )
         beside = inputs.roots[0] if is_all and inputs.roots else root
         if len(groups) > 1 and root != files[0].file.place:  # each needs an output of its own
             beside = _named_after(root, files[0].file.place if own == root else own)
-        family = Family(files, ["-"] if files[0].file.is_copy else named, beside, flags)
-        findings += [*findings_of(family, limits), *reader_findings(family, None, limits, context)]
-    tables += [Table(each.file.name, [each]) for each in loose if each.error]
-    if not any(map(os.path.isabs, paths)):
-        findings = list(map(_with_relative_paths, findings))
-    return Report(tables, findings, errors, summarised(inputs.notices))
+        yield (
+            Table(name, files),
+            Family(files, ["-"] if files[0].file.is_copy else named, beside, flags),
+        )
+    for each in damaged:
+        yield Table(each.file.name, [each]), Family([], [], each.file.place, flags)
 
 
 def _named_after(root: Place, part: Place) -> Place:
@@ -161,18 +218,6 @@ def _with_relative_paths(finding: Finding) -> Finding:
     return replace(finding, command=words)
 
 
-def _splits(
-    folder: Place, manifest: Manifest, files: list[Described], flags: list[str]
-) -> Iterator[Family]:
-    for split in manifest.splits or [None]:
-        own = [f for f in files if f.file.shard and f.file.shard.split == split and not f.error]
-        inputs = pattern(folder, f"{split}-[0-9]*-of-*") if split else argument(folder)
-        if own:
-            yield Family(
-                own, [inputs], folder.parent / f"{folder.name}-{split}" if split else folder, flags
-            )
-
-
 def _unfinished(folder: Place, flags: list[str]) -> Finding:
     reason = f"{folder} has no {MANIFEST}: its conversion is still running, or was cut off."
     with suppress(ValueError, TypeError):
@@ -185,7 +230,7 @@ def _unfinished(folder: Place, flags: list[str]) -> Finding:
         return Finding(UNFINISHED, f"{reason} Run the command that made it again.", None)
     command = ["shardtool", "convert", pattern(folder, "*-of-*"), "-o", new_output(folder), *flags]
     format = format_by_name(shards[0]) or "parquet"
-    command += ["-f", format] + ["--lossless"] * (format == "tfrecord")
+    command += ["-f", format, "--allow", "gaps"]
     advice = (
         "Best run the command that made it again. This one only saves the shards that are there."
     )

@@ -10,20 +10,23 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.blocks import Block, Scale, blocks
+from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.joining import join, join_present
-from shardtool._core.arrow.schema import is_nested
+from shardtool._core.arrow.schema import is_bytes, is_nested, with_leaves
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.runtime.machine import budget_from
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage.scratch import Scratch
-from shardtool._core.words import MB, listed
+from shardtool._core.words import MB, format_size, listed
+from shardtool._diagnose import media
 from shardtool._loaders.reading import Reader
 from shardtool._options.values import Names, as_names
 from shardtool._rows.rows import Rows
 
 _LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
 _FIRST_ROWS = 100_000
+_LONGEST_BYTES = 64  # A digest or an id is no longer, and a terminal shows it whole.
 # Text that a spreadsheet would run, or turn into a number, a date or a boolean.
 _LIVE_TEXT = (
     r"(?i)^[\t\r\n]|^[\s\pZ]*(?:[-=+@'＝＋－＠]|[($€£.]*\d[\d\s,.:/e+%)$€£-]*(?:[ap]m)?$|(?:true|false)$"
@@ -40,7 +43,9 @@ def stream_text(
     limit: int | None,
     where: Names,
     reporter: Reporter,
+    is_for_people: bool = False,
 ) -> Iterator[Any]:
+    """For people, a long binary value is given as its kind and its size."""
     with closing(Scratch()) as scratch:
         context = Context.of(budget_from(), scratch)
         reader = Reader(paths, options, context, as_names(columns), split, as_names(where))
@@ -54,7 +59,7 @@ def stream_text(
                 part = reader.prepared(rows.between(start, start + count), reporter).between(
                     0, left
                 )
-                yield from _text(part, form, context)
+                yield from _text(part, form, context, is_for_people)
                 start, count, left = start + count, 4 * count, left - len(part)
 
         first = reader.scan(scanned_limit, sample=_LOOK_AHEAD)
@@ -86,16 +91,37 @@ def stream_text(
         yield from text(whole.rows.between(len(first.rows), len(whole.rows)))
 
 
-def _text(rows: Rows, form: str, context: Context) -> Iterator[Any]:
+def _text(rows: Rows, form: str, context: Context, is_for_people: bool) -> Iterator[Any]:
     small = blocks(rows.read(context), Scale(rows.selection.plain, lambda field: 8), MB)
-    objects = jsontext.JsonWriter(pa.struct(rows.selection.plain), b"\n")
+    kind = plain = pa.struct(rows.selection.plain)
+    if is_for_people:
+        kind = with_leaves(plain, is_bytes, pa.string())
+    objects = jsontext.JsonWriter(kind, b"\n")
 
     def text(block: Block) -> Any:
+        values = block.batch.to_struct_array()
+        if kind != plain:
+            values = conform(values, kind, _described)
         if form == "jsonl":
-            return arrays.content(objects(block.batch.to_struct_array()))
-        return _lines(block.batch, form)
+            return arrays.content(objects(values))
+        return _lines(pa.RecordBatch.from_struct_array(values), form)
 
     return ordered_map(text, small, min(4, context.threads))
+
+
+def _described(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Short binary values in base64, and long ones like <jpg image, 474 kB>."""
+    values = values.cast(pa.binary())
+    sizes = arrays.lengths(values)
+    is_long = pa.array(sizes > _LONGEST_BYTES)
+    labels = []
+    for format, size in zip(
+        media.formats_of(values.filter(is_long)), sizes[sizes > _LONGEST_BYTES], strict=True
+    ):
+        name = "bytes" if format == media.UNKNOWN else f"{format} {media.kind_of(format) or 'file'}"
+        labels.append(f"<{name}, {format_size(size)}>")
+    short = jsontext.to_text(pc.binary_slice(values, 0, _LONGEST_BYTES))
+    return pc.replace_with_mask(short, is_long, pa.array(labels, kind))
 
 
 def _lines(batch: pa.RecordBatch, form: str) -> Any:

@@ -92,7 +92,6 @@ def test_too_few_shards_in_a_split(format):
         parquet("in.parquet", table),
         "out",
         format=format,
-        lossless=format == "tfrecord",
         split="train=0.9,test=0.1",
     )
     assert mended("too-few-shards", "out", "--readers", 24) == read("out", split="train")

@@ -21,6 +21,9 @@ class Distinct:
         self._registers: np.ndarray | None = None
 
     def add(self, hashes: np.ndarray) -> None:
+        if self._registers is None and len(hashes) > 4 * _EXACT:
+            self.add(hashes[: 4 * _EXACT])  # These often show that the rest need not be sorted.
+            hashes = hashes[4 * _EXACT :]
         if self._registers is None:
             ordered = np.sort(np.concatenate([self._exact, hashes]))
             self._exact = ordered[
@@ -45,6 +48,10 @@ class Distinct:
             self.add(exact)
         else:
             np.maximum(self._registers, other._registers, out=self._registers)
+
+    @property
+    def is_estimate(self) -> bool:
+        return self._registers is not None
 
     def saved(self) -> bytes:
         """The first byte says which of the two it holds."""

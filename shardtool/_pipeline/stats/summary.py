@@ -18,6 +18,7 @@ from shardtool._rows.order.hashing import hash_values
 types = pa.types
 _SLICE = 1 << 17  # numbers at a time, since each becomes several doubles
 _LONGEST_TEXT = 200
+_GLANCE = 1000  # values
 
 
 @mutable
@@ -38,6 +39,8 @@ class Summary:
         self.count += len(column)
         if not len(column) or types.is_struct(column.type):
             return
+        if types.is_string(column.type) and _repeats_often(column):
+            column = pc.unique(column)  # Nothing below depends on how often a text occurs.
         if self.distinct:
             self.distinct.add(hash_values(column))
         if is_listlike(column.type):
@@ -117,7 +120,7 @@ class Summary:
         found: dict[str, Any] = {"count": self.count, "nulls": self.nulls}
         if self.non_finite:
             found["non_finite"] = self.non_finite
-        found["min"], found["max"] = (_shown(v, kind) for v in self.values or (None, None))
+        found["min"], found["max"] = (shown(v, kind) for v in self.values or (None, None))
         found["mean"] = found["std"] = None
         if self.numbers:
             mean = self.total / self.numbers
@@ -129,6 +132,10 @@ class Summary:
         return found
 
 
+def _repeats_often(column: pa.Array) -> bool:
+    return len(column) > 4 * _GLANCE and len(pc.unique(column[:_GLANCE])) < _GLANCE // 2
+
+
 def _span(one: tuple | None, other: tuple | None) -> Any:
     return one or other if not (one and other) else (min(one[0], other[0]), max(one[1], other[1]))
 
@@ -138,7 +145,7 @@ def _extremes(array: pa.Array) -> tuple[Any, Any]:
     return found["min"], found["max"]
 
 
-def _shown(value: Any, kind: pa.DataType) -> Any:
+def shown(value: Any, kind: pa.DataType) -> Any:
     if value is not None and types.is_temporal(kind) and not types.is_duration(kind):
         return jsontext.to_text(arrays.from_numbers(np.array([value]), kind, None))[0].as_py()
     if isinstance(value, float):
