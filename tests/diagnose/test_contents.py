@@ -173,8 +173,9 @@ def test_media_that_do_not_decode(format):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda d: d, lambda d: [image(9), d], lambda d: {"bytes": d, "path": "a"}, lambda d: {"x": d}]
-)  # fmt: skip
+    "wrap",
+    [lambda d: d, lambda d: [image(9), d], lambda d: {"bytes": d, "path": "a"}, lambda d: {"x": d}],
+)
 def test_bad_media_in_a_column_that_nothing_declares(wrap):
     values = [wrap(image(0)), None, wrap(image(1)[:300]), wrap(image(2))]
     parquet("in.parquet", {"id": range(4), 'a "b"': values, "noise": [b"\x01\x02"] * 4})
