@@ -6,7 +6,7 @@ from shardtool._core.errors import DataError
 
 # The kinds that --allow takes, each with what the user accepts by it.
 RISKS = {
-    "broken-rows": "Short rows that look like the halves of one row",
+    "broken-rows": "Lines that may be parts of one row, or several rows in one",
     "code": "Code that a dataset's recipe names",
     "copies": "Inputs that seem to hold the same rows",
     "cut": "An input that seems to be cut short",

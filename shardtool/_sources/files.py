@@ -15,6 +15,7 @@ from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 from shardtool._dataset.manifest import Shard
 from shardtool._formats.header import Header
+from shardtool._formats.stream import skip
 from shardtool._options.values import check_choice
 from shardtool._sources import compression
 from shardtool._sources.registry import (
@@ -62,6 +63,8 @@ class InputFile:
     relative: str = ""  # its path from the input that holds it
     split: str | None = None  # that --split-input gives it, or the folder's own records
     listing: "Listing | None" = field(default=None, compare=False)  # where it is a folder of media
+    # Of a file that has grown: the bytes of its content whose rows an earlier append took.
+    held_span: tuple[int, int] | None = None
 
     @property
     def kind(self) -> InputFormat:
@@ -74,7 +77,7 @@ class InputFile:
     @property
     def is_plain(self) -> bool:
         """Neither compressed nor a stream, so its content can seek and has a known size."""
-        return not self.compression and self.spool is None
+        return not (self.compression or self.held_span) and self.spool is None
 
     @property
     def is_worth_reading_twice(self) -> bool:
@@ -92,9 +95,12 @@ class InputFile:
 
     @contextmanager
     def stream(self, read_ahead: int | None = None) -> Iterator[BinaryIO]:
-        """The content, decompressed."""
+        """The content, decompressed, and without what an earlier append took."""
         with self.open(read_ahead, in_order=True) as raw:
-            yield compression.inflated(raw, self.compression)
+            content = compression.inflated(raw, self.compression)
+            yield (
+                io.BufferedReader(_Without(content, *self.held_span)) if self.held_span else content
+            )
 
     def read_range(self, start: int, stop: int) -> bytes:
         if self.place.is_local:
@@ -144,6 +150,25 @@ class InputFile:
             return self
         stat = Stat(False, *self.spool.drain())
         return replace(self, place=self.spool.to_file(), stat=stat, spool=None, is_copy=True)
+
+
+class _Without(io.RawIOBase):
+    """A stream with one span left out."""
+
+    def __init__(self, stream: BinaryIO, start: int, stop: int) -> None:
+        self._stream, self._before, self._skipped = stream, start, stop - start
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._skipped and not self._before:
+            skip(self._stream, self._skipped, "the rows that were appended before")
+            self._skipped = 0
+        data = self._stream.read(min(self._before or len(buffer), len(buffer)))
+        buffer[: len(data)] = data
+        self._before = max(0, self._before - len(data))
+        return len(data)
 
 
 def identified(file: InputFile, forced: str | None) -> InputFile:

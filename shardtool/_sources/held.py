@@ -2,57 +2,64 @@
 
 The manifest has three hashes for each file: of its path, of its name, size and stamp, and of its
 content. The last is a digest where one was taken, and else only a hint. A folder or pattern that
-was named has the first alone.
+was named has the first alone. After a colon come the extents, by which a grown file is known.
 """
 
 import base64
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from shardtool._core.arrow import arrays
 from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError, reading
+from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
-from shardtool._dataset.digests import digest_of
 from shardtool._rows.order.hashing import combine
 from shardtool._rows.references import NO_STAMP, hashed_stamps
+from shardtool._sources.contents import (
+    DIGEST,
+    LENGTH,
+    Content,
+    content_of,
+    digests_of_media,
+    hashed,
+    rows_within,
+)
 from shardtool._sources.discovery.inputs import Inputs
+from shardtool._sources.discovery.names import without_compression
 from shardtool._sources.files import InputFile
 
 MOST_UNASKED = 10_000  # files that are recorded without --append, at 32 bytes of manifest each
-PATH, STAMP, CONTENT, HINT = range(4)
+# The first three are recorded. The others are compared with the content of older records.
+PATH, STAMP, CONTENT, HINT, STORED = range(5)
+_NO_EXTENTS = np.zeros((0, 3), np.uint64)
 _DIGESTING_THREADS = 4
 
 
-def _hashed(texts: list[str]) -> np.ndarray:
-    return hashed_stamps([ascii(text) for text in texts])
-
-
 def _marks(
-    paths: np.ndarray, names: np.ndarray, sizes: np.ndarray, stamps: np.ndarray, place: Place
+    paths: np.ndarray, names: np.ndarray, sizes: np.ndarray, stamps: np.ndarray
 ) -> np.ndarray:
-    """A row for each file of one store."""
+    """A row for each file."""
     sizes = sizes.astype(np.uint64)
-    stamps = np.where(stamps == NO_STAMP, _hashed([uuid.uuid4().hex]), stamps)
-    stamp = combine([names, sizes, stamps])
-    hint = combine([names, sizes]) if place.is_local else stamp
-    return np.stack([paths, stamp, hint, hint], axis=1)
+    stamps = np.where(stamps == NO_STAMP, hashed([uuid.uuid4().hex]), stamps)
+    stamp, hint = combine([names, sizes, stamps]), combine([names, sizes])
+    return np.stack([paths, stamp, hint, hint, stamp], axis=1)
 
 
 def _of_media(file: InputFile) -> np.ndarray:
     assert file.listing
     table, root = file.listing.files, file.place.address
     paths = np.concatenate(
-        [_hashed([f"{root}/{p}" for p in b["path"].to_pylist()]) for b in table.to_batches(10_000)]
+        [hashed([f"{root}/{p}" for p in b["path"].to_pylist()]) for b in table.to_batches(10_000)]
     )
     names = hashed_stamps(table["path"].combine_chunks())
-    return _marks(paths, names, table["size"].to_numpy(), table["stamp"].to_numpy(), file.place)
+    return _marks(paths, names, table["size"].to_numpy(), table["stamp"].to_numpy())
 
 
 def _of_file(file: InputFile) -> list[str]:
@@ -62,24 +69,12 @@ def _of_file(file: InputFile) -> list[str]:
     return [path, repr((file.place.name, file.partition)), str(size), stamp]
 
 
-def _content_of(file: InputFile) -> str | None:
-    """A remote file is not downloaded for this, unless nothing else can tell it."""
-    if file.spool:
-        digest = file.spool.drain()[1]
-    elif file.place.is_local or not file.stat.stamp:
-        digest = digest_of(file.place, file.stat.size)
-    elif file.place.backend.has_content_stamps:
-        digest = file.stat.stamp
-    else:
-        return None
-    return repr((digest, file.partition))
-
-
 @mutable
 class Found:
     """The files that a job's paths lead to now."""
 
     inputs: Inputs
+    contents: dict[int, Content] = field(default_factory=dict)  # of the tables that were read
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -91,36 +86,46 @@ class Found:
 
     @cached_property
     def marks(self) -> np.ndarray:
-        files, marks = self.inputs.files, np.zeros((len(self), 4), np.uint64)
-        by_store: dict[bool, list[int]] = {}
-        for number, file in enumerate(files):
+        marks, is_table = np.zeros((len(self), 5), np.uint64), self.is_table
+        for at, file in zip(self._edges, self.inputs.files, strict=False):
             if file.listing:
-                marks[self._edges[number] : self._edges[number + 1]] = _of_media(file)
-            else:
-                by_store.setdefault(file.place.is_local, []).append(number)
-        for own in by_store.values():
-            paths, names, sizes, stamps = map(
-                list, zip(*(_of_file(files[n]) for n in own), strict=True)
-            )
-            marks[self._edges[own]] = _marks(
-                _hashed(paths),
-                _hashed(names),
-                np.array(sizes, np.int64),
-                hashed_stamps(stamps),
-                files[own[0]].place,
+                marks[at : at + len(file.listing.files)] = _of_media(file)
+        if tables := [_of_file(file) for file in self.inputs.files if not file.listing]:
+            paths, names, sizes, stamps = map(list, zip(*tables, strict=True))
+            marks[is_table] = _marks(
+                hashed(paths), hashed(names), np.array(sizes, np.int64), hashed_stamps(stamps)
             )
         return marks
 
-    def look_inside(self, is_wanted: np.ndarray) -> None:
+    @cached_property
+    def is_table(self) -> np.ndarray:
+        is_table = np.array([not file.listing for file in self.inputs.files], bool)
+        return np.repeat(is_table, np.diff(self._edges))
+
+    def look_inside(self, is_wanted: np.ndarray, extents: np.ndarray) -> None:
         """Put a digest in place of the hint, for these files."""
-        wanted = [
-            (at, file)
-            for at, file in zip(self._edges, self.inputs.files, strict=False)
-            if is_wanted[at] and not file.listing
-        ]
-        contents = ordered_map(_content_of, [file for _, file in wanted], _DIGESTING_THREADS)
-        known = {at: each for (at, _), each in zip(wanted, contents, strict=True) if each}
-        self.marks[list(known), CONTENT] = _hashed(list(known.values()))
+        wanted = {}
+        for at, file in zip(self._edges.tolist(), self.inputs.files, strict=False):
+            if file.listing:
+                rows = np.flatnonzero(is_wanted[at : at + len(file.listing.files)])
+                self.marks[at + rows, CONTENT] = digests_of_media(file.listing, rows)
+            elif is_wanted[at]:
+                wanted[at] = file
+        read = partial(content_of, extents=extents, forced=self.inputs.how.input_format)
+        contents = ordered_map(read, wanted.values(), min(len(wanted), _DIGESTING_THREADS))
+        for at, content in zip(wanted, contents, strict=True):
+            self.contents[at], file = content, content.file
+            self.marks[at, [CONTENT, STORED]] = content.digest, content.stored_digest
+            if file.compression:  # It has the hint that it had before it was compressed.
+                name = hashed([repr((without_compression(file.place.name), file.partition))])
+                self.marks[at, HINT] = combine([name, np.array([content.length], np.uint64)])[0]
+
+    def extents(self, known: np.ndarray) -> np.ndarray:
+        """Those that are known, and those of the files that were read, by length."""
+        own = [(c.digest, c.length, c.last_byte) for c in self.contents.values() if c.may_grow]
+        every = np.concatenate([known, np.array(own, np.uint64).reshape(-1, 3)])
+        every = every[np.unique(every[:, DIGEST], return_index=True)[1]]
+        return every[np.argsort(every[:, LENGTH], kind="stable")]
 
     def names(self, is_named: np.ndarray) -> str:
         def all_names() -> Iterator[str]:
@@ -136,24 +141,31 @@ class Found:
 
         return listed(all_names(), 3)
 
-    def only(self, is_new: np.ndarray) -> list[InputFile]:
+    def only(self, is_new: np.ndarray, held_spans: dict[int, tuple[int, int]]) -> list[InputFile]:
         files = []
-        for file, own in zip(self.inputs.files, np.split(is_new, self._edges[1:-1]), strict=False):
-            if own.any():
-                files.append(
-                    replace(file, listing=file.listing and replace(file.listing, is_held=~own))
-                )
+        for at, file in zip(self._edges.tolist(), self.inputs.files, strict=False):
+            if not file.listing:
+                files += [replace(file, held_span=held_spans.get(at))] if is_new[at] else []
+            elif (own := is_new[at : at + len(file.listing.files)]).any():
+                files.append(replace(file, listing=replace(file.listing, is_held=~own)))
         return files
 
     def roots(self, known: np.ndarray) -> np.ndarray:
         """Records for the folders and patterns that were named, and that `known` lacks."""
-        named = set(_hashed([root.address for root in self.inputs.roots]).tolist())
+        named = set(hashed([root.address for root in self.inputs.roots]).tolist())
         paths = np.array(sorted(named.difference(known[:, PATH].tolist())), np.uint64)
         return np.pad(paths[:, None], [(0, 0), (0, 2)])
 
 
-def as_text(records: np.ndarray) -> str:
-    return base64.b64encode(records[:, :HINT].astype("<u8").tobytes()).decode()
+def _as_text(records: np.ndarray, extents: np.ndarray) -> str:
+    tables = (records, extents) if len(extents) else (records,)
+    return ":".join(base64.b64encode(each.astype("<u8").tobytes()).decode() for each in tables)
+
+
+def _parsed(record: str, dataset: Place) -> list[np.ndarray]:
+    with reading(f"The manifest of {dataset}", "a list of inputs"):
+        parts = map(base64.b64decode, record.partition(":")[::2])
+        return [np.frombuffer(part, "<u8").reshape(-1, 3).copy() for part in parts]
 
 
 def first_record(inputs: Inputs, is_asked: bool) -> str | None:
@@ -161,55 +173,101 @@ def first_record(inputs: Inputs, is_asked: bool) -> str | None:
     found = Found(inputs)
     if not is_asked and len(found) > MOST_UNASKED:
         return None
-    found.look_inside(np.full(len(found), is_asked))
-    return as_text(np.concatenate([found.marks[:, :HINT], found.roots(found.marks)]))
+    if is_asked:
+        found.look_inside(np.full(len(found), True), _NO_EXTENTS)
+    records = np.concatenate([found.marks[:, :HINT], found.roots(found.marks)])
+    return _as_text(records, found.extents(_NO_EXTENTS))
 
 
-def leave_out_held(inputs: Inputs, record: str, dataset: Place) -> tuple[str, list[str]]:
-    """Leaves only new files in `inputs`. Returns the dataset's next record, and notices."""
-    with reading(f"The manifest of {dataset}", "a list of inputs"):
-        held = np.frombuffer(base64.b64decode(record), "<u8").reshape(-1, HINT)
-    for place, error in inputs.absent.items():
-        if _hashed([place.address])[0] not in held[:, PATH]:
-            raise error
-    found = Found(inputs)
-    marks, is_new, is_left = found.marks, np.ones(len(found), bool), held[:, STAMP] != 0
+class _Comparison:
+    """Pairs the files that were found with the records of those that a dataset holds."""
 
-    def pair(*columns: int) -> tuple[np.ndarray, np.ndarray]:
-        """The files and the records that are still unpaired, and agree in these."""
-        ours, theirs = (combine([table[:, c] for c in columns]) for table in (marks, held))
-        files = is_new & np.isin(ours, theirs[is_left])
-        records = is_left & np.isin(theirs, ours[files])
-        is_new[files], is_left[records] = False, False
+    def __init__(self, found: Found, held: np.ndarray, extents: np.ndarray) -> None:
+        self._found, self._held, self._extents = found, held, extents
+        self.is_new = np.ones(len(found), bool)  # for each file
+        self.is_left = held[:, STAMP] != 0  # for each record: no file has been paired with it
+        self.is_grown = np.zeros(len(found), bool)
+        self.is_repeat = np.zeros(len(found), bool)  # It has rows of a file that is accounted for.
+        self.held_spans: dict[int, tuple[int, int]] = {}
+
+    def pair(self, ours: list[int], theirs: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The files and the records that are still unpaired, and agree in these columns."""
+        own = combine([self._found.marks[:, column] for column in ours])
+        other = combine([self._held[:, column] for column in theirs])
+        files = self.is_new & np.isin(own, other[self.is_left])
+        records = self.is_left & np.isin(other, own[files])
+        self.is_new[files], self.is_left[records] = False, False
         return files, records
 
-    is_same, is_kept = pair(PATH, STAMP)
-    found.look_inside(is_new)
-    is_exact = marks[:, CONTENT] != marks[:, HINT]
-    marks[~is_exact, CONTENT] += np.uint64(1)  # so that a hint pairs with nothing
-    pair(PATH, CONTENT)
-    is_moved = pair(STAMP)[0] | pair(CONTENT)[0]
-    marks[~is_exact, CONTENT] -= np.uint64(1)
-    if (is_changed := is_new & np.isin(marks[:, PATH], held[is_left, PATH])).any():
+    def find_growth(self) -> None:
+        """Among the new tables, those that start with all that an earlier one had."""
+        found, held, how = self._found, self._held, self._found.inputs.how
+        every = np.concatenate([held[:, CONTENT], self._extents[:, DIGEST]])
+        is_known = np.isin(found.marks[:, CONTENT], every)
+        # A file that has kept its path has the first claim.
+        has_moved = ~np.isin(found.marks[:, PATH], held[self.is_left, PATH])
+        for at in sorted(found.contents, key=lambda at: has_moved[at]):
+            content = found.contents[at]
+            start = (content.digest, content.length) if is_known[at] else content.start
+            if not (self.is_new[at] and start) or content.file.spool:
+                continue
+            span = rows_within(content.file, start[1], how)
+            is_its_path = held[:, PATH] == found.marks[at, PATH]
+            records = (self.is_left | is_its_path) & (held[:, CONTENT] == start[0])
+            if span == (0, 0):  # Any file may start with a header alone.
+                self.is_left[records & is_its_path] = False
+            elif span and records.any():
+                self.is_left[records], self.is_grown[at], self.held_spans[at] = False, True, span
+            else:
+                self.is_repeat[at] = True
+
+
+def leave_out_held(
+    inputs: Inputs, record: str, dataset: Place, drops_repeats: bool = False
+) -> tuple[str, list[str]]:
+    """Leaves only what is new in `inputs`. Returns the dataset's next record, and notices.
+
+    A job that `drops_repeats` among its rows may be given copies.
+    """
+    held, extents = _parsed(record, dataset)
+    for place, error in inputs.absent.items():
+        if hashed([place.address])[0] not in held[:, PATH]:
+            raise error
+    found = Found(inputs)
+    marks, compared = found.marks, _Comparison(found, held, extents)
+    is_new, is_left = compared.is_new, compared.is_left
+    is_same, is_kept = compared.pair([PATH, STAMP], [PATH, STAMP])
+    found.look_inside(is_new, extents)
+    for column in (CONTENT, STORED):
+        compared.pair([PATH, column], [PATH, CONTENT])
+    is_moved = compared.pair([STAMP], [STAMP])[0]
+    for column in (CONTENT, STORED):
+        is_moved |= compared.pair([column], [CONTENT])[0]
+    compared.find_growth()
+    is_whole = is_new & ~compared.is_grown
+    if (is_changed := is_whole & np.isin(marks[:, PATH], held[is_left, PATH])).any():
         raise DataError(
             f"{found.names(is_changed)} changed after {dataset} took its rows, so nothing was "
             "added. Leave it out, or put only its new rows in a file of another name. To make "
             "the dataset again from all inputs, use --overwrite in place of --append."
         )
-    if (is_doubtful := is_new & np.isin(marks[:, HINT], held[is_left, CONTENT])).any():
-        raise DataError(
-            f"{found.names(is_doubtful)} has the name and size of a file that {dataset} holds, so "
-            "it may be a copy. Leave it out if it is, and else rename it."
-        )
+    is_doubtful = is_whole & np.isin(marks[:, HINT], held[is_left, CONTENT])
+    doubts = {
+        f"has the name and size of a file that {dataset} holds, so it may be a copy": is_doubtful,
+        f"is, or starts with, a copy of a file that {dataset} holds": compared.is_repeat,
+    }
+    for doubt, own in doubts.items():
+        if own.any() and not drops_repeats:
+            problem = f"{found.names(own)} {doubt}. Leave it out, or its rows may come twice."
+            refuse_unless(inputs.how.allow, "copies", problem)
     remarks = {
         "Not added again, as the dataset holds the same under another path": is_moved,
-        "Added, though with the same bytes as another input that the dataset holds": is_new
-        & np.isin(marks[:, CONTENT], held[is_kept, CONTENT])
-        & is_exact,
+        "Only the rows at the end are added, as the dataset holds the others": compared.is_grown,
     }
     notices = [f"{text}: {found.names(own)}." for text, own in remarks.items() if own.any()]
-    inputs.files = found.only(is_new)
+    inputs.files = found.only(is_new, compared.held_spans)
     records = np.concatenate(
         [held[is_kept | is_left | (held[:, STAMP] == 0)], marks[~is_same, :HINT]]
     )
-    return as_text(np.concatenate([records, found.roots(records)])), notices
+    records = np.concatenate([records, found.roots(records)])
+    return _as_text(records, found.extents(extents)), notices

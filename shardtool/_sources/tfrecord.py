@@ -11,7 +11,7 @@ from shardtool._core.names import check_column_count
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.framing import read_records
 from shardtool._formats.tfrecord.parse import Feature, as_lists, parse, parse_all
-from shardtool._sources.chunked import give_types, scan_chunks
+from shardtool._sources.chunked import give_types, scan_chunks, scan_for_types
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 
@@ -62,6 +62,11 @@ def _merge(known: dict[str, _Seen], found: dict[str, _Seen], where: str) -> None
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    limited = _scan(file, request, context)
+    return scan_for_types(lambda *given: _scan(file, *given[:2]), limited, request, context)
+
+
+def _scan(file: InputFile, request: Request, context: Context) -> Scanned:
     known: dict[str, _Seen] = {}
 
     def look(records: pa.Array, limit: int | None) -> tuple[pa.RecordBatch, dict[str, _Seen]]:

@@ -22,7 +22,7 @@ from shardtool._formats.webdataset.members import INTEGER_EXTENSIONS
 from shardtool._formats.webdataset.tar import Sample, read_samples
 from shardtool._rows.order.hashing import hash_bytes
 from shardtool._sources.archives.tars import doubt_about, merged_by_dots
-from shardtool._sources.chunked import give_types, scan_chunks
+from shardtool._sources.chunked import give_types, scan_chunks, scan_for_types
 from shardtool._sources.discovery.names import is_clutter
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
@@ -92,6 +92,11 @@ class _Findings:
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
+    limited = _scan(file, request, context)
+    return scan_for_types(lambda *given: _scan(file, *given[:2]), limited, request, context)
+
+
+def _scan(file: InputFile, request: Request, context: Context) -> Scanned:
     found, allow = _Findings(), request.reading.allow
     strays: list[str] = []
     marks: list[np.ndarray] = []

@@ -7,12 +7,16 @@ import random
 import shutil
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from helpers import by_split, columns, contents, converted, file, parquet, picture, read, refused
 
 import shardtool
+from shardtool._core.storage import Place
+from shardtool._core.storage.scratch import Scratch
+from shardtool._sources.discovery.inputs import Inputs
 
 each_archive = pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
 
@@ -162,6 +166,17 @@ def test_on_s3(name, bucket):
     assert converted(bucket / name, scratch=bucket / "scratch", **options) == converted(
         "in", **options
     )
+
+
+@each_archive
+def test_another_machine_reads_members_through_shared_scratch(name):
+    packed(name, {"a.csv": b"id\n" + b"1\n" * 200_000, "b.csv": b"id\n2\n"})
+    os.mkdir("shared")
+    inputs = Inputs(name, None, Scratch(folder=Place.parse("shared")))
+    inputs.identify(None)
+    place = inputs.files[0].place
+    elsewhere = replace(place, archive=replace(place.archive, own="/nowhere/"))
+    assert pickle.loads(pickle.dumps(elsewhere)).read_range(1, 7) == b"d\n1\n1\n"
 
 
 @pytest.mark.parametrize(

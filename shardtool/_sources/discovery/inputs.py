@@ -99,7 +99,7 @@ class Inputs:
         self._options, self._scratch, self._split = storage_options, scratch, split
         self._strict, self._takes_any = strict, how.input_format == "files"
         self._seeks_media = self._may_be_media = self._takes_any or not how.input_format
-        self._allow, self._archives = how.allow, Archives(scratch, how)
+        self.how, self._archives = how, Archives(scratch, how)
         self._passed_over: list[str] = []
         self._tables = Tables()
         self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
@@ -155,7 +155,7 @@ class Inputs:
 
     def _refuse(self, risk: str, problem: str) -> None:
         try:
-            refuse_unless(self._allow, risk, problem)
+            refuse_unless(self.how.allow, risk, problem)
         except DataError as error:
             self._fail(error)
 
@@ -388,7 +388,7 @@ class Inputs:
         table, before = self._tables.around(folder, children), len(self.files)
         if table and not table.is_live:
             self._refuse("stale-files", _needs_its_log(table))
-            if "stale-files" not in self._allow:
+            if "stale-files" not in self.how.allow:
                 return None
         if _SAVED_STATE in children and any(name.endswith(".arrow") for name in children):
             return self._add_saved(folder, root, children)
