@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-enum { DEEPEST = 100 };
-
 /* By the start of Arrow's format string. The first that fits is taken. */
 static const struct {
     const char *format;

@@ -19,6 +19,8 @@ struct ArrowArray {
     void *release, *private_data;
 };
 
+enum { DEEPEST = 100 }; /* levels of nesting */
+
 /* Dates and times are SIGNED, decimals FIXED_BYTES, maps LIST and tensors FIXED_LIST. */
 typedef enum {
     NOTHING, BOOLEAN, SIGNED, UNSIGNED, FLOAT, TEXT, BYTES, FIXED_BYTES, LIST, FIXED_LIST, STRUCT
@@ -64,6 +66,8 @@ INLINE bool is_varying(const Column *column) {
 INLINE bool is_list(const Column *column) {
     return column->kind == LIST || column->kind == FIXED_LIST;
 }
+
+INLINE bool is_nested(const Column *column) { return is_list(column) || column->kind == STRUCT; }
 
 /* Where a value's bytes or items start. They end where the next one's start. */
 INLINE int64_t edge_at(const Column *column, int64_t at) {

@@ -46,6 +46,11 @@ void empty(Buffer *buffer) {
     resize(buffer, 0);
 }
 
+/* The memory model counts what a buffer holds, and not what it might have. */
+void fit(Buffer *buffer) {
+    if (buffer->capacity > buffer->size + buffer->size / 4) resize(buffer, buffer->size);
+}
+
 void end_job(Job *job) {
     while (job->newest) {
         Buffer *buffer = job->newest;
@@ -67,7 +72,6 @@ void give_tuple(Job *job, size_t items) { give(job, (Result){GIVES_TUPLE, items,
 void give_dict(Job *job, size_t pairs) { give(job, (Result){GIVES_DICT, 2 * pairs, NULL}); }
 
 void give_buffer(Job *job, Buffer *buffer) {
-    /* The memory model counts what a buffer holds, and not what it might have. */
-    if (buffer->capacity > buffer->size + buffer->size / 4) resize(buffer, buffer->size);
+    fit(buffer);
     give(job, (Result){GIVES_BUFFER, 0, buffer});
 }

@@ -29,6 +29,11 @@ typedef struct {
     size_t size;
 } Span;
 
+typedef struct {
+    const Span *items;
+    size_t count;
+} Labels;
+
 typedef struct Buffer {
     uint8_t *data;
     size_t size, capacity;
@@ -48,6 +53,9 @@ struct Job {
     int64_t row, column; /* where the fault is, for loops that set them */
     Buffer *newest;
     Buffer *results;
+    /* Takes the last result off the stack, and calls the loop's Python function with it. That
+       returns a tuple of bytes, which last until the next call and have no slack. */
+    Labels (*ask)(Job *job);
 };
 
 extern const char NO_MEMORY[];
@@ -57,6 +65,7 @@ Buffer *new_buffer(Job *job, size_t capacity);
 void *new_zeros(Job *job, size_t count, size_t size);
 void grow(Buffer *buffer, size_t more);
 void empty(Buffer *buffer);
+void fit(Buffer *buffer);
 void end_job(Job *job);
 
 /* Results form a stack. A tuple or a dict takes the last ones, and one must remain at the end. */
@@ -146,10 +155,11 @@ INLINE bool take_varint(Span *rest, uint64_t *value) {
     return false;
 }
 
-typedef struct {
-    const Span *items;
-    size_t count;
-} Labels;
+INLINE uint8_t *store_varint(uint8_t *to, uint64_t value) {
+    for (; value >= 0x80; value >>= 7) *to++ = value | 0x80;
+    *to = value;
+    return to + 1;
+}
 
 typedef union {
     int64_t number;

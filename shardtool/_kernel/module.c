@@ -5,13 +5,14 @@
 #include "columns.h"
 #include "stable_abi.h"
 
-Loop contains, count_bytes, count_distinct, csv_last_record_end, csv_split, deflate_stored,
-    dictionary_decode, dictionary_encode, examples_decode, examples_encode, find_nulls, json_encode,
-    lzf_decompress, parquet_longest_entry, parquet_row_marks, records_split, tar_encode, tar_keys,
+Loop contains, count_bytes, csv_last_record_end, csv_split, deflate_stored, dictionary_decode,
+    examples_decode, examples_encode, find_nulls, json_encode, lzf_decompress, parquet_encode,
+    parquet_longest_entry, parquet_place, parquet_row_marks, records_split, tar_encode, tar_keys,
     thrift_read, use_processor, weigh_rows;
 
 /* A letter for each argument: an Arrow array, windows (as native.pyi has them), bytes, labels (a
-   tuple of bytes) or a number. An array or windows come first. */
+   tuple of bytes), a number, or the function that the loop may ask. An array or windows come
+   first. */
 static struct Entry {
     const char *name;
     Loop *loop;
@@ -22,18 +23,18 @@ static struct Entry {
 #define ENTRY(function, letters, ...) {.name = #function, .loop = function, letters, __VA_ARGS__}
     ENTRY(contains, "bb"),
     ENTRY(count_bytes, "bn"),
-    ENTRY(count_distinct, "a"),
     ENTRY(csv_last_record_end, "bnnn"),
     ENTRY(csv_split, "bnnnbnll"),
     ENTRY(deflate_stored, "b"),
     ENTRY(dictionary_decode, "w"),
-    ENTRY(dictionary_encode, "wn"),
     ENTRY(examples_decode, "alnn"),
     ENTRY(examples_encode, "wblnn"),
     ENTRY(find_nulls, "w"),
     ENTRY(json_encode, "albbn"),
     ENTRY(lzf_decompress, "bn"),
+    ENTRY(parquet_encode, "wlnf"),
     ENTRY(parquet_longest_entry, "bn"),
+    ENTRY(parquet_place, "bbn", .is_brief = true),
     ENTRY(parquet_row_marks, "bnnnn"),
     ENTRY(records_split, "bn"),
     ENTRY(tar_encode, "aln"),
@@ -46,13 +47,16 @@ static struct Entry {
 enum { MOST_ARGUMENTS = 8 };
 
 typedef struct {
+    Job job; /* first, so that a job leads to its call */
     const struct Entry *entry;
-    Job job;
     Argument arguments[MOST_ARGUMENTS];
     Py_buffer views[MOST_ARGUMENTS];
     PyObject *capsules; /* which keep an array alive */
     Window *windows;
     Py_ssize_t window_count;
+    void *thread;               /* while the GIL is released */
+    PyObject *function, *answer;
+    Buffer *answer_spans;
 } Call;
 
 typedef struct {
@@ -147,6 +151,10 @@ static void take_arguments(Call *call, PyObject *given) {
         case 'a': take_array(call, item); break;
         case 'w': take_windows(call, item); break;
         case 'l': argument->labels = take_labels(call, item); break;
+        case 'f':
+            call->function = item;
+            call->answer_spans = new_buffer(&call->job, 0);
+            break;
         case 'b':
             require(call, !PyObject_GetBuffer(item, view, PyBUF_SIMPLE));
             argument->bytes = (Span){view->len ? view->buf : "", view->len};
@@ -208,6 +216,37 @@ static PyObject *pop_result(const Result **top) {
     return tuple && result.kind == GIVES_DICT ? as_dict(tuple) : tuple;
 }
 
+/* False where an exception is set. */
+static bool call_function(Call *call) {
+    Buffer *results = call->job.results;
+    const Result *top = (const Result *)(results->data + results->size);
+    PyObject *question = pop_result(&top);
+    advance(results, (const uint8_t *)top);
+    Py_DecRef(call->answer);
+    call->answer = question ? PyObject_CallFunctionObjArgs(call->function, question, NULL) : NULL;
+    Py_DecRef(question);
+    return call->answer;
+}
+
+/* After a failure here the GIL is held, and `thread` says so. */
+static Labels ask(Job *job) {
+    Call *call = (Call *)job;
+    PyEval_RestoreThread(call->thread);
+    call->thread = NULL;
+    require(call, call_function(call));
+    Py_ssize_t count = PyTuple_Size(call->answer);
+    require(call, count >= 0);
+    Span *spans = (Span *)room(call->answer_spans, count * sizeof *spans);
+    for (Py_ssize_t at = 0; at < count; at++) {
+        char *data;
+        Py_ssize_t size;
+        require(call, !PyBytes_AsStringAndSize(PyTuple_GetItem(call->answer, at), &data, &size));
+        spans[at] = (Span){(const uint8_t *)data, size};
+    }
+    call->thread = PyEval_SaveThread();
+    return (Labels){spans, count};
+}
+
 static PyObject *outcome(const Job *job) {
     if (!job->fault) {
         const Result *top = (const Result *)(job->results->data + job->results->size);
@@ -222,18 +261,19 @@ static PyObject *outcome(const Job *job) {
 }
 
 static PyObject *call_entry(PyObject *number, PyObject *given) {
-    Call call = {.entry = &entries[PyLong_AsLongLong(number)]};
+    Call call = {.job.ask = ask, .entry = &entries[PyLong_AsLongLong(number)]};
     Py_ssize_t count = strlen(call.entry->takes);
     if (PyTuple_Size(given) != count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", call.entry->name, count);
     take_arguments(&call, given);
     if (!call.job.fault) {
-        void *thread = call.entry->is_brief ? NULL : PyEval_SaveThread();
+        if (!call.entry->is_brief) call.thread = PyEval_SaveThread();
         run(&call);
-        if (thread) PyEval_RestoreThread(thread);
+        if (call.thread) PyEval_RestoreThread(call.thread);
     }
     PyObject *result = outcome(&call.job);
     Py_DecRef(call.capsules);
+    Py_DecRef(call.answer);
     end_job(&call.job);
     for (int at = 0; at < count; at++) PyBuffer_Release(&call.views[at]);
     return result;

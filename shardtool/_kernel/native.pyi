@@ -2,6 +2,7 @@
 all that it holds, in the order of `schema.walk`. Each view owns the memory that it shows.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -21,19 +22,8 @@ def use_processor(is_allowed: bool, /) -> None:
 
 def contains(data: _Bytes, word: bytes, /) -> int: ...
 def count_bytes(data: _Bytes, byte: int, /) -> int: ...
-def count_distinct(batch: pa.RecordBatch, /) -> tuple[int, ...]:
-    """Nearly, for each column. None may be nested, and a null counts as a value."""
-
 def dictionary_decode(arrays: _Windows, /) -> tuple[memoryview, memoryview]:
     """Of int32 indices and their dictionary of texts: the int32 edges and the bytes of the rows."""
-
-def dictionary_encode(
-    chunks: _Windows, most_bytes: int, /
-) -> tuple[memoryview, memoryview, memoryview] | None:
-    """An int8 index for each text, and the int32 edges and bytes of the entries, as first met.
-
-    None where the entries are too many, or too long.
-    """
 
 def find_nulls(rows: _Windows, /) -> tuple[int, ...]:
     """The positions of the columns that hold a null, at any depth."""
@@ -42,12 +32,14 @@ def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
 
 def examples_encode(
-    rows: _Windows, order: bytes, labels: _Labels, lossless: bool, expected_size: int, /
+    rows: _Windows, order: bytes, labels: _Labels, doubles: int, expected_size: int, /
 ) -> tuple[memoryview, tuple[int, ...]]:
     """Framed records, and the places of the columns that had a null inside a list.
 
     `order` has an int64 for each column, in the order in which they are written and labelled.
-    A column has three labels: the start of the map entry for its values, nulls and lengths.
+    A column has four labels: the start of the map entry for its values, nulls, lengths and rests.
+    `doubles` is 0 for rests, 1 for bytes and 2 for itemized bytes, as
+    `_formats/tfrecord/doubles.py` describes them.
     """
 
 def records_split(data: _Bytes, is_trusted: bool, /) -> tuple[memoryview, memoryview, int]:
@@ -129,6 +121,24 @@ def csv_split(
 
 def thrift_read(data: bytes, at: int, kind: int, keep: bool, /) -> tuple[Any, int]:
     """A value, and its end. A struct is a dict, and a boolean, a byte or a double is None."""
+
+_Page: TypeAlias = tuple[memoryview, int]  # its bytes, and whether it holds plain doubles
+
+def parquet_encode(
+    rows: _Windows,
+    labels: _Labels,
+    codec: int,
+    compress: Callable[[tuple[_Page, ...]], tuple[bytes, ...]],
+    /,
+) -> tuple[tuple[memoryview, ...], memoryview, memoryview]:
+    """A row group: its pages in parts, its entry in the footer, and the gaps in that entry.
+
+    A column has two labels: the `Settings` of parquet.h, and its path as a Thrift list. `compress`
+    returns each page compressed, and then one more item, with a uint32 checksum for each.
+    """
+
+def parquet_place(entry: _Bytes, gaps: _Bytes, start: int, /) -> memoryview:
+    """The entry of a row group whose first page starts at this offset in its file."""
 
 def parquet_longest_entry(dictionary: _Bytes, entries: int, /) -> int: ...
 def parquet_row_marks(

@@ -77,6 +77,7 @@ PyObject *PyLong_FromLongLong(long long);
 PyObject *PyMemoryView_FromObject(PyObject *);
 int PyModule_AddObjectRef(PyObject *module, const char *name, PyObject *value);
 PyObject *PyModule_Create2(PyModuleDef *, int version);
+PyObject *PyObject_CallFunctionObjArgs(PyObject *function, ...);
 PyObject *PyObject_CallMethod(PyObject *, const char *name, const char *format, ...);
 void PyObject_Free(void *);
 int PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);

@@ -1,8 +1,7 @@
-/* One value of Thrift's compact protocol, as Parquet's footers and page headers use it. */
+/* Reading one value of Thrift's compact protocol, as Parquet's footers and page headers use it. */
 
-#include "kernel.h"
+#include "thrift.h"
 
-enum { YES = 1, NO, BYTE, INT16, INT32, INT64, DOUBLE, BINARY, LIST, SET, STRUCT = 12 };
 enum { DEEPEST = 64 };
 
 typedef struct {
@@ -29,23 +28,25 @@ static int64_t take_signed(Reader *reader) {
     return value >> 1 ^ -(value & 1);
 }
 
+static bool is_boolean(int kind) { return kind == THRIFT_TRUE || kind == THRIFT_FALSE; }
+
 static void read_value(Reader *reader, int kind, int depth) {
     Job *job = reader->job;
     bool is_kept = reader->is_kept;
     if (depth > DEEPEST) fail(job, "damaged");
-    if (kind == INT16 || kind == INT32 || kind == INT64) {
+    if (kind == THRIFT_INT16 || kind == THRIFT_INT32 || kind == THRIFT_INT64) {
         int64_t number = take_signed(reader);
         if (is_kept) give_number(job, number);
-    } else if (kind == BINARY) {
+    } else if (kind == THRIFT_BINARY) {
         Span bytes = take(reader, take_unsigned(reader));
         if (is_kept) give_bytes(job, bytes);
-    } else if (kind == LIST || kind == SET) {
+    } else if (kind == THRIFT_LIST || kind == THRIFT_SET) {
         uint8_t head = *take(reader, 1).data, inner = head & 15;
         uint64_t count = head >> 4 == 15 ? take_unsigned(reader) : (uint64_t)head >> 4;
         for (uint64_t at = 0; at < count; at++)
-            read_value(reader, inner == YES || inner == NO ? BYTE : inner, depth + 1);
+            read_value(reader, is_boolean(inner) ? THRIFT_BYTE : inner, depth + 1);
         if (is_kept) give_tuple(job, count);
-    } else if (kind == STRUCT) {
+    } else if (kind == THRIFT_STRUCT) {
         size_t count = 0;
         uint64_t number = 0;
         for (uint8_t head; (head = *take(reader, 1).data); count++) {
@@ -54,8 +55,8 @@ static void read_value(Reader *reader, int kind, int depth) {
             read_value(reader, head & 15, depth + 1);
         }
         if (is_kept) give_dict(job, count);
-    } else if (kind == YES || kind == NO || kind == BYTE || kind == DOUBLE) {
-        take(reader, kind == DOUBLE ? 8 : kind == BYTE);
+    } else if (is_boolean(kind) || kind == THRIFT_BYTE || kind == THRIFT_DOUBLE) {
+        take(reader, kind == THRIFT_DOUBLE ? 8 : kind == THRIFT_BYTE);
         if (is_kept) give_none(job);
     } else {
         fail(job, "damaged");

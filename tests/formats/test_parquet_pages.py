@@ -10,46 +10,10 @@ import shardtool
 from shardtool._core.arrow import coded
 
 
-def test_which_columns_get_a_dictionary():
-    random, rows = np.random.default_rng(0), 600_000
-    ids = (random.zipf(1.15, rows) - 1) % 2_000_000
-    columns = {
-        "few": ids % 3000,
-        "unique": np.arange(rows),
-        "dense ids": ids.astype("int32") - 7,
-        "dense ids with nulls": pa.array(ids.astype("uint64"), mask=np.arange(rows) % 50 == 0),
-        "hashed ids": ids * 0x1E3779B97F4A7C15,
-        "floats": ids / 7,
-    }
-    source = parquet("in.parquet", columns)
-    shardtool.convert(source, "out", row_group_size=rows)
-    group = pq.read_metadata(shards()[0]).row_group(0)
-    having = [name for at, name in enumerate(columns) if group.column(at).has_dictionary_page]
-    assert having == ["few", "hashed ids", "floats"]
-    assert pq.read_table(shards()[0]).equals(pq.read_table(source))
-
-
 def words(count, rows, seed=0, width=1):
     random = np.random.default_rng(seed)
     entries = pa.array(["", *(f"é{number}" * width for number in range(1, count))])
     return entries.take(pa.array(random.integers(0, count, rows), mask=random.random(rows) < 0.1))
-
-
-@pytest.mark.parametrize("kind", [pa.string(), pa.binary(), pa.large_string()])
-def test_few_texts_give_the_bytes_that_pyarrow_makes_alone(kind, monkeypatch):
-    rows = 250_000
-    columns = {f"{n} of {w}": words(n, rows, n, w) for n in (1, 128, 129) for w in (1, 5)}
-    columns |= {
-        "nulls": pa.nulls(rows, pa.string()),
-        "required": pa.array(["a", "b"] * (rows // 2)),
-    }
-    schema = pa.schema(pa.field(name, kind, name != "required") for name in columns)
-    source = parquet("in.parquet", pa.table(columns).cast(schema))
-    shardtool.convert(source, "coded")
-    monkeypatch.setattr(coded, "LEAST_ROWS", 2**30)
-    shardtool.convert(source, "plain")
-    assert shards("coded")[0].read_bytes() == shards("plain")[0].read_bytes()
-    assert pq.read_table(shards("coded")[0]).cast(schema).equals(pq.read_table(source))
 
 
 def test_only_a_small_dictionary_that_holds_every_value_is_read_as_one(monkeypatch):

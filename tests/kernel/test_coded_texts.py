@@ -36,27 +36,3 @@ def test_texts_that_outgrow_their_offsets():
     array = pa.DictionaryArray.from_arrays(np.zeros(5000, "i4"), [bytes(1 << 20)])
     with pytest.raises(native.Fault, match="too large"):
         coded.decoded(array)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_encoding(seed, instructions):
-    texts = random_dictionary(seed, 500).dictionary_decode()
-    found = coded.encoded(pa.chunked_array([texts[:5], texts[5:5], texts[5:]]))
-    expected = texts.dictionary_encode().cast(pa.dictionary(pa.int8(), pa.binary()))
-    assert found.combine_chunks().equals(expected)
-
-
-def test_long_texts_with_one_checksum_stay_apart():
-    polynomial = (0x105EC76F1).to_bytes(12, "little")  # of CRC-32C, so it leaves no remainder
-    texts = pa.chunked_array([[bytes(12), polynomial] * 2])
-    assert coded.encoded(texts).chunk(0).dictionary.to_pylist() == [bytes(12), polynomial]
-
-
-@pytest.mark.parametrize(
-    ("count", "size", "fits"), [(128, 3, True), (129, 3, False), (2, 200_000, False)]
-)
-def test_the_limits_of_encoding(count, size, fits):
-    texts = [str(number).zfill(size) for number in range(count)]
-    column = pa.chunked_array([texts, pa.nulls(1, pa.string())])
-    assert pa.types.is_dictionary(coded.encoded(column).type) == fits
-    assert coded.encoded(column).cast(pa.string()).equals(column)

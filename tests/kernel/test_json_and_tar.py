@@ -16,7 +16,6 @@ from random_tables import plain_batch
 from shardtool._core.arrow import jsontext
 from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.windows import Shared, Window, columns_with_nulls
 from shardtool._formats.webdataset import keys, tar
 from shardtool._kernel import native
@@ -115,13 +114,6 @@ def test_numbered_keys(first):
 def test_stored_deflate_blocks(size):
     data = random.Random(size).randbytes(size)
     assert zlib.decompress(bytes(native.deflate_stored(data)) + b"\x03\0", -15) == data
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_counting_distinct_values(seed):
-    batch = plain_batch(seed)
-    flat = batch.select([field.name for field in batch.schema if not is_nested(field.type)])
-    assert list(native.count_distinct(flat)) == [len(set(spelled(each))) for each in flat.columns]
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -18,6 +18,7 @@ from shardtool._core.words import MB
 from shardtool._kernel import native
 
 CHUNK_BYTES = 4 * MB
+_MOST_ARRAYS = 2048  # in a chunk of slices, since each has its own cost in memory and in time
 _LABEL = struct.Struct("<qq")
 
 
@@ -33,6 +34,7 @@ class Scale:
     ) -> None:
         paddings = list(map(padding, schema))
         widths = list(map(_width, schema.types, paddings))
+        self.columns = len(schema)
         validity_bits = len(schema) // 8 + 1
         self.constant = extra + validity_bits + sum(filter(None, widths))
         self._varying = [position for position, width in enumerate(widths) if width is None]
@@ -84,7 +86,7 @@ class Block:
 class Cutter:
     """Hands out the rows of a stream of batches in runs of a chosen weight.
 
-    With `gives_slices` nothing is copied, and the ends of chunks depend on the batches.
+    With `gives_slices` the ends of chunks depend on the batches, and only short ones are copied.
     """
 
     def __init__(
@@ -118,7 +120,8 @@ class Cutter:
             weighed += int(edges[stop] - edges[start])
             self._at = stop
         block = Block(windows, taken, weighed)
-        if self._gives_slices or not windows:
+        is_scattered = len(windows) > 2 and len(windows) * self._scale.columns > _MOST_ARRAYS
+        if not windows or (self._gives_slices and not is_scattered):
             return block
         return Block([Window.whole(block.batch)], taken, weighed)
 

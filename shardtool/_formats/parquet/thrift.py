@@ -1,13 +1,14 @@
 """As much of Thrift's compact protocol as Parquet's footers and page headers need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardtool._core.errors import Malformed
-from shardtool._formats.varints import varint
+from shardtool._formats.varints import varint, with_length
 from shardtool._kernel import native
 
-_INTEGER, STRUCT = 6, 12
+_INTEGER, _BINARY, STRUCT = 6, 8, 12
+STOP = b"\0"  # ends a struct
 
 
 def integer(value: int) -> bytes:
@@ -16,6 +17,19 @@ def integer(value: int) -> bytes:
 
 def list_head(count: int, kind: int) -> bytes:
     return bytes([count << 4 | kind]) if count < 15 else bytes([0xF0 | kind]) + varint(count)
+
+
+def field_head(step: int, kind: int) -> bytes:
+    """For a field whose number is at most 15 more than that of the one before."""
+    return bytes([step << 4 | kind])
+
+
+def list_of_texts(texts: Sequence[bytes]) -> bytes:
+    return list_head(len(texts), _BINARY) + b"".join(map(with_length, texts))
+
+
+def struct_of_texts(*texts: bytes) -> bytes:
+    return b"".join(field_head(1, _BINARY) + with_length(text) for text in texts) + STOP
 
 
 class Reader:

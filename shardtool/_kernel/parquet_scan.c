@@ -1,37 +1,6 @@
-/* What is to be known before pyarrow encodes or decodes Parquet's pages. */
+/* What is to be known before pyarrow decodes Parquet's pages. */
 
-#include "columns.h"
-
-static uint64_t hash_at(const Column *column, int64_t at) {
-    if (is_null(column, at)) return 0x6E756C6C6E756C6C;
-    if (column->kind == BOOLEAN) return integer_at(column, at);
-    Span value = bytes_at(column, at);
-    if (column->width == 8) return load64(value.data);
-    if (column->width == 4) return load32(value.data);
-    return (value.size + 1) << 32 | crc32c(value);
-}
-
-/* For each column, none of them nested. Values with one hash count as one. */
-void count_distinct(Job *job, const Argument *arguments) {
-    const Column *batch = arguments[0].column;
-    int bits = 65 - __builtin_clzll(batch->length | 1);
-    size_t slots = (size_t)1 << bits;
-    uint64_t *table = new_zeros(job, slots, 8);
-    for (int64_t at = 0; at < batch->child_count; at++) {
-        const Column *column = &batch->children[at];
-        if (is_list(column) || column->kind == STRUCT) fail(job, "type");
-        memset(table, 0, 8 * slots);
-        int64_t count = 0;
-        for (int64_t row = 0; row < batch->length; row++) {
-            uint64_t hash = hash_at(column, row) * 0x9E3779B97F4A7C15 | 1, slot = hash >> (64 - bits);
-            while (table[slot] && table[slot] != hash) slot = (slot + 1) & (slots - 1);
-            count += !table[slot];
-            table[slot] = hash;
-        }
-        give_number(job, count);
-    }
-    give_tuple(job, batch->child_count);
-}
+#include "kernel.h"
 
 /* Of a dictionary of texts, each of which follows its length. */
 void parquet_longest_entry(Job *job, const Argument *arguments) {
