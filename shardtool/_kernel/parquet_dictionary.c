@@ -181,11 +181,16 @@ INLINE void hash_batch(Dictionary *dictionary, Values values, uint32_t *restrict
 
 /* Judges by the indices of the first batch. */
 static bool sample_repeats(const Dictionary *dictionary, const uint32_t *indices, size_t count) {
-    size_t distinct = dictionary->count;
-    if (!dictionary->leaf->most_repetition) return 10 * distinct < 9 * count;
-    /* Tensors are often padded with one value, while none of the others repeats. */
-    size_t changes = count_changes((Values){(const uint8_t *)indices, count}, 4);
-    return distinct <= changes / 2 || distinct <= count / 128;
+    size_t distinct = dictionary->count, repeats = count - distinct;
+    if (dictionary->leaf->most_repetition) {
+        /* Tensors are often padded with one value, while none of the others repeats. */
+        size_t changes = count_changes((Values){(const uint8_t *)indices, count}, 4);
+        return distinct <= changes / 2 || distinct <= count / 128;
+    }
+    /* A tenth must be repeats. A short sample shows fewer, so of texts it need not show as many.
+       A short row group is then encoded as the others are, and fastparquet reads that best. */
+    size_t scale = dictionary->leaf->column->kind == TEXT ? BATCH : count;
+    return 10 * repeats * scale > count * count;
 }
 
 static bool is_too_large(const Dictionary *dictionary) {

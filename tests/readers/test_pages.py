@@ -41,12 +41,13 @@ def by_pandas(folder):
 
 
 def by_fastparquet(folder):
-    import pandas as pd
-
-    return pa.Table.from_pandas(pd.read_parquet(str(shards(folder)[0]), engine="fastparquet"))
+    """Unless texts are asked for as objects, it loses the plain pages that follow a dictionary."""
+    file = pytest.importorskip("fastparquet").ParquetFile(str(shards(folder)[0]))
+    return pa.Table.from_pandas(file.to_pandas(dtypes=file.dtypes))
 
 
 def by_hugging_face(folder):
+    pytest.importorskip("datasets")
     return stock.loaded_by_hugging_face(folder)["train"].data.table
 
 
@@ -75,8 +76,6 @@ def comparable(column):
 
 
 def assert_read_by(reader, folder, table):
-    if reader is by_fastparquet:
-        pytest.importorskip("fastparquet")
     found = reader(folder)
     for name in table.column_names:
         expected = table[name]
@@ -107,6 +106,13 @@ def test_each_codec(reader, compression):
     stored = pq.read_metadata(shards()[0]).row_group(0).column(0).compression
     assert stored == {"none": "UNCOMPRESSED"}.get(compression, compression.upper())
     assert_read_by(reader, "out", table)
+
+
+def test_fastparquet_reads_the_texts_of_a_short_last_row_group():
+    words = flat_columns(4200)["word"]
+    shardtool.convert(pa.table({"v": words}), "out", row_group_size=4100)
+    file = pytest.importorskip("fastparquet").ParquetFile(str(shards()[0]))
+    assert file.to_pandas()["v"].tolist() == words.to_pylist()
 
 
 @pytest.mark.parametrize("reader", [by_pyarrow, READERS[-1]])
