@@ -38,7 +38,7 @@ class Expression:
             self._sql, found = self._parse()
         except RecursionError:
             raise self._refusal(_TOO_DEEP) from None
-        self._names = list(dict.fromkeys(found))
+        self.names = list(dict.fromkeys(found))
 
     def _parse(self) -> tuple[str, list[str]]:
         """Returns its SQL, and the columns that it reads."""
@@ -65,11 +65,11 @@ class Expression:
                 return f"[{mark.lower()}{mark.upper()}]"
             return re.sub("[, ]", "?", glob.escape(mark))
 
-        return ["".join(map(either_case, name)) for name in self._names]
+        return ["".join(map(either_case, name)) for name in self.names]
 
     def bind(self, columns: Selection) -> "Bound":
         """Raises UsageError."""
-        meant = self._columns_meant(columns.renamed)
+        meant = self._columns_meant([n for n in columns.schema.names if not names.is_internal(n)])
         fields = [(name, _for_duckdb(columns.schema.field(meant[name]).type)) for name in meant]
         # DuckDB needs a column to count the rows by.
         inputs = pa.schema(fields or [("no column", pa.null())])
@@ -82,17 +82,17 @@ class Expression:
             raise self._refusal(_TOO_DEEP) from None
         return replace(bound, type=plan.type)
 
-    def _columns_meant(self, known: dict[str, str]) -> dict[str, str]:
+    def _columns_meant(self, known: list[str]) -> dict[str, str]:
         """By its names in lower case. DuckDB would take a missing `user` for a function."""
         meant: dict[str, str] = {}
-        for name in self._names:
+        for name in self.names:
             alike = [name] if name in known else [n for n in known if n.lower() == name.lower()]
             if not alike and name.lower() in checks.CLOCK_WORDS:
                 raise self._refusal(f"{name} {checks.UNSTABLE}")
             if not alike:
-                raise names.unknown(name, list(known), self._label)
-            first = meant.setdefault(simple.folded(name), known[alike[0]])
-            if any(known[each] != first for each in alike):
+                raise names.unknown(name, known, self._label)
+            first = meant.setdefault(simple.folded(name), alike[0])
+            if alike != [first]:
                 raise self._refusal(
                     f"several columns are called {name!r}, but for the case of letters. Rename one"
                 )

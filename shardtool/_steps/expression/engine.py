@@ -82,7 +82,7 @@ def _any_select() -> dict[str, Any]:
     return _statements("SELECT 1")["statements"][0]
 
 
-def sql_of(node: Node) -> str:
+def unparse(node: Node) -> str:
     select = _any_select()
     statement = select | {"node": select["node"] | {"select_list": [node]}}
     document = json.dumps({"error": False, "statements": [statement]})

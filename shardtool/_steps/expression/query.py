@@ -72,11 +72,11 @@ def query_for(text: str, columns: pa.Schema) -> Query:
     if found := zones.zones_in(tree, columns):
         tree = zones.with_elapsed_time(tree, scope)
     tree = _held_exactly(tree, scope)
-    sizes = [f"({engine.sql_of(size)})::DOUBLE" for size in growth.sizes_in(tree, scope)]
+    sizes = [f"({trees.sql_of(size)})::DOUBLE" for size in growth.sizes_in(tree, scope)]
     tree, parts = zones.split_by_zone(tree, scope) if len(found) > 1 else (tree, {})
     zone = found.pop() if len(found) == 1 else UTC
-    named = tuple((name, engine.sql_of(part), own) for name, (part, own) in parts.items())
-    query = Query(engine.sql_of(tree), zone, pa.null(), named, tuple(dict.fromkeys(sizes)))
+    named = tuple((name, trees.sql_of(part), own) for name, (part, own) in parts.items())
+    query = Query(trees.sql_of(tree), zone, pa.null(), named, tuple(dict.fromkeys(sizes)))
     kind = query.evaluate(no_rows).type
     try:
         return replace(query, type=zones.in_zone(plain_type(true_type(kind)), zone))

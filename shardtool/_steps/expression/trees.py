@@ -1,8 +1,9 @@
 """Walking and building DuckDB's syntax trees. No function here changes the tree that it gets."""
 
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ _TAKE_LAMBDAS = _REDUCERS | {
     "list_transform", "array_transform", "list_apply", "array_apply", "apply",
     "list_filter", "array_filter", "filter",
 }  # fmt: skip
+_DEEPEST = 50
 _SCHEMAS = ("main", "system", "pg_catalog")
 
 
@@ -60,6 +62,23 @@ def descendants(node: Node) -> Iterator[Node]:
 def function_name(node: Node) -> str:
     """Empty for anything but a call or an arithmetic operator."""
     return node.get("function_name", "").lower()
+
+
+def sql_of(tree: Node) -> str:
+    """DuckDB reads back only a shallow tree, so a deep one is written out in parts."""
+    parts: dict[str, Node] = {}
+
+    def cut(node: Node, depth: int) -> Node:
+        is_whole = node["class"] != "LAMBDA" and function_name(node) != "row"
+        if depth < _DEEPEST or not is_whole or not children(node):
+            return with_children(node, partial(cut, depth=depth + 1))
+        parts[name := f"part_{uuid.uuid4().hex}"] = node
+        return column(name)
+
+    sql = engine.unparse(cut(tree, 0))
+    for name, part in parts.items():
+        sql = sql.replace(name, f"({sql_of(part)})")
+    return sql
 
 
 @cache
@@ -143,7 +162,7 @@ class Scope:
         """Raises ValueError if the node is wrong, as the whole expression then is."""
         for function, items in reversed(self.lambdas):
             node = build("list_transform(x, f)[1]", x=items, f=function | {"expr": node})
-        return engine.type_of(engine.sql_of(node), self.no_rows)
+        return engine.type_of(sql_of(node), self.no_rows)
 
     def types_in(self, node: Node) -> set[str]:
         """The innermost types of its value. A lambda has no value."""
