@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import importlib.util
 import logging
 import os
 import sys
@@ -14,13 +15,24 @@ from typing import Any, BinaryIO
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _STATM = "/proc/self/statm"
 
+
+def _has_jemalloc() -> bool:
+    """Arrow picks its allocator as it is imported, so its header is read to tell what it has."""
+    package = importlib.util.find_spec("pyarrow")
+    folders = package.submodule_search_locations if package else None
+    for folder in (*(folders or ()), sys.prefix):  # Conda keeps headers in the second.
+        with suppress(OSError), open(f"{folder}/include/arrow/util/config.h", "rb") as header:
+            return b"#define ARROW_JEMALLOC\n" in header.read()
+    return False
+
+
 # Read when NumPy and pyarrow are imported.
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # no matrices are multiplied
     "NUMPY_MADVISE_HUGEPAGE": "0",  # huge pages cost more to clear than they save
     "TOKENIZERS_PARALLELISM": "false",  # our threads call it, and --workers says how many
 }
-if sys.platform == "linux":
+if sys.platform == "linux" and _has_jemalloc():
     # One arena for all threads, so that what one frees the next can use. With Arrow's default
     # allocator, or with glibc's aligned blocks, the peak is up to twice what is alive.
     ENVIRONMENT["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
@@ -38,7 +50,7 @@ class _NoPandas:
             raise ModuleNotFoundError("shardtool does not use pandas", name=name)
 
 
-def tune_process(tokenizes: bool = False) -> None:
+def tune_process(tokenizes: bool | None = None) -> None:
     """Call before NumPy or pyarrow is imported, and before any thread starts."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -48,12 +60,21 @@ def tune_process(tokenizes: bool = False) -> None:
     logging.getLogger("asyncio").addHandler(logging.NullHandler())
     # A thread that returns from Arrow or NumPy waits this long for the GIL; 5 ms by default.
     sys.setswitchinterval(0.0002)
-    # Likewise one heap for Python and NumPy, kept between blocks to save page faults.
-    # But threads that tokenise would mostly wait for its lock. They get small heaps of their own.
+    with suppress(OSError, AttributeError):
+        _glibc().mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+    if tokenizes is not None:
+        set_heaps(tokenizes)
+
+
+def set_heaps(tokenizes: bool) -> None:
+    """Call before any thread starts.
+
+    Python and NumPy share one heap, which is kept between blocks to save page faults. But threads
+    that tokenise would mostly wait for its lock, so they get small heaps of their own.
+    """
     heaps, kept = (64, 2 << 20) if tokenizes else (1, 32 << 20)
     with suppress(OSError, AttributeError):
         _glibc().mallopt(_M_ARENA_MAX, heaps)
-        _glibc().mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         _glibc().mallopt(_M_TRIM_THRESHOLD, kept)
 
 
