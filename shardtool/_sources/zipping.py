@@ -90,4 +90,5 @@ def zipped(scans: list[Scanned], limit: int | None) -> Scanned:
         pa.schema(field for scanned in scans for field in scanned.schema),
         [Zipped.of(sides, rows)] if rows else [],
         unreadable={name: why for scanned in scans for name, why in scanned.unreadable.items()},
+        meanings=tuple(pair for scanned in scans for pair in scanned.meanings),
     )

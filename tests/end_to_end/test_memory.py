@@ -93,6 +93,22 @@ def test_a_matrix_chunked_by_column():
     peak("in.h5", 256, "-f", "tfrecord", rows=200_000)
 
 
+@pytest.mark.parametrize("storage", [{}, {"chunks": (1000,), "compression": "gzip"}])
+def test_a_run_of_huge_values_of_variable_length(storage):
+    with h5py.File("in.h5", "w") as h5:
+        texts = h5.create_dataset("text", (5300,), h5py.string_dtype(), **storage)
+        texts[:5000] = ["a"] * 5000
+        for row in range(5000, 5300):
+            texts[row] = "b" * 10**6
+    peak("in.h5", 256, "-f", "tfrecord", rows=5300)
+
+
+def test_a_run_of_huge_strings_that_share_a_prefix():
+    values = ["a"] * 5000 + [f"{'b' * 2 * 10**6}{n}" for n in range(200)]
+    parquet("in.parquet", {"v": values}, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    peak("in.parquet", 256, "-f", "tfrecord", rows=5200)
+
+
 def test_thousands_of_inputs_and_shards():
     for number in range(2000):
         file(f"in/{number}.csv", f"a,b\n{number},x\n")

@@ -1,6 +1,7 @@
 import os
 import pickle
-from datetime import date
+import shutil
+from datetime import date, datetime
 from pathlib import Path
 
 import h5py
@@ -10,10 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import tables
-from helpers import columns, each_format, exact, read, refused, run
+from helpers import columns, converted, each_format, exact, read, refused, run
 
 import shardtool
 from shardtool._sources.hdf5.chunks import chunk_reader
+from shardtool._sources.hdf5.files import Opened
+from shardtool._sources.hdf5.lengths import row_bytes
 
 
 @pytest.fixture
@@ -135,9 +138,113 @@ def test_netcdf(h5, caplog):
         h5[name].make_scale(name)
         h5["heat"].dims[axis].attach_scale(h5[name])
     h5.close()
-    assert columns("a.h5") == {"heat": [[2, 4, -1], [6, 8, 10]], "time": [10, 20]}
-    assert "--hdf5-unpack" in caplog.text and "'depth'" in caplog.text
-    assert repr(columns("a.h5", hdf5_unpack=True)["heat"][0]) == "[101.0, 102.0, nan]"
+    expected = "{'heat': [[101.0, 102.0, nan], [103.0, 104.0, 105.0]], 'time': [10, 20]}"
+    assert repr(columns("a.h5")) == repr(columns("a.h5", hdf5_unpack=True)) == expected
+    assert "'depth' are taken for settings" in caplog.text
+    shutil.copy("a.h5", "b.h5")
+    with h5py.File("b.h5", "a") as other:
+        other["depth"][2] = 9
+    assert columns("*.h5")["depth"] == [[1, 2, 3]] * 2 + [[1, 2, 9]] * 2
+
+
+def netcdf(name, **variables):
+    with h5py.File(name, "w") as h5:
+        h5.attrs["_NCProperties"] = "version=2"
+        for key, (values, attributes) in variables.items():
+            h5[key] = values
+            h5[key].attrs.update(attributes)
+    return name
+
+
+def test_each_netcdf_file_is_unpacked_by_its_own_attributes():
+    for name, offset, fill in (("1.nc", 10.0, 5), ("2.nc", 20.0, 7)):
+        netcdf(
+            name,
+            heat=(np.int16([2, -2]), {"scale_factor": 0.5, "add_offset": offset}),
+            kind=(np.int8([5, 7]), {"_FillValue": np.int8(fill)}),
+            count=(np.int8([-1, -2]), {"_Unsigned": "true", "missing_value": 255}),
+            rain=(np.float32([1e20, 1]), {"missing_value": 1e20}),
+            unwritten=(np.float32([9.969209968386869e36, 1]), {}),
+        )
+    found = converted("*.nc").to_pydict()
+    assert found["heat"] == [11, 9, 21, 19] and found["kind"] == [None, 7, 5, None]
+    assert found["count"] == [None, 254] * 2
+    assert repr(found["rain"]) == repr(found["unwritten"]) == "[nan, 1.0, nan, 1.0]"
+    assert repr(columns("1.nc", hdf5_unpack=True)["kind"]) == "[nan, 7.0]"
+
+
+@pytest.mark.parametrize(
+    "units, number, expected",
+    [
+        ("days since 2000-01-01", 1.5, datetime(2000, 1, 2, 12)),
+        ("hours since 1900-01-01 00:00:00.0", 1086960, datetime(2024, 1, 1)),
+        ("seconds since 1992-10-8 15:15:42.5 -6:00", 1, datetime(1992, 10, 8, 21, 15, 43, 500000)),
+        ("Minutes since 2020-01-01T00:00:00Z", -1, datetime(2019, 12, 31, 23, 59)),
+        ("hours since 1-1-1 00:00:0.0", 17067072.0, datetime(1948, 1, 1)),
+        ("months since 2000-01-01", 3, 3),
+    ],
+)
+def test_netcdf_times(units, number, expected):
+    netcdf("a.nc", time=([number, -9], {"units": units, "_FillValue": -9}))
+    assert columns("a.nc") == {"time": [expected, None]}
+
+
+def test_netcdf_files_in_different_units_are_not_mixed():
+    for year in (2000, 2010):
+        netcdf(f"{year}.nc", time=([1], {"units": f"days since {year}-1-1", "calendar": "360_day"}))
+    with refused("'time' has the units 'days since 2000-1-1' in 2000.nc.*--allow raw-values"):
+        read("*.nc")
+    assert columns("*.nc", allow="raw-values") == {"time": [1, 1]}
+
+
+@pytest.mark.parametrize("format", ["fixed", "table"])
+@pytest.mark.parametrize("frequency", ["Y-JUN", "Q-FEB", "M", "W-WED", "D", "h"])
+def test_pandas_periods(format, frequency):
+    periods = pd.period_range("2024-01-01", periods=2, freq=frequency)
+    pd.DataFrame({"a": [1, 2]}, periods).to_hdf("a.h5", key="k", format=format)
+    assert list(map(pd.Timestamp, columns("a.h5")["index"])) == list(periods.start_time)
+
+
+def test_what_a_pandas_table_says_in_a_pickle():
+    times = pd.date_range("2024-01-01 00:00:00.000000001", periods=2, tz="Europe/Paris")
+    sizes = pd.Categorical(["m", "s"], ["s", "m"], ordered=True)
+    frame = pd.DataFrame({"naive": times.tz_localize(None), "zoned": times, "size": sizes}, times)
+    frame.to_hdf("a.h5", key="k", format="table", data_columns=True)
+    with refused("'size'.*'s' < 'm'.*--allow raw-values"):
+        read("a.h5")
+    found = converted("a.h5", drop="size")
+    assert found["index"].chunk(0) == found["zoned"].chunk(0) == pa.array(times)
+    assert found["naive"].chunk(0) == pa.array(frame["naive"])
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [{}, {"chunks": (7, 1)}, {"chunks": (9, 2), "compression": "gzip", "shuffle": True}],
+)
+def test_variable_lengths_are_known_before_the_values_are_read(storage):
+    sizes = np.random.default_rng(0).integers(0, 5000, (30, 2))
+    fields = [("n", "i1"), ("text", h5py.string_dtype()), ("items", h5py.vlen_dtype("i4"))]
+    with h5py.File("a.h5", "w", userblock_size=512) as h5:
+        dataset = h5.create_dataset("x", sizes.shape, fields, **storage)
+        for place, size in np.ndenumerate(sizes):
+            dataset[place] = (1, "a" * size, np.zeros(2 * size + 1, "i4"))
+    with open("a.h5", "rb") as raw:
+        for source in ("a.h5", raw):
+            with Opened(source) as h5:
+                told = np.concatenate(list(row_bytes(h5, h5["x"], 3, 29)))
+            (overhead,) = set(told - 9 * sizes[3:29].sum(axis=1))
+            assert 0 < overhead < 500
+    assert [list(map(len, row)) for row in columns("a.h5")["text"]] == sizes.tolist()
+
+
+def test_variable_lengths_that_cannot_be_told(h5):
+    h5["words"] = words = ["a", "", "bc"]
+    layout = h5py.VirtualLayout((3,), h5py.string_dtype())
+    layout[:] = h5py.VirtualSource(h5["words"])
+    h5.create_virtual_dataset("virtual", layout)
+    h5.create_dataset("unwritten", (3,), h5py.string_dtype())
+    h5.close()
+    assert columns("a.h5") == {"unwritten": [""] * 3, "virtual": words, "words": words}
 
 
 @pytest.mark.parametrize(
@@ -280,13 +387,12 @@ def test_pytables_strings_of_any_length():
     assert columns("a.h5") == {"bytes": ["ab", ""], "text": ["é🙂", "x"]}
 
 
-def test_an_array_of_one_value_beside_rows_is_left_out(caplog):
+def test_an_array_of_one_value_beside_rows_is_a_setting(caplog):
     with h5py.File("a.h5", "w") as h5:
         h5["counts"], h5["step"] = [4, 5, 6], [0.1]
-    assert columns("a.h5") == {"counts": [4, 5, 6]} and "left out 'step'" in caplog.text
+    assert columns("a.h5") == {"counts": [4, 5, 6]} and "'step' are taken for" in caplog.text
     assert columns("a.h5", columns="step") == {"step": [0.1]}
-    with refused("differ in length"):
-        columns("a.h5", columns="counts,step")
+    assert columns("a.h5", columns="counts,step") == {"counts": [4, 5, 6], "step": [0.1] * 3}
 
 
 def test_a_pandas_category_that_is_all_null():

@@ -40,6 +40,7 @@ def test_rows_are_steps_in_natural_order(format):
         {
             "actions": actions(number, steps)[step].tolist(),
             "obs/time": step,
+            "seed": 7 * number,
             "number": number,
             "task": f"lift {number}",
             "is_done": bool(number % 2),
@@ -124,10 +125,24 @@ def test_groups_that_are_splits(caplog):
         converted("in.h5")
     converted("in.h5", keep_splits=True)
     assert by_split() == {"train": [1, 2, 3], "test": [4, 5]} and "'/classes'" in caplog.text
+    with h5py.File("in.h5", "a") as h5:
+        h5["unlabelled/id"] = [6, 7]
+    with refused("without '/unlabelled'.*--allow skipped-data"):
+        converted("in.h5", keep_splits=True)
+    assert len(converted("in.h5", keep_splits=True, allow="skipped-data")) == 5
     with h5py.File("deep.h5", "w") as h5:
         h5["val/run1/id"], h5["train/run1/id"], h5["train/run2/id"] = [1], [2], [3]
     converted("deep.h5", hdf5_group="*/run*", keep_splits=True)
     assert by_split() == {"train": [2, 3], "val": [1]}
+
+
+def test_what_a_pattern_matches_is_not_left_out():
+    with h5py.File("in.h5", "w") as h5:
+        h5["a1/x"], h5["a2"], h5["b1/x"], h5["b2/x"] = [1, 2], [3, 4], [5, 6], 7
+    for pattern, name in (("a*", "/a2"), ("b*", "/b2")):
+        with refused(f"'{name}'.*--allow skipped-data"):
+            read("in.h5", hdf5_group=pattern)
+        assert len(read("in.h5", hdf5_group=pattern, allow="skipped-data")) == 2
 
 
 def test_faults_name_their_group():

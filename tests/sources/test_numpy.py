@@ -50,7 +50,10 @@ def test_any_layout_in_any_wrapping(seed, monkeypatch):
 def test_an_archive_gives_a_column_for_each_key(format):
     images, labels = np.arange(120, dtype="u1").reshape(10, 3, 4), np.arange(10) % 2 == 0
     np.savez_compressed("a.npz", image=images, label=labels, version=3)
-    assert "single values 'version'" in run("convert", "a.npz", "-o", "out", "-f", format).stderr
+    assert (
+        "'version' are taken for settings"
+        in run("convert", "a.npz", "-o", "out", "-f", format).stderr
+    )
     assert np.array_equal(as_numpy(read("out")["image"]), images)
     assert columns("out")["label"] == labels.tolist()
 
@@ -150,3 +153,12 @@ def test_on_s3(bucket):
         remote.write(saved(values))
     run("convert", bucket / "x.npy", "-o", "out")
     assert np.array_equal(as_numpy(read("out")["data"]), values)
+
+
+def test_a_single_value_that_differs_between_archives_is_a_column():
+    for name, label in (("a.npz", "cat"), ("b.npz", "dog")):
+        np.savez_compressed(name, x=[1, 2], label=label, version=3, notes={"a": 1})
+    assert columns("*.npz") == {"x": [1, 2, 1, 2], "label": ["cat", "cat", "dog", "dog"]}
+    assert columns("a.npz", columns="version,x") == {"version": [3, 3], "x": [1, 2]}
+    with refused("'notes'.*pickle"):
+        columns("a.npz", columns="notes,x")

@@ -1,3 +1,4 @@
+import os
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +14,8 @@ from helpers import assert_same, columns, converted, file, mixed, parquet, read,
 import shardtool
 from shardtool._core.memory import Budget
 from shardtool._core.runtime.context import Context
+from shardtool._formats.parquet import thrift
+from shardtool._sources.parquet.prefixes import longest_prefix
 
 
 def test_files_are_united_without_loss(caplog):
@@ -255,3 +258,33 @@ def test_a_run_of_long_lists_is_read_in_small_batches(version):
     assert pa.concat_batches(batches)["v"] == lists
     assert max(batch.nbytes for batch in batches) < 6 * 10**6
     assert len(batches) < 40
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_strings_with_long_prefixes_are_read_in_small_batches(version, compression):
+    short = [None if n % 7 == 0 else f"{n * n:x}" for n in range(70_000)]
+    values = pa.array(short + [f"{'x' * 200_000}{n}" for n in range(200)] + short[:99])
+    table = pa.table({"long": values, "short": (short * 2)[: len(values)]})
+    options = {"data_page_version": version, "compression": compression, "use_dictionary": False}
+    parquet("a.parquet", table, column_encoding="DELTA_BYTE_ARRAY", **options)
+    context = Context.of(Budget(2**28, 1), None)
+    rows = shardtool.open("a.parquet")._handle.rows
+    batches = list(rows.only(["long"]).read(context))
+    assert pa.concat_batches(batches)["long"] == values
+    assert max(batch.nbytes for batch in batches) <= context.worst_batch_bytes
+    assert len(list(rows.only(["short"]).read(context))) < 3
+
+
+@pytest.mark.parametrize("count", [1, 2, 33, 129, 1000, 19_000])
+def test_the_longest_prefix_in_a_page(count):
+    sizes = np.random.default_rng(count).geometric(0.02, count)
+    texts = ["a" * size + "b" for size in sizes]
+    table = pa.table([texts], pa.schema([pa.field("v", pa.string(), nullable=False)]))
+    options = {"compression": "none", "use_dictionary": False}
+    parquet("a.parquet", table, column_encoding="DELTA_BYTE_ARRAY", **options)
+    header = thrift.Reader(data := Path("a.parquet").read_bytes()[4:])
+    size = header.struct()[2]
+    pairs = zip(texts, ["", *texts], strict=False)
+    expected = max(len(os.path.commonprefix(pair)) for pair in pairs)  # noqa: RUF071
+    assert longest_prefix(data[header.at : header.at + size], count) == expected

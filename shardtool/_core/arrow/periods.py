@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays, ndarrays
 
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS_IN = {"Y": 12, "A": 12, "Q": 3, "M": 1}
 # NumPy's unit for each frequency, by its name since pandas 2.2 and by its earlier one.
 _UNITS = {"D": "D", "h": "h", "min": "m", "s": "s", "ms": "ms", "us": "us", "ns": "ns"}
@@ -41,10 +41,10 @@ def starts_of_numbers(ordinals: np.ndarray, frequency: str) -> np.ndarray:
     ordinals = ordinals.astype(np.int64)
     if unit in _MONTHS_IN:
         # A fiscal year is named after the year in which it ends.
-        months = ordinals * _MONTHS_IN[unit] + _MONTHS.index(last or "DEC") - 11
+        months = ordinals * _MONTHS_IN[unit] + MONTHS.index(last or "DEC") - 11
         times = months.astype("M8[M]")
     elif unit == "W":
-        times = (ordinals * 7 + _WEEKDAYS.index(last or "SUN") - 10).astype("M8[D]")
+        times = (ordinals * 7 + WEEKDAYS.index(last or "SUN") - 10).astype("M8[D]")
     elif unit == "B":
         weeks, weekdays = np.divmod(ordinals + 3, 5)
         times = (weeks * 7 + weekdays - 3).astype("M8[D]")

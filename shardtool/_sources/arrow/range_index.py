@@ -47,7 +47,8 @@ def settle(scans: list[Scanned], request: Request) -> None:
     only_counts = all(numbers.step == 1 and numbers.start in starts for numbers in unnamed)
     if request.earlier and _UNNAMED in request.earlier.schema.names:
         only_counts = False
-    for scanned, index in zip(scans, indexes, strict=True):
+    for position, (scanned, index) in enumerate(zip(scans, indexes, strict=True)):
         scanned.findings = None
-        if index.name is not None or not only_counts:
+        is_repeat = request.reading.zip and index in indexes[:position]
+        if (index.name is not None or not only_counts) and not is_repeat:
             add_column(scanned, index.column_name(scanned.schema.names), index)

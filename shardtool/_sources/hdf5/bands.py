@@ -6,7 +6,7 @@ handed out in slices. One that does not is staged in tiles, a few chunks wide an
 
 import math
 from collections.abc import Generator, Iterator
-from itertools import product
+from itertools import pairwise, product
 
 import h5py
 import numpy as np
@@ -19,21 +19,22 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._rows.piece import side_by_side
 from shardtool._rows.staged import Span, Staged, serialize, stage
+from shardtool._sources.hdf5 import lengths
 from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
 from shardtool._sources.hdf5.elsewhere import RawStorage
-from shardtool._sources.hdf5.files import filters, load_filters
+from shardtool._sources.hdf5.files import Opened, filters, load_filters
 
 Box = tuple[slice, ...]
-_VARYING_ROWS = 256  # at a time, where the size of a value is known only once it is read
 _SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
 
 
 class Bands:
-    def __init__(self, h5: h5py.File, group: str, stored: Stored) -> None:
+    def __init__(self, h5: Opened, group: str, stored: Stored) -> None:
         dataset = h5[path := stored.path_from(group)]
         self._dataset = RawStorage(dataset) if dataset.external else dataset
         load_filters(dataset)
+        self._h5 = h5
         self._step = step = -1 if stored.rows_last else 1
         self.dtype = dataset.dtype
         self.is_scalar = dataset.shape == ()
@@ -47,6 +48,7 @@ class Bands:
             math.prod(dataset.chunks) * self.dtype.itemsize if filters(dataset) else 0
         )
         self.band_bytes = 0 if self.dtype.hasobject else self.chunk[0] * self.row_bytes
+        self.heaviest_row = 0  # It is known once values of varying length have been weighed.
         self._chunks = dataset.chunks
         self._is_scattered = _is_scattered(dataset)
         self._own_reader = chunk_reader(dataset)
@@ -97,8 +99,7 @@ class Bands:
         self, start: int, stop: int, batch_rows: int, context: Context, threads: int = 1
     ) -> Generator[np.ndarray, None, None]:
         if self.dtype.hasobject:
-            most = min(batch_rows, _VARYING_ROWS)
-            yield from self._read_varying(start, stop, most, context.batch_bytes)
+            yield from self._read_varying(start, stop, context.batch_bytes)
             return
         step = self._rows_at_once(batch_rows)
         is_heavy = self.bytes_ahead(batch_rows, context) and stop - start > step
@@ -112,16 +113,40 @@ class Bands:
                 yield values if len(values) <= batch_rows else values[at : at + batch_rows].copy()
             del values
 
-    def _read_varying(
-        self, start: int, stop: int, most: int, batch_bytes: int
-    ) -> Iterator[np.ndarray]:
-        count = 1
-        while start < stop:
-            values = self.rows(start, min(stop, start + count))
-            start += len(values)
-            size = _held_bytes(values)
-            count = max(1, min(most, 4 * count, batch_bytes * len(values) // (size + 1)))
-            yield values
+    def _varying_sizes(self, start: int, stop: int) -> Iterator[np.ndarray] | None:
+        if self.is_scalar or self._step < 0 or not math.prod(self.shape):
+            return None
+        return lengths.row_bytes(self._h5, self._dataset, start, stop)
+
+    def weigh(self, rows: int) -> None:
+        """Learn what the first rows take, if their values vary in length."""
+        sizes = self._varying_sizes(0, rows) if self.dtype.hasobject and rows else None
+        if sizes is not None:
+            total = 0
+            for run in sizes:
+                total += int(run.sum())
+                self.heaviest_row = max(self.heaviest_row, int(run.max()))
+            self.row_bytes = max(1, total // rows)
+
+    def _read_varying(self, start: int, stop: int, batch_bytes: int) -> Iterator[np.ndarray]:
+        """A batch passes its size by its last row at most."""
+        sizes = self._varying_sizes(start, stop)
+        if sizes is None:
+            yield from self._read_row_by_row(start, stop, batch_bytes)
+            return
+        for run in _joined(sizes, batch_bytes):
+            for low, high in pairwise(arrays.cuts_of(arrays.edges_of(run), batch_bytes).tolist()):
+                yield self.rows(start + low, start + high)
+            start += len(run)
+
+    def _read_row_by_row(self, start: int, stop: int, batch_bytes: int) -> Iterator[np.ndarray]:
+        rows, size = [], 0
+        for row in range(start, stop):
+            rows.append(self.rows(row, row + 1))
+            size += _held_bytes(rows[-1])
+            if size >= batch_bytes or row == stop - 1:
+                yield np.concatenate(rows, dtype=rows[0].dtype)
+                rows, size = [], 0
 
     def tiles(self, room: int) -> Iterator[Box]:
         """Boxes over the axes after the rows, each one chunk wide or as wide as fits in `room`."""
@@ -159,12 +184,27 @@ def _is_scattered(dataset: h5py.Dataset) -> bool:
     return chunks[-1] < dataset.shape[-1] and chunks[-1] * dtype.itemsize < _SHORT_RUN
 
 
+def _joined(sizes: Iterator[np.ndarray], least: int) -> Iterator[np.ndarray]:
+    """The sizes of the rows of small chunks, in runs that fill a batch."""
+    runs, total = [], 0
+    for run in sizes:
+        runs.append(run)
+        if (total := total + int(run.sum())) >= least:
+            yield np.concatenate(runs)
+            runs, total = [], 0
+    if runs:
+        yield np.concatenate(runs)
+
+
 def _held_bytes(values: np.ndarray) -> int:
     if values.dtype.names:
         return sum(_held_bytes(values[name]) for name in values.dtype.names)
     if not values.dtype.hasobject:
         return values.nbytes
-    return sum(len(value) * getattr(value, "itemsize", 1) + 64 for value in values.flat)
+    sizes = (
+        _held_bytes(each) if isinstance(each, np.ndarray) else len(each) for each in values.flat
+    )
+    return sum(sizes) + lengths.OBJECT * values.size
 
 
 @frozen

@@ -7,13 +7,13 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays
+from shardtool._core.arrow import arrays, ndarrays, periods
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_nested, rebuild
 from shardtool._core.classes import frozen
+from shardtool._sources.hdf5.netcdf import Packing
 from shardtool._sources.hdf5.values import to_arrow
-from shardtool._sources.text.numbers import EXACT_IN_FLOAT
 
 _CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 
@@ -30,26 +30,6 @@ class Stored:
 
 
 @frozen
-class Packing:
-    """NetCDF's way to store floats as small integers."""
-
-    scale: float
-    offset: float
-    fills: tuple[float, ...]
-    is_unsigned: bool
-
-    def unpack(self, values: np.ndarray) -> np.ndarray:
-        is_fill = np.isin(values, self.fills)
-        if self.is_unsigned and values.dtype.kind == "i":
-            values = values.astype(f"u{values.itemsize}")
-        if (self.scale, self.offset) != (1, 0):
-            values = values.astype(np.float64) * self.scale + self.offset
-        elif values.dtype.kind != "f" and (np.abs(values[~is_fill]) > EXACT_IN_FLOAT).any():
-            raise OverflowError("it has integers past 2^53, which --hdf5-unpack would round")
-        return np.where(is_fill, np.nan, values)
-
-
-@frozen
 class Column:
     name: str
     stored: Stored
@@ -58,6 +38,9 @@ class Column:
     meaning: str = ""  # "bool", "bytes", a text encoding, "ordinal" days, or such as "M8[ns]"
     zone: str | None = None
     labels: tuple[object, ...] | None = None  # that its numbers stand for
+    is_ordered: bool = False  # Its labels are categories whose order has a meaning.
+    period: str | None = None  # This is the frequency of the pandas periods that it counts.
+    doubt: str = ""  # This says why its stored values may not be what they mean.
     null_text: str | None = None  # that stands for a missing string
     packing: Packing | None = None
     encoding: str | None = None  # of its strings; None keeps them as bytes
@@ -73,13 +56,15 @@ class Column:
         if self.meaning == "ordinal":
             days = values.astype("int32") - date(1970, 1, 1).toordinal()
             return arrays.from_numbers(days, pa.date32(), None)
-        if self.packing:
-            values = self.packing.unpack(values)
-        elif self.meaning == "bytes":
+        if packing := self.packing:
+            return ndarrays.to_arrow(values, special=lambda flat, *_: packing.unpack(flat))
+        if self.period:
+            return ndarrays.to_arrow(periods.starts_of_numbers(values, self.period))
+        if self.meaning == "bytes":
             values = np.array([row.tobytes() for row in values], h5py.string_dtype("ascii"))
         elif self.meaning:
             values = values.astype(self.meaning)
-        if self.packing or self.meaning:
+        if self.meaning:
             dtype = values.dtype
         column = to_arrow(values, dtype)
         if self.labels is not None:

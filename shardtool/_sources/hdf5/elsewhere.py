@@ -11,6 +11,7 @@ from shardtool._options.reading import Reading
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.files import Walk, check_beside, load_filters, locate, opened
 from shardtool._sources.hdf5.groups import Groups
+from shardtool._sources.reader import Request
 
 _DEEPEST = 64
 
@@ -18,7 +19,7 @@ _DEEPEST = 64
 def other_files(file: InputFile, how: Reading) -> list[str]:
     """All that reading it may open."""
     with opened(file) as h5:
-        groups = Groups(file, h5, how.hdf5_group)
+        groups = Groups(file, h5, Request(how))
         linked = groups.linked
         for path in groups.paths:
             walk = Walk(file, top := groups.node(path))

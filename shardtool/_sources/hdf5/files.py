@@ -4,10 +4,12 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
 
 import h5py
+from h5py._objects import phil
 
-from shardtool._core.errors import DataError
+from shardtool._core.errors import DataError, Malformed
 from shardtool._core.words import MB
 from shardtool._sources.files import InputFile
 
@@ -15,13 +17,31 @@ _DEEPEST = 64
 _MOST_OBJECTS = 200_000
 
 
+class Opened(h5py.File):
+    def __init__(self, source: str | BinaryIO) -> None:
+        # No chunk cache: each dataset would get its own, and reads here follow the chunks.
+        super().__init__(source, "r", rdcc_nbytes=0)
+        self._source = source
+
+    def read_raw(self, dataset: h5py.Dataset, offset: int, size: int) -> bytes:
+        """From the file that holds this dataset, which a link may have led to."""
+        if isinstance(self._source, str):
+            data = os.pread(dataset.file.id.get_vfd_handle(), size, offset)
+        else:
+            with phil:  # h5py seeks in the same file object.
+                self._source.seek(offset)
+                data = self._source.read(size)
+        if len(data) < size:
+            raise Malformed(f"{dataset.name} lies past its end")
+        return data
+
+
 @contextmanager
-def opened(file: InputFile) -> Iterator[h5py.File]:
+def opened(file: InputFile) -> Iterator[Opened]:
     with ExitStack() as stack:
         least = None if file.is_read_whole else MB // 4
         source = file.place.path if file.place.is_local else stack.enter_context(file.open(least))
-        # No chunk cache: each dataset would get its own, and reads here follow the chunks.
-        yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
+        yield stack.enter_context(Opened(source))
 
 
 def attribute(node: h5py.HLObject, name: str) -> str:

@@ -14,20 +14,24 @@ import h5py
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.names import path_order
 from shardtool._core.notices import Notice
+from shardtool._core.risks import refuse_unless
 from shardtool._core.words import listed
 from shardtool._sources.files import InputFile
-from shardtool._sources.hdf5.files import follow
-from shardtool._sources.splits import are_splits, of_folder
+from shardtool._sources.hdf5.files import Walk, follow
+from shardtool._sources.hdf5.netcdf import is_netcdf
+from shardtool._sources.reader import Request
+from shardtool._sources.splits import are_splits, of_folders_together
 
-_NOT_GROUPS = "left out {names}, which --hdf5-group matches beside groups"
-_NO_SPLITS = "left out {names}, which lie beside the groups of the splits"
+_NOT_GROUPS = "which --hdf5-group matches beside groups. Narrow the pattern"
+_NO_SPLITS = "which lie beside the groups of the splits. Choose groups with --hdf5-group"
+_SINGLE = "{names} are taken for settings, as they hold single values beside the groups"
 
 
 class Groups:
-    def __init__(
-        self, file: InputFile, h5: h5py.File, asked: str | None, keeps_splits: bool = False
-    ) -> None:
-        self._file, self._h5 = file, h5
+    def __init__(self, file: InputFile, h5: h5py.File, request: Request) -> None:
+        self._file, self._h5, self._request = file, h5, request
+        asked = request.reading.hdf5_group
+        self.is_netcdf = is_netcdf(h5)
         self.linked: list[str] = []
         self.notices: list[Notice] = []
         path = posixpath.normpath("/" + (asked or "").strip("/"))
@@ -36,7 +40,7 @@ class Groups:
             self.paths, self.is_pattern = [path], False
         except LookupError as error:
             self.paths, self.is_pattern = self._matching(path, error), True
-        if keeps_splits and not self.is_pattern:
+        if request.keeps_splits and not self.is_pattern:
             self.paths = self._splits_in(path) or self.paths
 
     def node(self, path: str) -> h5py.HLObject:
@@ -77,13 +81,27 @@ class Groups:
     def _splits_in(self, path: str) -> list[str]:
         inside = [posixpath.join(path, name) for name in sorted(self._children(path))]
         groups = {posixpath.basename(each): each for each in inside if self._is_group(each)}
-        splits = [each for name, each in groups.items() if of_folder(name)]
-        return self._only(splits, inside, _NO_SPLITS) if 2 * len(splits) >= len(groups) else []
+        splits = [groups[name] for name in sorted(of_folders_together(groups))]
+        # One group named test, beside other datasets, is more likely a part of their table.
+        least = 1 if self._request.requires_splits else 2
+        if len(splits) < least or 2 * len(splits) < len(groups):
+            return []
+        return self._only(splits, inside, _NO_SPLITS)
 
-    def _only(self, kept: list[str], found: list[str], text: str) -> list[str]:
-        if kept and (others := sorted(set(found) - set(kept))):
-            self.notices.append(Notice(text, tuple(others)))
+    def _only(self, kept: list[str], found: list[str], why: str) -> list[str]:
+        others = sorted(set(found) - set(kept)) if kept else []
+        if with_rows := list(filter(self._has_rows, others)):
+            problem = f"{self._file.name}: it would be read without {listed(with_rows)}, {why}."
+            refuse_unless(self._request.reading.allow, "skipped-data", problem)
+        elif others:
+            self.notices.append(Notice(_SINGLE, tuple(others)))
         return kept
+
+    def _has_rows(self, path: str) -> bool:
+        if isinstance(node := self.node(path), h5py.Group):
+            walk = Walk(self._file, node)
+            return any((each.size or 0) > 1 for _, each in walk) or bool(walk.frames or walk.broken)
+        return isinstance(node, h5py.Dataset) and (node.size or 0) > 1
 
 
 def flags_for_repeats(top: str, datasets: Iterable[str]) -> str:
@@ -99,7 +117,7 @@ def flags_for_repeats(top: str, datasets: Iterable[str]) -> str:
             stem = re.sub(r"[\d*?\[].*", "", os.path.commonprefix(alike))  # noqa: RUF071
             pattern = posixpath.join(str(top / parent), f"{stem}*").lstrip("/")
             flags = f"--hdf5-group {shlex.quote(pattern)}"
-            return flags + " --keep-splits" * are_splits(set(alike))
+            return f"{flags} --keep-splits" if are_splits(set(alike)) else flags
     return ""
 
 

@@ -8,25 +8,23 @@ from itertools import chain, islice
 from pathlib import PurePosixPath
 
 import h5py
-import numpy as np
 
 from shardtool._core.errors import DataError
 from shardtool._core.names import check_column_count
 from shardtool._core.notices import Notice
 from shardtool._core.words import counted, listed
 from shardtool._sources.files import InputFile
-from shardtool._sources.hdf5.columns import Column, Packing, Stored
+from shardtool._sources.hdf5 import netcdf
+from shardtool._sources.hdf5.columns import Column, Stored
 from shardtool._sources.hdf5.files import Walk, attribute
 from shardtool._sources.hdf5.groups import Groups, flags_for_repeats
 from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
 from shardtool._sources.reader import Request
 
 AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
-SINGLE_VALUES = f"left out {{names}}, which hold a single value and no rows. {AS_ONE_ROW}"
+_UNPACKED = "{names} are unpacked as NetCDF does it: times scale_factor, plus add_offset"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
-_NETCDF_FILL = 9.969209968386869e36  # of a float that names none
 _GLANCE = 2000  # columns, after which a file of many episodes is refused without seeing the rest
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 class Layout:
@@ -37,6 +35,9 @@ class Layout:
         self.top, self.linked = top, groups.linked
         self.name = f"{file.name}, group {top!r}" if len(groups.paths) > 1 else file.name
         self.notices: list[Notice] = []
+        # Single values, and the coordinates of other axes, hold for all rows of the group.
+        self.constants: list[Found] = []
+        self.units: dict[Stored, str] = {}
         self._lengths: dict[Column, int] = {}
         self.columns = list(islice(found := self._find(), _GLANCE))
         takes_all = not (request.columns.keep or request.columns.drop)
@@ -47,10 +48,6 @@ class Layout:
             check_column_count(len(self.columns), self.name)
         except DataError as error:
             raise DataError(f"{error} {self.advice}".strip()) from None
-
-    @property
-    def has_single_values(self) -> bool:
-        return any(notice.text == SINGLE_VALUES for notice in self.notices)
 
     @property
     def flags_for_repeats(self) -> str:
@@ -69,17 +66,25 @@ class Layout:
     def _find(self) -> Iterator[Found]:
         if isinstance(top := self._groups.node(self.top), h5py.Dataset):
             name = "data" if self._groups.is_pattern else posixpath.basename(self.top)
-            yield from self._dataset_columns(name, "", top, True)
+            if top.shape is None or (self._reading.hdf5_rows == "axis" and not top.shape):
+                yield Column(name, Stored("")), "it is a single value, with no rows"
+            else:
+                yield from self._dataset_columns(name, "", top, True)
             return
         walk = Walk(self._file, top)
         first = list(islice(datasets := iter(walk), 2))
         is_alone = len(first) + len(walk.frames) == 1
         for name, dataset in chain(first, datasets):
-            if self._holds_rows(name, dataset):
-                for column, problem in self._dataset_columns(name, name, dataset, is_alone):
-                    if not problem and dataset.size > 1:
-                        self._lengths[column] = dataset.shape[-column.stored.rows_last]
-                    yield column, problem
+            if _is_empty(dataset):
+                continue
+            found = list(self._dataset_columns(name, name, dataset, is_alone))
+            if self._reading.hdf5_rows == "axis" and _lacks_rows(dataset):
+                self.constants += found
+                continue
+            for column, problem in found:
+                if not problem and dataset.size > 1:
+                    self._lengths[column] = dataset.shape[-column.stored.rows_last]
+                yield column, problem
         self.linked += walk.linked
         for name, group in walk.frames.items():
             try:
@@ -91,22 +96,6 @@ class Layout:
         for name, problem in walk.broken.items():
             yield Column(name, Stored(name)), problem
 
-    def _lacks_rows(self, dataset: h5py.Dataset) -> bool:
-        return dataset.shape is None if self._reading.hdf5_rows == "group" else not dataset.shape
-
-    def _holds_rows(self, name: str, dataset: h5py.Dataset) -> bool:
-        if attribute(dataset, "NAME").startswith("This is a netCDF dimension but not"):
-            return False
-        if self._lacks_rows(dataset) or "MATLAB_empty" in dataset.attrs:
-            self._note(SINGLE_VALUES, name)
-            return False
-        is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
-        users = dataset.attrs.get("REFERENCE_LIST") if is_scale else None
-        if users is not None and all(axis for _, axis in users.tolist()):
-            self._note("left out {names}, which label other axes than the rows", name)
-            return False
-        return True
-
     def _dataset_columns(
         self, name: str, path: str, dataset: h5py.Dataset, is_alone: bool
     ) -> Iterator[Found]:
@@ -116,9 +105,7 @@ class Layout:
         except TypeError as error:
             yield column, f"h5py cannot read its type ({error})"
             return
-        if self._lacks_rows(dataset):
-            yield column, "it is a single value, with no rows"
-        elif attribute(dataset, "PSEUDOATOM") == "object":
+        if attribute(dataset, "PSEUDOATOM") == "object":
             yield column, PICKLED
         elif meaning := _PYTABLES_STRINGS.get(attribute(dataset, "PSEUDOATOM")):
             yield replace(column, meaning=meaning), ""
@@ -151,26 +138,26 @@ class Layout:
         ), ""
 
     def _unpacked(self, column: Column, dataset: h5py.Dataset) -> Column:
-        attributes = dataset.attrs
-        given = {name: np.ravel(attributes[name]) for name in attributes if name in _PACKING}
-        given = {
-            name: v for name, v in given.items() if v.dtype.kind in "iuf" and not np.isnan(v).all()
-        }
-        if self._reading.hdf5_unpack and dataset.dtype.kind == "f":
-            given.setdefault("_FillValue", np.array([_NETCDF_FILL]))
-        if not given or dataset.dtype.kind not in "iuf":
-            return column
-        if not self._reading.hdf5_unpack:
-            text = "{names} are read as stored; --hdf5-unpack applies their scale and fill value"
-            self._note(text, column.name)
-            return column
-        packing = Packing(
-            float(given.get("scale_factor", [1])[0]),
-            float(given.get("add_offset", [0])[0]),
-            tuple(value for name in _PACKING[2:] for value in given.get(name, ())),
-            attribute(dataset, "_Unsigned").lower() == "true",
-        )
-        return replace(column, packing=packing)
+        in_netcdf = self._groups.is_netcdf
+        packing = netcdf.packing_of(dataset, in_netcdf, self._reading.hdf5_unpack)
+        if packing and packing.is_scaled and not (in_netcdf or self._reading.hdf5_unpack):
+            self._note(_UNPACKED, column.name)
+        if in_netcdf and not (packing and packing.clock) and (units := attribute(dataset, "units")):
+            self.units[column.stored] = units
+        return replace(column, packing=packing) if packing else column
+
+
+def _is_empty(dataset: h5py.Dataset) -> bool:
+    """Whether it only stands in for something that has no values."""
+    is_axis = attribute(dataset, "NAME").startswith("This is a netCDF dimension but not")
+    return is_axis or dataset.shape is None or "MATLAB_empty" in dataset.attrs
+
+
+def _lacks_rows(dataset: h5py.Dataset) -> bool:
+    """Whether it is a single value, or labels other axes than the first."""
+    is_scale = attribute(dataset, "CLASS") == "DIMENSION_SCALE"
+    users = dataset.attrs.get("REFERENCE_LIST") if is_scale else None
+    return not dataset.shape or (users is not None and all(axis for _, axis in users.tolist()))
 
 
 def _is_pytables_bool(dataset: h5py.Dataset) -> bool:

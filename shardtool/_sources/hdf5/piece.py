@@ -8,7 +8,6 @@ from dataclasses import field, replace
 from functools import partial
 from typing import ClassVar
 
-import h5py
 import numpy as np
 import pyarrow as pa
 
@@ -21,11 +20,12 @@ from shardtool._core.memory import COLUMN, HDF5_CHUNK_COPIES, PARSING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._rows.piece import Piece, joined_side_by_side
+from shardtool._sources.added import repeated
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.attributes import holders, value_of
 from shardtool._sources.hdf5.bands import Bands, Tiles
 from shardtool._sources.hdf5.columns import Column, Stored
-from shardtool._sources.hdf5.files import opened
+from shardtool._sources.hdf5.files import Opened, opened
 
 SEEK_BYTES = 4 * MB
 
@@ -36,6 +36,7 @@ class Plan:
 
     columns: tuple[Column, ...]
     attributes: tuple[tuple[str, str], ...] = ()  # each column, and the attribute's own name
+    constants: tuple[Column, ...] = ()  # These datasets have no rows, and hold for all.
     source_column: str | None = None
     is_one_row: bool = False
     encoding: str = "utf-8"
@@ -68,6 +69,7 @@ class Datasets(Piece):
             self.heaviest_row = self.row_bytes
             self.memory = self.staged_memory = max(self.memory, HDF5_CHUNK_COPIES * chunk)
             return
+        self.heaviest_row = max(self.heaviest_row, sum(bands.heaviest_row for bands in used))
         self.band_rows = max([self.band_rows, *(bands.chunk[0] for bands in used)])
         self.seek_cost = max(self.seek_cost, band)
         self.memory = max(self.memory, band + (HDF5_CHUNK_COPIES - 1) * chunk)
@@ -104,19 +106,19 @@ class Datasets(Piece):
                     span = start - first, end - first
                     found = self._slices(h5, group, *span, columns, wanted, context)
                 for count, values in found:
-                    picks = pa.array(np.zeros(count, np.int32)) if constants else None
-                    values |= {name: value.take(picks) for name, value in constants.items()}
-                    given = [name for name in wanted.names if name in values]
-                    yield pa.record_batch([values[name] for name in given], given)
+                    yield from _with_constants(count, values, constants, wanted, context)
                 start = end
 
-    def _constants(self, h5: h5py.File, group: str, wanted: pa.Schema) -> dict[str, pa.Array]:
+    def _constants(self, h5: Opened, group: str, wanted: pa.Schema) -> dict[str, pa.Array]:
         asked = [pair for pair in self.plan.attributes if pair[0] in wanted.names]
         nodes = holders(h5, group) if asked else {}
         found = {
             name: untensored(value_of(nodes[own], own, self.plan.encoding), wanted.field(name).type)
             for name, own in asked
         }
+        for column in self.plan.constants:
+            if column.name in wanted.names:
+                found[column.name] = constant_of(Bands(h5, group, column.stored), column)
         if (name := self.plan.source_column) in wanted.names:
             inside = f":{group[1:]}" * (group != "/")
             found[str(name)] = pa.array([(self.file.relative or self.file.name) + inside])
@@ -124,7 +126,7 @@ class Datasets(Piece):
 
     def _slices(
         self,
-        h5: h5py.File,
+        h5: Opened,
         group: str,
         start: int,
         stop: int,
@@ -142,15 +144,15 @@ class Datasets(Piece):
         with ExitStack() as before_closing:
             bands = {each: Bands(h5, group, each) for each in by_dataset}
             # Light datasets beside a heavy one are read further ahead, to save calls.
-            # An attribute may be the heavy one, and then it must set the pace.
-            share = 0 if self.plan.attributes else context.large_batch_bytes // len(bands)
+            share = context.large_batch_bytes // len(bands)
             threads = context.band_threads(
                 1 + sum(each.bytes_ahead(rows, context) for each in bands.values())
             )
+            varying = context.shared(max(1, sum(each.dtype.hasobject for each in bands.values())))
             streams = [
                 self.tiled[group, stored].read(each, start, stop)
                 if (group, stored) in self.tiled
-                else each.read(start, stop, max(rows, share // each.row_bytes), context, threads)
+                else each.read(start, stop, max(rows, share // each.row_bytes), varying, threads)
                 for stored, each in bands.items()
             ]
             for stream in streams:
@@ -169,7 +171,7 @@ class Datasets(Piece):
             {c.name: self._convert(c, values, dtype, wanted.field(c.name).type) for c in columns}
         )
 
-    def _whole(self, h5: h5py.File, group: str, column: Column, wanted: pa.Schema) -> pa.Array:
+    def _whole(self, h5: Opened, group: str, column: Column, wanted: pa.Schema) -> pa.Array:
         bands, kind = Bands(h5, group, column.stored), wanted.field(column.name).type
         steps = self._convert(column, bands.rows(0, bands.shape[0]), bands.dtype, kind)
         if bands.is_scalar:
@@ -206,6 +208,32 @@ class Datasets(Piece):
                     if bands.band_bytes and bands.chunk[0] > batch_rows:
                         tiled[group, stored] = bands.staged(batch_rows, context)
         return replace(self, tiled=tiled, memory=0, staging_memory=0, seek_cost=0)
+
+
+def constant_of(bands: Bands, column: Column) -> pa.Array:
+    """A dataset that has no rows, as the value of one row. Several values make a list."""
+    values = column.convert(bands.rows(0, bands.shape[0]), bands.dtype)
+    if len(values) == 1:
+        return values
+    return arrays.make_list(pa.list_(values.type), np.array([len(values)]), values, None)
+
+
+def _with_constants(
+    count: int,
+    values: dict[str, pa.Array],
+    constants: dict[str, pa.Array],
+    wanted: pa.Schema,
+    context: Context,
+) -> Iterator[pa.RecordBatch]:
+    """A heavy constant is repeated for few rows at a time."""
+    size = sum(value.nbytes for value in constants.values())
+    step = max(1, context.large_batch_bytes // size) if size else count
+    given = [name for name in wanted.names if name in values or name in constants]
+    for start in range(0, count, step):
+        stop = min(count, start + step)
+        own = values if step >= count else {name: v[start:stop] for name, v in values.items()}
+        own = own | {name: repeated(value, start, stop) for name, value in constants.items()}
+        yield pa.record_batch([own[name] for name in given], given)
 
 
 def shape_of(step: pa.DataType, length: int) -> list[int] | None:

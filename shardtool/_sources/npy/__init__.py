@@ -4,6 +4,7 @@ import struct
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -19,11 +20,11 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import listed
 from shardtool._rows.piece import Piece
+from shardtool._sources.added import SETTINGS, add_column, repeated, settings_among
 from shardtool._sources.files import InputFile
 from shardtool._sources.npy.headers import Stored, read_header
 from shardtool._sources.reader import Request, Scanned
 
-_SINGLE = "left out the single values {names}"
 _OBJECTS = "it holds Python objects, which are a pickle and are never read"
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
@@ -63,7 +64,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     if single := [name for name, (stored, _) in columns.items() if not stored.shape]:
         if len(single) == len(columns):
             raise DataError(f"{file.name} holds no rows, only a single value or a pickled object.")
-        scanned.notices.append(Notice(_SINGLE, tuple(single)))
+        scanned.findings = _single_values(file, {n: columns[n][0] for n in single}, request)
     columns = {name: column for name, column in columns.items() if name not in single}
     for name, (stored, field) in columns.items():
         try:
@@ -84,6 +85,43 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     piece.size = piece.rows * piece._row_bytes()
     scanned.pieces.append(piece)
     return scanned
+
+
+def _single_values(
+    file: InputFile, stored: dict[str, Stored], request: Request
+) -> dict[str, pa.Array]:
+    """Each as one row. One that is not chosen, or is a pickle, is null."""
+    found, chosen = dict.fromkeys(stored, pa.nulls(1)), request.chosen(list(stored))
+    for name in chosen:
+        try:
+            _type_of(stored[name], None)
+        except LookupError as error:
+            if not settings_among([name], request):
+                raise DataError(f"{file.name}, column {name!r}: {error}.") from None
+        else:
+            one_row = replace(stored[name], shape=(1,))
+            found[name] = to_arrow(one_row.rows(0, 1)) if one_row.place else pa.nulls(1)
+    return found
+
+
+def settle(scans: list[Scanned], request: Request) -> None:
+    """A single value that differs between the files tells their rows apart, so it is a column."""
+    first: dict[str, bytes] = {}
+    differing = set()
+    for scanned in scans:
+        for name, value in scanned.findings.items():
+            data = pa.record_batch([value], [name]).serialize().to_pybytes()
+            if first.setdefault(name, data) != data and not request.reading.zip:
+                differing.add(name)
+    same = [name for name in first if name not in differing]
+    settings = settings_among(sorted(request.chosen(same)), request)
+    for scanned in scans:
+        values, scanned.findings = scanned.findings, None
+        for name, value in values.items():
+            if name not in settings:
+                add_column(scanned, name, partial(repeated, value))
+        if own := tuple(name for name in values if name in settings):
+            scanned.notices.append(Notice(SETTINGS, own))
 
 
 def _type_of(stored: Stored, field: str | None) -> pa.DataType:

@@ -21,6 +21,7 @@ from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
 from shardtool._kernel import native
 from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk
+from shardtool._sources.parquet.prefixes import longest_prefix
 
 SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
@@ -28,7 +29,6 @@ _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
 _DICTIONARY_PAGE, _BIT_PACKED = 2, 4
 _UNKNOWN_ROW = MB // 8
 _LARGEST_HEADER = 16 * MB
-_CAUTIOUS_ROWS = 128
 _ROWS_FOR_AN_ENTRY = 16
 _MARK = 1 << 16  # the decoded bytes that a mark stands for
 
@@ -36,12 +36,14 @@ _MARK = 1 << 16  # the decoded bytes that a mark stands for
 class Page(NamedTuple):
     is_dictionary: bool
     uses_dictionary: bool
+    shares_prefixes: bool
     values: int
     size: int
     stored: int
     start: int  # past its header
     levels: int | None  # of repetition, where they lie apart from the values: their bytes
     has_old_levels: bool
+    all_levels: int  # The bytes of both kinds of level, where they lie apart from the values.
 
 
 def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Page]:
@@ -51,13 +53,21 @@ def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Pag
         # By parquet.thrift: 1 type, 2 and 3 sizes; 5, 7 and 8 the details of each type of page.
         details = header.get(5) or header.get(7) or header.get(8) or {}
         is_dictionary = header[1] == _DICTIONARY_PAGE
-        uses = not is_dictionary and details.get(4 if 8 in header else 2) in DICTIONARY_ENCODINGS
+        encoding = None if is_dictionary else details.get(4 if 8 in header else 2)
         if min(header[2], header[3], details.get(1, 0)) < 0 or header[3] > end - at:
             raise Malformed("a page claims an impossible size")
-        levels = details.get(6, 0) if 8 in header else None
-        is_old = 5 in header and details.get(4) == _BIT_PACKED
-        held = details.get(1, 0)
-        yield Page(is_dictionary, uses, held, header[2], header[3], at + length, levels, is_old)
+        yield Page(
+            is_dictionary,
+            encoding in DICTIONARY_ENCODINGS,
+            encoding == SHARED_PREFIXES,
+            details.get(1, 0),
+            header[2],
+            header[3],
+            at + length,
+            details.get(6, 0) if 8 in header else None,
+            5 in header and details.get(4) == _BIT_PACKED,
+            details.get(5, 0) + details.get(6, 0) if 8 in header else 0,
+        )
         values += 0 if is_dictionary else details.get(1, 0)
         at += length + header[3]
 
@@ -119,13 +129,12 @@ class Weight:
 
     usual: float = 0
     worst: float = 0
-    most_rows: int = 2**30
     # For each large list column: the rows begun each time that its items have taken _MARK more.
     marks: list[Iterator[int]] = field(default_factory=list)
 
     def batch_sizes(self, batch_bytes: int, worst_bytes: int) -> Iterator[int]:
         """Without end. A batch passes the limits by its last row at most."""
-        limits = (batch_bytes / (self.usual or 1), worst_bytes / (self.worst or 1), self.most_rows)
+        limits = (batch_bytes / (self.usual or 1), worst_bytes / (self.worst or 1), 2**30)
         most, at = max(1, int(min(limits))), 0
         marks, step = heapq.merge(*self.marks), max(1, 2 * batch_bytes // _MARK)
         ahead: list[int] = []
@@ -156,14 +165,17 @@ def weigh(
         repeats = sum(p.values * (p.uses_dictionary - p.is_dictionary) for p in found)
         if chunk.uses(*DICTIONARY_ENCODINGS) and (repeats or not found):
             worst = max(worst, _longest_entry(read_range, chunk))
+        if chunk.uses(SHARED_PREFIXES):
+            sharing = (page for page in pages(read_range, chunk) if page.shares_prefixes)
+            worst += max(
+                (_longest_prefix(read_range, chunk, p, column) for p in sharing), default=0
+            )
     if column.max_repetition_level:
         decoded += 4 * values  # the levels
-    # A run of rows of a list, or of strings that share prefixes, can outweigh all the others.
+    # A run of rows of a list can outweigh all the others.
     item = 4 + (width or max(worst, size / max(1, values)) + 4)
     if column.max_repetition_level and item * values > 4 * SMALL_CHUNK and not is_even:
         weight.marks.append(_row_marks(read_range, chunk, column, max(1, int(_MARK / item))))
-    if chunk.uses(SHARED_PREFIXES):
-        weight.most_rows = _CAUTIOUS_ROWS
     weight.usual += decoded / rows
     weight.worst += worst * values / rows
 
@@ -190,6 +202,29 @@ def _longest_entry(read_range: Callable[[int, int], bytes], chunk: Chunk) -> int
     if (data := content(read_range, chunk, page)) is None:
         return page.size
     return native.parquet_longest_entry(data, page.values)
+
+
+def _longest_prefix(
+    read_range: Callable[[int, int], bytes], chunk: Chunk, page: Page, column: pq.ColumnSchema
+) -> int:
+    """No prefix is longer than its page, which is the answer where the page cannot be looked at."""
+    if page.has_old_levels and column.max_repetition_level:
+        return page.size
+    skipped = page.all_levels  # A page of the second version compresses only its values.
+    values = page._replace(
+        start=page.start + skipped, size=page.size - skipped, stored=page.stored - skipped
+    )
+    is_plain = page.levels is not None and page.size == page.stored
+    try:
+        data = content(read_range, chunk._replace(codec=0) if is_plain else chunk, values)
+        if data is None:
+            return page.size
+        for has_levels in (column.max_repetition_level, column.max_definition_level):
+            if has_levels and page.levels is None:
+                data = data[4 + int.from_bytes(data[:4], "little") :]
+        return min(page.size, longest_prefix(data, page.values))
+    except (ValueError, OSError):  # pyarrow will say so if the page is damaged.
+        return page.size
 
 
 def _row_marks(
