@@ -1,7 +1,6 @@
 """Columns that a file describes and does not store row by row, such as a range of numbers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -70,4 +69,4 @@ class _WithColumn(Piece):
 
     def staged(self, context: Context) -> Piece:
         piece = self.piece.staged(context)
-        return replace(self, piece=piece, **piece.figures())
+        return _WithColumn(piece, self.name, self.values, self.first_row, **piece.figures())

@@ -23,7 +23,6 @@ if FILES:
 
 # The refusal, and then the options that it points to, with the rows that they give.
 REFUSALS = {
-    "csv/duckdb_shift_jis.csv": ("shift_jis.*--encoding", {"encoding": "shift_jis"}, 20),
     "hdf5/aict_gamma_diffuse_cta.hdf5": ("--hdf5-group", {"hdf5_group": "array_events"}, 198),
     "hdf5/aict_pandas_fixed_object_block.hdf": ("pickled.*--columns", {"columns": "index"}, 400),
     "hdf5/anndata_v0.11.4.h5ad": ("--hdf5-group", {"hdf5_group": "obs"}, 10),

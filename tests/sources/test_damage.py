@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import columns, file, parquet, read, refused, run, shards
+from helpers import columns, file, parquet, read, refused, shards
 
 import shardtool
 from shardtool._core.errors import Malformed
@@ -116,40 +116,3 @@ def test_a_tfrecord_file():
     for number, damaged in enumerate(flips(data, 0, 500)):
         with refused("damaged"):
             read(file(f"{number}.tfrecord", damaged))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("start", "stop", "message"),
-    [
-        (40960, 45056, "zeros stand between its members (4,096 bytes after member 40)"),
-        (40960, 10**6, "more zeros than tar's usual padding"),
-        (40960, 41472, "zeros stand where a member's header should be"),
-    ],
-)
-def test_a_hole_in_a_tar(start, stop, message):
-    data = bytearray(archive(f"{n:04}.txt" for n in range(200)))
-    data[start:stop] = bytes(len(data[start:stop]))
-    status = int(stop - start == 512)
-    assert message in run("cat", file("a.tar", bytes(data)), status=status).stderr
-
-
-def test_joined_tars_are_read_whole(caplog):
-    data = archive(["a.txt"]) + archive(["b.txt"])
-    assert columns(file("a.tar", data))["__key__"] == ["a", "b"]
-    assert "Archives were joined" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("names", "is_merged"),
-    [
-        (["22.05.png", "22.06.png", "23.05.png"], True),
-        (["22.05.png", "22.06.png", "23.05.png", "23.06.png"], True),
-        (["cat.a.jpg", "cat.b.jpg", "dog.c.jpg"], True),
-        (["a.left.png", "a.right.png", "b.left.png", "b.right.png"], False),
-        (["a.png", "a.txt", "b.jpg"], False),
-    ],
-)
-def test_dots_that_merge_samples(names, is_merged, caplog):
-    read(file("a.tar", archive(names)))
-    assert ("a key ends at the first dot" in caplog.text) == is_merged

@@ -32,7 +32,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     how, findings, rows = request.reading, Findings(), 0
     sections: list[Scanned] = []
     unreadable: dict[str, str] = {}
-    without_rows, conventions = [], {}
+    without_rows: list[str] = []
+    conventions: dict[str, str] = {}
     with opened(file) as h5:
         groups = Groups(file, h5, request)
         splits = _splits_of(groups.paths) if request.keeps_splits else {}

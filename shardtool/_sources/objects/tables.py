@@ -59,7 +59,7 @@ def _columns_of_frame(frame: Any) -> dict[str, Any]:
     columns = {str(name): frame.iloc[:, at] for at, name in enumerate(frame.columns)}
     if len(columns) < len(frame.columns):
         raise DataError("The DataFrame has two columns of one name.")
-    levels = {}
+    levels: dict[str, Any] = {}
     for level, name in enumerate([] if _numbers_rows(frame.index) else frame.index.names):
         if name is None:
             name = "index" if frame.index.nlevels == 1 else f"level_{level}"

@@ -71,7 +71,7 @@ def as_numpy(tensor: Any) -> np.ndarray:
     if isinstance(tensor, np.ma.MaskedArray):
         # As Python values, times in nanoseconds would be plain integers.
         is_time = tensor.dtype.kind in "Mm"
-        return tensor.filled(np.array("NaT", tensor.dtype)) if is_time else tensor
+        return tensor.filled(tensor.dtype.type("NaT")) if is_time else tensor
     if not isinstance(tensor, np.ndarray) and is_a(tensor, "torch", "Tensor"):
         # NumPy lacks bfloat16 and the 8-bit floats, all of which float32 holds exactly.
         is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
