@@ -6,7 +6,7 @@
 static const uint64_t EXACT_IN_FLOAT = (uint64_t)1 << 53;
 
 /* What single cells show, beside the bits of csv.h. */
-enum { SPECIAL = 1 << 8 /* an exponent, NaN or infinity */, DECIMALS = 1 << 9 /* not thousands */ };
+enum { SPECIAL = 1 << 16 /* an exponent, NaN or infinity */, DECIMALS = 1 << 17 /* not thousands */ };
 
 /* Of up to eight bytes, which have slack. False unless all are digits. */
 INLINE bool eight_or_fewer(const uint8_t *text, size_t size, uint64_t *value) {
@@ -50,13 +50,8 @@ INLINE int integer_bits(int64_t number) {
     return INTEGERS | NEGATIVE * (number < 0) | LONG * is_long;
 }
 
-INLINE Span cell_at(const Cells *cells, size_t row) {
-    const uint32_t *edges = (const uint32_t *)cells->edges->data;
-    return (Span){cells->data->data + edges[row], edges[row + 1] - edges[row]};
-}
-
-/* Returns 0 where some cell is not such an integer. */
-static int convert(Job *job, Cells *cells, size_t rows, size_t nulls) {
+/* Returns what it found, or 0 where some cell is not such an integer. */
+int to_integers(Job *job, Cells *cells, size_t rows) {
     Buffer *out = new_buffer(job, 8 * rows);
     const uint32_t *edges = (const uint32_t *)cells->edges->data;
     const uint8_t *data = cells->data->data;
@@ -75,13 +70,45 @@ static int convert(Job *job, Cells *cells, size_t rows, size_t nulls) {
         signs |= numbers[row] = number;
         empty_cells += !cell.size;
     }
-    /* An empty cell in quotes is no null. */
-    if (empty_cells != nulls || nulls == rows) return empty(out), 0;
     out->size = 8 * rows;
-    empty(cells->data);
-    empty(cells->edges);
-    cells->data = out;
-    return found | NEGATIVE * (signs < 0) | CONVERTED;
+    return replace_text(cells, out, empty_cells, INT64_CELLS) ? found | NEGATIVE * (signs < 0) : 0;
+}
+
+/* Up to 15 digits and a power of ten are exact as doubles, so their quotient is rounded rightly. */
+INLINE bool as_float(Span cell, double *number) {
+    static const double POWERS[] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+    bool is_negative = cell.data[0] == '-';
+    cell = after(cell, is_negative);
+    if (cell.size > 16) return false;
+    uint64_t value = 0;
+    size_t digits = 0, point = SIZE_MAX;
+    for (size_t at = 0; at < cell.size; at++) {
+        uint8_t digit = cell.data[at] - '0';
+        if (digit <= 9) value = value * 10 + digit, digits++;
+        else if (cell.data[at] == '.' && point == SIZE_MAX) point = at;
+        else return false;
+    }
+    if (!digits || digits > 15) return false;
+    double size = (double)(int64_t)value / POWERS[point == SIZE_MAX ? 0 : digits - point];
+    *number = is_negative ? -size : size;
+    return true;
+}
+
+void to_floats(Job *job, Cells *cells, size_t rows) {
+    Buffer *out = new_buffer(job, 8 * rows);
+    size_t empty_cells = 0;
+    for (size_t row = 0; row < rows; row++) {
+        Span cell = cell_at(cells, row);
+        double number = 0;
+        if (cell.size && !as_float(cell, &number)) {
+            empty(out);
+            return;
+        }
+        append(out, &number, 8);
+        empty_cells += !cell.size;
+    }
+    replace_text(cells, out, empty_cells, FLOAT64_CELLS);
 }
 
 INLINE size_t take_digits(Span *rest) {
@@ -103,13 +130,6 @@ INLINE bool take(Span *rest, uint8_t one, uint8_t other) {
     return is_there;
 }
 
-static bool spells(Span text, const char *word) {
-    if (text.size != strlen(word)) return false;
-    for (size_t at = 0; at < text.size; at++)
-        if ((text.data[at] | 0x20) != word[at]) return false;
-    return true;
-}
-
 INLINE int bits_of(Span cell) {
     Span rest = cell;
     int sign = take(&rest, '-', '-') * NEGATIVE;
@@ -120,10 +140,7 @@ INLINE int bits_of(Span cell) {
     if (whole > 1 && *first == '0') return OTHER;
     bool has_point = take(&rest, '.', '.');
     size_t decimals = has_point ? take_digits(&rest) : 0;
-    if (!whole && !decimals) {
-        bool is_word = spells(rest, "nan") || spells(rest, "inf") || spells(rest, "infinity");
-        return is_word && !has_point ? SPECIAL : OTHER;
-    }
+    if (!whole && !decimals) return spells_a_float(rest) && !has_point ? SPECIAL : OTHER;
     int found = sign | LONG * (cell.size > 100);
     if (has_point) found |= FRACTIONS | DECIMALS * (decimals != 3 || whole - 1 > 2 || *first == '0');
     if (!rest.size) return found | LONG * (decimals <= 9 && whole + decimals > 15);
@@ -133,15 +150,11 @@ INLINE int bits_of(Span cell) {
     return !exponent || rest.size ? OTHER : found | SPECIAL | LONG * (exponent > 2);
 }
 
-INLINE bool is_space(uint8_t byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
-
-int examine_numbers(Job *job, Cells *cells, size_t rows, size_t nulls, Labels null_words) {
-    int found = convert(job, cells, rows, nulls);
+int examine_numbers(Job *job, Cells *cells, size_t rows, Labels null_words) {
+    int found = cells->nulls < rows ? to_integers(job, cells, rows) : 0;
     if (found) return found;
     for (size_t row = 0; row < rows; row++) {
-        Span cell = cell_at(cells, row);
-        while (cell.size && is_space(cell.data[0])) cell = after(cell, 1);
-        while (cell.size && is_space(cell.data[cell.size - 1])) cell.size--;
+        Span cell = trimmed(cell_at(cells, row));
         if (!cell.size) continue;
         int own = bits_of(cell);
         /* The usual null words are no numbers. The user's own were taken out before. */

@@ -2,7 +2,7 @@
 
 #include "csv.h"
 
-enum { SKIP, KEEP, EXAMINE }; /* what to do with a column */
+enum { SKIP, KEEP, EXAMINE, TO_INTEGERS, TO_FLOATS, TO_DATES }; /* what to do with a column */
 
 /* Goes through the delimiters, quotes and line ends of a text. */
 typedef struct {
@@ -176,7 +176,7 @@ static size_t read_rows(Job *job, Marks marks, const Cells *columns, size_t widt
 
 static Cells new_cells(Job *job, size_t rows, size_t bytes) {
     Cells cells = {new_buffer(job, rows / 8 + 1), new_buffer(job, 4 * (rows + 1)),
-                   new_buffer(job, bytes)};
+                   new_buffer(job, bytes), 0, TEXT_CELLS};
     memset(cells.valid->data, 0, rows / 8 + 8);
     store32(cells.edges->data, 0);
     return cells;
@@ -202,21 +202,29 @@ void csv_split(Job *job, const Argument *arguments) {
     Marks marks = marks_of(job, text, arguments[1].number, arguments[2].number);
     size_t rows = read_rows(job, marks, columns, width, most, arguments[6].labels), given = 0;
 
-    give_number(job, rows);
+    Buffer *seen = new_buffer(job, 2 * plan.size), *types = new_buffer(job, plan.size);
+    Labels words = arguments[7].labels;
     for (size_t at = 0; at < plan.size; at++) {
-        Cells *cells = &columns[at];
         if (plan.data[at] == SKIP) continue;
-        size_t nulls = mark_valid(cells, rows);
-        Labels words = arguments[7].labels;
-        int found = plan.data[at] == EXAMINE ? examine_numbers(job, cells, rows, nulls, words) : OTHER;
-        give_number(job, found);
-        give_number(job, nulls);
-        nulls ? give_buffer(job, cells->valid) : give_none(job);
-        found & CONVERTED ? give_none(job) : give_buffer(job, cells->edges);
-        give_buffer(job, cells->data);
-        give_tuple(job, 5);
-        given++;
+        Cells cells = columns[at];
+        cells.nulls = mark_valid(&cells, rows);
+        int found = OTHER;
+        switch (plan.data[at]) {
+        case EXAMINE:
+            found = examine_numbers(job, &cells, rows, words);
+            if (found == OTHER) found = examine_texts(&cells, rows, words);
+            break;
+        case TO_INTEGERS: to_integers(job, &cells, rows); break;
+        case TO_FLOATS: to_floats(job, &cells, rows); break;
+        case TO_DATES: to_dates(job, &cells, rows); break;
+        }
+        if (!cells.nulls) cells.valid->size = 0;
+        append(seen, &(uint16_t){found}, 2);
+        append_byte(types, cells.type);
+        columns[given++] = cells;
     }
-    give_tuple(job, given);
-    give_tuple(job, 2);
+    give_buffer(job, seen);
+    give_bytes(job, (Span){types->data, given});
+    give_buffer(job, as_message(job, columns, given, rows));
+    give_tuple(job, 3);
 }

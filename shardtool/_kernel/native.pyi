@@ -94,14 +94,6 @@ def lzf_decompress(data: _Bytes, most: int, /) -> memoryview: ...
 def csv_last_record_end(data: bytes, delimiter: int, quote: int, end: int, /) -> int:
     """Within the first `end` bytes. A quote of -1 is none."""
 
-_Cells: TypeAlias = tuple[
-    int,  # what was found, in the bits of csv.h
-    int,  # nulls
-    memoryview | None,  # the validity bitmap
-    memoryview | None,  # int32 edges, unless the cells became int64
-    memoryview,
-]
-
 def csv_split(
     data: bytes,
     delimiter: int,
@@ -112,10 +104,12 @@ def csv_split(
     nulls: _Labels,
     nulls_among_numbers: _Labels,
     /,
-) -> tuple[int, tuple[_Cells, ...]]:
-    """The number of rows, and the columns. Raises Fault unless all records have so many fields.
+) -> tuple[memoryview, bytes, memoryview]:
+    """What each column holds, as uint16 with the bits of csv.h; a byte for its CellType; and the
+    rows, as an Arrow IPC message. Raises Fault unless all records have so many fields.
 
-    `plan` has a byte for each column: 0 skips it, 1 keeps it, and 2 also looks for numbers.
+    `plan` has a byte for each column: 0 skips it, 1 keeps it, and 2 also looks for numbers
+    and times. 3, 4 and 5 make it int64, float64 and date32, if all cells are spelled plainly.
     Columns past `fields` are null. A limit of -1 is none.
     """
 

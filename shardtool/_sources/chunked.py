@@ -31,10 +31,12 @@ def scan_chunks(
     request: Request,
     context: Context,
     overhead_of: Callable[[T], int] = lambda chunk: 0,
+    is_small: bool = False,
 ) -> Staged:
     """`parse` gives a chunk's rows, up to a limit, and findings, which `learn` gets in order.
 
-    `overhead_of` is the memory that parsing takes beside the copies of a chunk's bytes.
+    `overhead_of` is the memory that parsing takes beside the copies of a chunk's bytes. A small
+    input gets no threads, and no file in scratch unless `parse` gives some column to keep.
     """
     left, heaviest = request.limit, [0]
 
@@ -59,10 +61,14 @@ def scan_chunks(
             if request.sample and (seen := seen + size) >= request.sample:
                 return
 
-    threads = context.threads if left is None else 1
+    threads = context.threads if left is None and not is_small else 1
     parsed = ordered_map(work, chunks, threads, cost, context.memory)
     with closing(parsed):  # before the caller closes the stream that the threads read
-        piece = stage(spans(), context, request.keep_rows)
+        staged, keep = spans(), request.keep_rows
+        if is_small:
+            held = list(staged)
+            staged, keep = iter(held), keep and any(len(span.schema) for span in held)
+        piece = stage(staged, context, keep)
     piece.heaviest_row = max(heaviest)
     return piece
 

@@ -1,19 +1,34 @@
 import csv
 import io
 import random
+from collections import Counter
+from datetime import date, timedelta
 
 import pyarrow as pa
 import pytest
 
 from shardtool._kernel import native
 from shardtool._sources.csv import evidence
-from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Seen, Splitter
+from shardtool._sources.csv.cells import (
+    EXAMINE,
+    KEEP,
+    SKIP,
+    TO_DATES,
+    TO_FLOATS,
+    TO_INTEGERS,
+    Seen,
+    Splitter,
+)
 from shardtool._sources.csv.cutting import LINE_END
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.styles import NULL_WORDS
 
 DIALECT, WORDS = Dialect(), tuple(NULL_WORDS)
-split = Splitter(DIALECT, (), WORDS)
+
+
+def split(data, fields, plan, limit):
+    names = tuple(f"c{at}" for at, step in enumerate(plan) if step != SKIP)
+    return Splitter(DIALECT, (), WORDS)(data, fields, plan, names, limit)
 
 
 def noise(chance):
@@ -34,7 +49,7 @@ def test_what_the_csv_module_writes(seed, instructions):
     cells = split(text.getvalue().encode(), width, plan, limit)
     empty = "" if quoting == csv.QUOTE_ALL else None
     expected = [[row[at] or empty for row in rows[:limit]] for at in range(width) if plan[at]]
-    assert [column.cast("string").to_pylist() for column in cells.columns] == expected
+    assert [column.cast("string").to_pylist() for column in cells.batch.columns] == expected
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -49,9 +64,9 @@ def test_any_text_splits_as_the_patterns_say(seed, instructions):
         if records is None or any(len(row) != width for row in rows):
             assert cells is None, data
             continue
-        for column in cells.columns:
+        for column in cells.batch.columns:
             column.validate(full=True)
-        texts = [column.cast("string").fill_null("").to_pylist() for column in cells.columns]
+        texts = [column.cast("string").fill_null("").to_pylist() for column in cells.batch.columns]
         assert list(map(list, zip(*texts, strict=True))) == [r + [""] * (3 - width) for r in rows]
 
 
@@ -96,7 +111,7 @@ def test_numbers_are_judged_as_the_patterns_judge_them(seed):
     for _ in range(600):
         texts = [number(chance) for _ in range(chance.randint(1, 3))]
         cells = split("\n".join([*texts, ""]).encode(), 1, bytes([EXAMINE]), None)
-        (column,), (seen,) = cells.columns, cells.seen
+        (column,), (seen,) = cells.batch.columns, cells.seen
         plain = pa.array([text or None for text in texts], pa.string())
         assert column.cast("string") == plain
         if not seen:
@@ -106,6 +121,69 @@ def test_numbers_are_judged_as_the_patterns_judge_them(seed):
             expected = evidence.examine(plain, Seen.OTHER, None, WORDS)
             assert evidence.examine(column, seen, None, WORDS) == expected, texts
     assert judged > 100
+
+
+def moment(chance):
+    def pick(*texts):
+        return chance.choices(texts, [6] + [1] * (len(texts) - 1))[0]
+
+    day = "-".join(
+        [
+            pick("2024", "1900", "2000", "1678", "1677", "2261", "2262"),
+            pick("02", "00", "12", "13", "04"),
+            pick("28", "29", "30", "31", "00", "1"),
+        ]
+    )
+    clock = (
+        f"{pick(' ', 'T', 't')}{pick('00', '23', '24')}:{pick('59', '60')}:{pick('59', '60', '')}"
+    )
+    ending = pick("", ".5", ".123456", ".1234567", ".") + chance.choice(["", "Z", pick("", "+01")])
+    return pick(
+        chance.choice([day, day + clock + ending]),
+        pick("NA", f" {day}", "word", "True", "Inf", "May 1 2024"),
+    )
+
+
+def test_times_and_words_are_judged_as_the_patterns_judge_them():
+    chance, judged = random.Random(0), Counter()
+    for _ in range(1500):
+        texts = [moment(chance) for _ in range(chance.randint(1, 2))]
+        cells = split("\n".join([*texts, ""]).encode(), 1, bytes([EXAMINE]), None)
+        (seen,) = cells.seen
+        if seen & Seen.PROSE:
+            assert evidence.is_prose(cells.batch[0], WORDS), texts
+        elif seen and not seen & Seen.OTHER:
+            assert evidence.of_plain_cells(seen) == evidence.examine(
+                cells.batch[0], Seen.OTHER, None, WORDS
+            ), texts
+        judged[seen] += 1
+    assert (
+        min(judged[seen] for seen in (Seen.DATES, Seen.TIMES, Seen.ZONED, Seen.OTHER | Seen.PROSE))
+        > 3
+    )
+
+
+def test_floats_and_dates_are_those_that_python_reads():
+    chance = random.Random(0)
+    floats = [
+        f"{chance.uniform(-1, 1) * 10 ** chance.randrange(8):.{chance.randrange(8)}f}"
+        for _ in range(5000)
+    ]
+    floats += ["-0", ".5", "5.", "999999999999999", "0.00000000000001", ""]
+    days = [date(1678, 1, 1) + timedelta(chance.randrange(213_000)) for _ in floats]
+    data = "".join(f"{text},{day}\n" for text, day in zip(floats, days, strict=True)).encode()
+    batch = split(data, 2, bytes([TO_FLOATS, TO_DATES]), None).batch
+    assert repr(batch[0].to_pylist()) == repr([float(text) if text else None for text in floats])
+    assert batch[1].to_pylist() == days
+
+
+@pytest.mark.parametrize("step", [TO_INTEGERS, TO_FLOATS, TO_DATES])
+@pytest.mark.parametrize(
+    "cell", ['""', "-", ".", "1.2.3", "1e3", "0.1234567890123456", "2023-02-29"]
+)
+def test_other_spellings_stay_text(cell, step):
+    batch = split(f"{cell}\n".encode(), 1, bytes([step]), None).batch
+    assert batch[0].to_pylist() == [cell.strip('"')]
 
 
 def test_searching():

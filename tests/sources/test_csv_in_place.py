@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import random
+from datetime import date
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -61,7 +62,6 @@ def test_the_shards_are_those_of_a_file_that_is_staged(seed, monkeypatch, reread
     read_in_tiny_blocks(monkeypatch, rng.randrange(200, 900))
     monkeypatch.setattr("shardtool._sources.csv.opening.SAMPLE_BYTES", 600)
     monkeypatch.setattr("shardtool._sources.files._SMALL", 0)
-    monkeypatch.setattr(in_place, "_LEAST_COLUMN_BYTES", 0)
     shardtool.convert(file("in.csv.gz", gzip.compress(data)), "staged", **options)
     assert not reread
     shardtool.convert(file("in.csv", data), "out", **options)
@@ -86,6 +86,28 @@ def test_a_plain_file_takes_next_to_no_scratch(start, monkeypatch):
     table = pq.read_table(shards())
     assert table["id"].to_pylist() == list(range(200_000))
     assert table["name"].to_pylist() == [f"word{n}" for n in range(200_000)]
+
+
+def test_small_files_take_no_scratch(monkeypatch):
+    used, remove = [], scratch._remove
+    monkeypatch.setattr(
+        scratch, "_remove", lambda path, *rest: used.append(contents(path)) or remove(path, *rest)
+    )
+    for number in range(5):
+        file(f"in/{number}.csv", f"id,name\n{number},word\n")
+    shardtool.convert("in", "out")
+    assert pq.read_table(shards()).to_pydict() == {"id": [0, 1, 2, 3, 4], "name": ["word"] * 5}
+    assert not any(data for files in used for data in files.values())
+
+
+@pytest.mark.parametrize("header", ["a;b;c", "c;a;b"])
+def test_spellings_that_the_kernel_must_not_convert(header):
+    cells = {"a": ["1.234", "2.000"], "b": ["0,5", "1"], "c": ["2024-01-02", "NA"]}
+    rows = zip(*(cells[name] for name in header.split(";")), strict=True)
+    file("in.csv", "\n".join([header, *map(";".join, rows), ""]))
+    shardtool.convert("in.csv", "out", cast="a=float64", columns="a,b,c")
+    expected = {"a": [1234.0, 2000.0], "b": [0.5, 1.0], "c": [date(2024, 1, 2), None]}
+    assert pq.read_table(shards()).to_pydict() == expected
 
 
 def test_a_limit_ends_inside_a_chunk(reread):

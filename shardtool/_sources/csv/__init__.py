@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
+from itertools import compress
 
 import pyarrow as pa
 
@@ -15,14 +16,15 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._core.words import MB
 from shardtool._options.columns import Columns
 from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks, scan_for_types
-from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
+from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Cells, splitter_for
 from shardtool._sources.csv.evidence import TEXT
-from shardtool._sources.csv.findings import Findings, examine, null_words_of, summary_of
-from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of
+from shardtool._sources.csv.findings import Findings, empty_rows, examine, null_words_of, summary_of
+from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of, is_small
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
 from shardtool._sources.csv.short_rows import ShortRow, ShortRows
+from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.text.bad_rows import BadRows
@@ -30,6 +32,7 @@ from shardtool._sources.text.decoding import Chunk, Text, count_lines
 
 __all__ = ["scan", "settle"]
 
+_CELL_EDGE = 4  # bytes that a cell takes beside its text
 _Learned = tuple[Findings, Extent | None, list[ShortRow]]
 
 
@@ -72,13 +75,15 @@ def _scan(
             bad.found(first_line - 1, "it holds units, and no values", layout.units)
             layout.units = b""
         chosen = request.chosen(layout.names) | {layout.names[0], *layout.names[layout.needed :]}
-        wanted = [name for name in layout.names if name in chosen]
-        split = Splitter(layout.dialect, reading.null_values or (), null_words_of(reading))
+        wanted = tuple(name for name in layout.names if name in chosen)
+        null_words = null_words_of(reading)
+        split = splitter_for(layout.dialect, reading.null_values or (), null_words)
         records = Records(layout, file.name, reading, bad, split, may_restart)
         short_rows = ShortRows(layout, file.name, reading.allow)
         findings = Findings(layout, dict.fromkeys(layout.names))
         extents = Extents()
-        may_stay = request.may_read_twice and file.is_worth_reading_twice
+        small, has_all = is_small(file), len(wanted) == len(layout.names)
+        may_stay = request.may_read_twice and (small or file.is_worth_reading_twice)
 
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Learned]:
             # Other threads may narrow these meanwhile. That changes the work, and not the result.
@@ -87,15 +92,24 @@ def _scan(
                 SKIP if name not in chosen else KEEP if found == TEXT else EXAMINE
                 for name, found in known.items()
             )
-            cells, short = records.parse(chunk, plan, limit)
-            extent = None
-            batch, found = examine(cells, wanted, known, layout, reading)
-            is_ordinary = not may_hold_heavy_row(len(chunk.data), context)
-            if may_stay and is_ordinary and chunk.start is not None and cells.records is chunk.data:
-                extent = extent_of(
-                    file, text.skipped + layout.start + chunk.start, chunk.data, batch
-                )
-            return batch.select([]) if extent else batch, (found, extent, short)
+            stays = may_stay and not may_hold_heavy_row(len(chunk.data), context)
+            # Where the records stay in their file, columns that are known as text need no cells.
+            is_lean = stays and has_all and not separator and KEEP in plan[1 : layout.needed]
+            own_plan, names = _without_text(plan, layout) if is_lean else (plan, wanted)
+            cells, short = records.parse(chunk, own_plan, names, limit)
+            found, extent = examine(cells, known, layout, null_words), None
+            if stays and chunk.start is not None and cells.records is chunk.data:
+                start = text.skipped + layout.start + chunk.start
+                extent = extent_of(file, start, chunk.data, decoded_size(cells))
+            if is_lean and (not extent or empty_rows(cells.batch)):
+                cells = split(cells.records, cells.fields, plan, wanted, cells.rows) or cells
+            found.empty_rows = empty_rows(cells.batch) if has_all else 0
+            return cells.batch.select([]) if extent else cells.batch, (found, extent, short)
+
+        def decoded_size(cells: Cells) -> int:
+            if has_all:
+                return len(cells.records) + _CELL_EDGE * cells.rows * len(wanted)
+            return cells.batch.get_total_buffer_size()
 
         def learn(learned: _Learned) -> None:
             found, extent, short = learned
@@ -108,7 +122,9 @@ def _scan(
             return COLUMN * len(wanted) + CSV_CELL * count_lines(chunk.data) * len(layout.names)
 
         chunks = records.chunks(body, first_line, context)
-        piece = scan_chunks(chunks, lambda c: len(c.data), parse, learn, request, context, overhead)
+        piece = scan_chunks(
+            chunks, lambda c: len(c.data), parse, learn, request, context, overhead, small
+        )
     if extents.decoded:
         piece = InPlace(
             piece.place,
@@ -147,10 +163,17 @@ def _scan(
     )
 
 
+def _without_text(plan: bytes, layout: Layout) -> tuple[bytes, tuple[str, ...]]:
+    """The first column is kept, to count the rows, and so are those that may turn out empty."""
+    middle = plan[1 : layout.needed].replace(bytes([KEEP]), bytes([SKIP]))
+    plan = plan[:1] + middle + plan[layout.needed :]
+    return plan, tuple(compress(layout.names, plan))
+
+
 def _without_spare_columns(findings: Findings, columns: Columns) -> list[Notice]:
     """Separators at the ends of lines make columns with no name and no value."""
     layout, count = findings.layout, 0
-    asked = " ".join(map(str, astuple(columns)))
+    asked = " ".join(map(str, astuple(columns))) if layout.needed < len(layout.names) else ""
     for name in reversed(layout.names[layout.needed :]):
         if name in findings.filled or re.search(rf"\b{name}\b", asked):
             break

@@ -1,6 +1,8 @@
 """Well-formed records as columns of cells."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,8 +10,8 @@ import pyarrow as pa
 from shardtool._kernel import native
 from shardtool._sources.csv.dialect import Dialect
 
-SKIP, KEEP, EXAMINE = range(3)  # what to do with a column
-_TEXT, _INTEGER = pa.string(), pa.int64()
+SKIP, KEEP, EXAMINE, TO_INTEGERS, TO_FLOATS, TO_DATES = range(6)  # what to do with a column
+_TYPES = pa.string(), pa.int64(), pa.float64(), pa.date32()
 
 
 class Seen(IntEnum):
@@ -21,13 +23,22 @@ class Seen(IntEnum):
     NEGATIVE = 8
     LONG = 16
     THOUSANDS = 32
+    DATES = 64
+    TIMES = 128
+    ZONED = 256
+    PROSE = 512
 
 
 class Cells(NamedTuple):
-    rows: int
-    columns: list[pa.Array]  # text, or integers that give their exact text back
+    batch: pa.RecordBatch  # An examined column is text, or integers that give their text back.
+    names: tuple[str, ...]
     seen: list[int]
     records: bytes  # from which they were split
+    fields: int  # in each record
+
+    @property
+    def rows(self) -> int:
+        return self.batch.num_rows
 
 
 class Splitter:
@@ -38,21 +49,37 @@ class Splitter:
         self._codes = dialect.codes
         self._nulls = [tuple(word.encode() for word in words) for words in (nulls, null_words)]
 
-    def __call__(self, data: bytes, fields: int, plan: bytes, limit: int | None) -> Cells | None:
-        """None unless each record is well-formed, and has so many fields."""
+    def __call__(
+        self, data: bytes, fields: int, plan: bytes, names: tuple[str, ...], limit: int | None
+    ) -> Cells | None:
+        """None unless each record is well-formed, and has so many fields.
+
+        `names` are those of the columns that the plan does not skip.
+        """
         try:
-            rows, found = native.csv_split(
+            seen, types, message = native.csv_split(
                 data, *self._codes, fields, plan, -1 if limit is None else limit, *self._nulls
             )
         except native.Fault:
             return None
-        columns = [_array(rows, *column[1:]) for column in found]
-        return Cells(rows, columns, [column[0] for column in found], data)
+        batch = pa.ipc.read_record_batch(pa.py_buffer(message), _schema(names, types))
+        return Cells(batch, names, seen.cast("H").tolist(), data, fields)
+
+    def glance(self, data: bytes, fields: int, rows: int) -> Sequence[int]:
+        """What each column holds in the first rows. Nothing, unless those are well-formed."""
+        plan = bytes([EXAMINE]) * fields
+        try:
+            return native.csv_split(data, *self._codes, fields, plan, rows, *self._nulls)[0].cast(
+                "H"
+            )
+        except native.Fault:
+            return ()
 
 
-def _array(
-    rows: int, nulls: int, valid: memoryview | None, edges: memoryview | None, data: memoryview
-) -> pa.Array:
-    views = (valid, data) if edges is None else (valid, edges, data)
-    buffers = [None if view is None else pa.py_buffer(view) for view in views]
-    return pa.Array.from_buffers(_INTEGER if edges is None else _TEXT, rows, buffers, nulls)
+# Thousands of files share one.
+splitter_for = lru_cache(maxsize=16)(Splitter)
+
+
+@lru_cache(maxsize=8)
+def _schema(names: tuple[str, ...], types: bytes) -> pa.Schema:
+    return pa.schema(zip(names, map(_TYPES.__getitem__, types), strict=True))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,6 +11,7 @@ from shardtool._core.arrow.schema import is_bytes
 from shardtool._core.classes import frozen
 from shardtool._core.notices import Notice
 from shardtool._options.reading import Reading
+from shardtool._sources.csv.cells import KEEP, SKIP, TO_DATES, TO_FLOATS, TO_INTEGERS
 from shardtool._sources.csv.evidence import (
     CODE,
     DECIMALS,
@@ -23,6 +25,7 @@ from shardtool._sources.csv.styles import KINDS, STYLES
 
 Choice = tuple[str, str] | None  # a style and a kind, or None for text
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
+_STEPS = {pa.float64().id: TO_FLOATS, pa.date32().id: TO_DATES}
 _REMARKS = {
     "comma": "a decimal comma in {names} (--decimal . keeps them as text)",
     "grouped point": "thousands separators in {names}",
@@ -203,10 +206,32 @@ class Typing:
         ]
         return pa.record_batch(columns, names)
 
+    def plan(self, names: tuple[str, ...], wanted: pa.Schema) -> tuple[bytes, tuple[str, ...]]:
+        """What the kernel should do with each of a file's columns, and those that it then gives."""
+        latest = self._latest_plan[0]
+        if latest is None or latest[0] != names or not latest[1].equals(wanted):
+            kinds = dict(zip(wanted.names, wanted.types, strict=True))
+            plan = bytes(self._step(name, kinds[name]) if name in kinds else SKIP for name in names)
+            given = tuple(name for name in names if name in kinds)
+            latest = self._latest_plan[0] = names, wanted, (plan, given)
+        return latest[2]
+
+    def _step(self, name: str, kind: pa.DataType) -> int:
+        if pa.types.is_integer(kind):
+            return TO_INTEGERS
+        return _STEPS.get(kind.id, KEEP) if kind in self._direct[name] else KEEP
+
+    @cached_property
+    def _latest_plan(self) -> list[Any]:
+        """Thousands of files ask for the same."""
+        return [None]
+
     @cached_property
     def _direct(self) -> dict[str, tuple[pa.DataType, ...]]:
         """The types that Arrow's cast gives each column rightly, if it gives them at all."""
-        plain = {("point", kind): (KINDS[kind], pa.string()) for kind in ("int64", "float64")}
+        pairs = [("point", "int64"), ("point", "float64"), ("bool", "bool")]
+        pairs += [("iso", kind) for kind in ("date", "time", "zoned time")]
+        plain = {(style, kind): (KINDS[kind], pa.string()) for style, kind in pairs}
         return {
             name: plain.get(choice or ("", ""), (pa.string(),)) for name, choice in self.choices
         }
@@ -214,7 +239,9 @@ class Typing:
     def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:
         if pa.types.is_string(wanted) or is_bytes(wanted):
             return cells.cast(pa.string())  # as it was spelled
-        if pa.types.is_integer(cells.type):
+        if pa.types.is_null(wanted):
+            return pa.nulls(len(cells)) if cells.null_count == len(cells) else cells
+        if not pa.types.is_string(cells.type):  # The kernel has given it a type.
             return cells
         cells = cleaned(cells, self.null_words)
         if choice is None:

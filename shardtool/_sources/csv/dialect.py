@@ -102,6 +102,8 @@ class Dialect:
         return field
 
     def cells(self, record: bytes) -> list[str]:
+        if not self.padded and not (self.quote and self.quote in record):
+            return record.decode().split(self.delimiter.decode())
         q, fields = self.quote, map(self.standard, self.raw_fields(record))
         return [
             (f[1:-1].replace(q + q, q) if q and f.startswith(q) else f).decode() for f in fields

@@ -64,14 +64,14 @@ def is_prose(cells: pa.Array, null_words: tuple[str, ...]) -> bool:
     texts = (cell.strip(string.whitespace) for cell in cells[: 2 * _SHARE].to_pylist() if cell)
     values = [text for text in texts if text not in null_words][:_SHARE]
     has_enough = len(values) == _SHARE or (values and len(cells) <= 2 * _SHARE)
-    return bool(has_enough) and not any(map(fits_any_style, values))
+    return bool(has_enough) and not any(map(fits_any_style, set(values)))
 
 
 def examine(
     cells: pa.Array, seen: int, allowed: Readings | None, null_words: tuple[str, ...]
 ) -> Evidence:
-    if not seen & (Seen.OTHER | Seen.LONG):
-        return _of_plain_numbers(seen)
+    if plain := of_plain_cells(seen):
+        return plain
     if pa.types.is_integer(cells.type):
         values = arrays.numbers(cells)
         kinds = numbers.kinds_for(int(values.min()), int(values.max()))
@@ -97,7 +97,15 @@ def fraction_marks(cells: pa.Array, mark: str) -> set[str]:
 
 
 @cache
-def _of_plain_numbers(seen: int) -> Evidence:
+def of_plain_cells(seen: int) -> Evidence | None:
+    """None where the kernel's bits do not tell enough."""
+    if seen & (Seen.OTHER | Seen.LONG):
+        return None
+    if seen & Seen.ZONED:
+        return Evidence(_readings(("iso",), frozenset(["zoned time", "fine zoned time"])))
+    if seen & (Seen.DATES | Seen.TIMES):
+        kinds = ["time", "fine time"] if seen & Seen.TIMES else ["date", "time", "fine time"]
+        return Evidence(_readings(("iso", "ymd"), frozenset(kinds)))
     whole = numbers.kinds_for(-1 if seen & Seen.NEGATIVE else 0, 0)
     if not seen & Seen.FRACTIONS:
         return Evidence(shared(_readings(NUMBER_STYLES, whole)) if seen else None)

@@ -16,9 +16,10 @@ from shardtool._sources.csv import evidence
 from shardtool._sources.csv.cells import Cells, Seen
 from shardtool._sources.csv.evidence import TEXT, Readings
 from shardtool._sources.csv.sniff import Layout
-from shardtool._sources.csv.styles import NULL_WORDS
+from shardtool._sources.csv.styles import NULL_WORDS_IN_ORDER
 
-_NUMBERING = re.compile(r"(?i)(.*[\W_])?(version|release|section|chapter|clause)")
+_NUMBERINGS = ("version", "release", "section", "chapter", "clause")
+_WORD = r"[A-Z]?[a-z]+|[A-Z]+"
 _SPOILED = (
     "{names} became text: {examples} (--null-values or --cast can change that, and "
     "--skip-bad-rows drops the rows that fail a cast)"
@@ -44,7 +45,7 @@ class Findings:
     def add(self, later: "Findings") -> None:
         for name, found in later.readings.items():
             if found is not (known := self.readings.get(name)):
-                self.readings[name] = shared(both(known, found))
+                self.readings[name] = found if known is None else shared(both(known, found))
         for name, (row, value) in later.spoilers.items():
             self.spoilers.setdefault(name, (self.rows + row, value))
         self.marks |= later.marks
@@ -64,51 +65,77 @@ class Summary:
 
 
 def both(one: Readings | None, other: Readings | None) -> Readings | None:
-    return other if one is None else one if other is None else one & other
+    if one is None or one is other:
+        return other
+    return one if other is None else one & other
 
 
 def null_words_of(reading: Reading) -> tuple[str, ...]:
-    return tuple(sorted(NULL_WORDS if reading.null_values is None else {"", *reading.null_values}))
+    return (
+        NULL_WORDS_IN_ORDER
+        if reading.null_values is None
+        else tuple(sorted({"", *reading.null_values}))
+    )
 
 
 def examine(
-    cells: Cells,
-    names: list[str],
-    known: dict[str, Readings | None],
-    layout: Layout,
-    reading: Reading,
-) -> tuple[pa.RecordBatch, Findings]:
-    found, columns = Findings(layout, rows=cells.rows), cells.columns
-    null_words, spare = null_words_of(reading), set(layout.names[layout.needed :])
-    if len(names) == len(layout.names) and all(column.null_count for column in columns):
-        found.empty_rows = _empty_rows(columns)
-    for name, column, seen in zip(names, columns, cells.seen, strict=True):
-        if name in spare and (pa.types.is_integer(column.type) or len(arrays.content(column))):
+    cells: Cells, known: dict[str, Readings | None], layout: Layout, null_words: tuple[str, ...]
+) -> Findings:
+    found, batch = Findings(layout, rows=cells.rows), cells.batch
+    spare = set(layout.names[layout.needed :])
+    for at, (name, seen) in enumerate(zip(cells.names, cells.seen, strict=True)):
+        if name in spare and _has_values(batch.column(at)):
             found.filled.add(name)
         if (before := known[name]) == TEXT:
             continue
-        if before is None and seen & Seen.OTHER and evidence.is_prose(column, null_words):
-            found.readings[name] = TEXT
-            continue
-        readings, marks = evidence.examine(column, seen, before, null_words)
+        # Most columns are judged by the kernel's bits alone, with no array made in Python.
+        shown = evidence.of_plain_cells(seen)
+        if shown is None:
+            if before is None and _is_prose(batch, at, seen, null_words):
+                found.readings[name] = TEXT
+                continue
+            shown = evidence.examine(batch.column(at), seen, before, null_words)
+        readings, marks = shown
         found.readings[name] = readings
-        if readings is None and column.null_count < len(column):
-            marks = frozenset([evidence.WORDS])
-        elif readings and evidence.MEASURE in marks and _NUMBERING.fullmatch(name):
-            clean = evidence.cleaned(column, null_words)
-            marks = marks.union([evidence.VERSION], evidence.fraction_marks(clean, "."))
-        found.marks.update((name, mark) for mark in marks)
-        is_spoiled = readings is not None and both(before, readings) == TEXT
-        if is_spoiled and (first := evidence.spoiler(column.cast("string"), before, null_words)):
+        if readings is None:
+            if batch.column(at).null_count < cells.rows:
+                found.marks.add((name, evidence.WORDS))
+            continue
+        if marks:
+            if readings and evidence.MEASURE in marks and _is_numbering(name):
+                clean = evidence.cleaned(batch.column(at), null_words)
+                marks = marks.union([evidence.VERSION], evidence.fraction_marks(clean, "."))
+            found.marks.update([(name, mark) for mark in marks])
+        is_spoiled = not readings or (before and readings.isdisjoint(before))
+        if is_spoiled and (
+            first := evidence.spoiler(batch.column(at).cast("string"), before, null_words)
+        ):
             found.spoilers[name] = first
-    return pa.record_batch(columns, names), found
+    return found
 
 
-def _empty_rows(columns: list[pa.Array]) -> int:
+def _has_values(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or len(arrays.content(cells)) > 0
+
+
+def _is_numbering(name: str) -> bool:
+    """Such as python_version or appVersion, and not conversion."""
+    return name.lower().endswith(_NUMBERINGS) and re.findall(_WORD, name)[-1].lower() in _NUMBERINGS
+
+
+def _is_prose(batch: pa.RecordBatch, at: int, seen: int, null_words: tuple[str, ...]) -> bool:
+    if seen & Seen.PROSE:
+        return True
+    return bool(seen & Seen.OTHER) and evidence.is_prose(batch.column(at), null_words)
+
+
+def empty_rows(batch: pa.RecordBatch) -> int:
     is_empty = True
-    for column in columns:
+    for at in range(batch.num_columns):
+        if not (column := batch.column(at)).null_count:
+            return 0
         if not (is_empty := is_empty & ~arrays.numbers(column.is_valid())).any():
-            break
+            return 0
     return int(np.count_nonzero(is_empty))
 
 

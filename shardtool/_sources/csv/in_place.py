@@ -10,15 +10,17 @@ from typing import NamedTuple
 import pyarrow as pa
 from isal import isal_zlib
 
+from shardtool._core.arrow import arrays
 from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._rows.staged import Staged
-from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Splitter
+from shardtool._sources.csv.cells import Splitter
+from shardtool._sources.csv.column_types import Typing
 from shardtool._sources.files import InputFile
 
-_LEAST_COLUMN_BYTES = 2000  # in a chunk; a shorter column takes longer to make again than to stage
+_SMALL = 1 << 16
 
 
 class Extent(NamedTuple):
@@ -47,13 +49,16 @@ class Extents:
         return extent if extent.stop else None
 
 
-def extent_of(file: InputFile, start: int, records: bytes, cells: pa.RecordBatch) -> Extent | None:
+def is_small(file: InputFile) -> bool:
+    """So that splitting it again takes less time than making a file in scratch."""
+    return file.is_local and file.is_plain and file.stat.size <= _SMALL
+
+
+def extent_of(file: InputFile, start: int, records: bytes, decoded: int) -> Extent | None:
     """None where the cells are better staged, or must be."""
-    stop, decoded = start + len(records), cells.get_total_buffer_size()
-    is_wide = len(records) < _LEAST_COLUMN_BYTES * cells.num_columns
-    is_mostly_dropped = 2 * decoded < len(records)
+    stop, is_mostly_dropped = start + len(records), 2 * decoded < len(records)
     # Another encoding, or a header that came again, makes them differ from the file's bytes.
-    if is_wide or is_mostly_dropped or file.read_range(start, stop) != records:
+    if is_mostly_dropped or file.read_range(start, stop) != records:
         return None
     return Extent(start, stop, isal_zlib.crc32(records), decoded)
 
@@ -72,31 +77,35 @@ class InPlace(Staged):
         Staged.__post_init__(self)
         self.size += self.extents.decoded
 
-    def cells(
+    def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        kinds = dict(zip(wanted.names, wanted.types, strict=True))
-        plan = bytes(_plan_for(kinds.get(name)) for name in self.names)
-        names, edges = [name for name in self.names if name in kinds], self.row_edges
+        typing = self.finish
+        assert isinstance(typing, Typing)
+        (plan, names), edges = typing.plan(self.names, wanted), self.row_edges
 
-        def read(span: int) -> pa.RecordBatch:
+        def typed(span: int) -> pa.RecordBatch:
+            batch = cells_of(span)
+            return arrays.apart(typing(batch, wanted), batch)
+
+        def cells_of(span: int) -> pa.RecordBatch:
             first, end = edges[span : span + 2].tolist()
             own_start, own_stop = max(start, first), min(stop, end)
             if (extent := self.extents[span]) is None:
                 return next(self.batches(own_start, own_stop))
-            cells = self.split(self._records(extent), self.fields, plan, own_stop - first)
+            cells = self.split(self._records(extent), self.fields, plan, names, own_stop - first)
             assert cells is not None, "the scan split the same bytes"
-            batch = pa.record_batch(cells.columns, names)
+            batch = cells.batch
             return batch[own_start - first :] if own_start > first else batch
 
         def cost(span: int) -> int:
             if extent := self.extents[span]:
-                return extent.stop - extent.start + extent.decoded
+                return extent.stop - extent.start + 2 * extent.decoded
             return int(self.byte_edges[span + 1] - self.byte_edges[span])
 
         spans = self.spans_of(start, stop)
         threads = min(len(spans), context.decoding_threads)
-        return ordered_map(read, spans, threads, cost, context.buffer_bytes)
+        return ordered_map(typed, spans, threads, cost, context.buffer_bytes)
 
     def _records(self, extent: Extent) -> bytes:
         records = self.file.read_range(extent.start, extent.stop)
@@ -106,8 +115,3 @@ class InPlace(Staged):
                 "Run the command again once it is complete."
             )
         return records
-
-
-def _plan_for(kind: pa.DataType | None) -> int:
-    """The kernel converts integers as it examines them."""
-    return SKIP if kind is None else EXAMINE if pa.types.is_integer(kind) else KEEP

@@ -7,6 +7,7 @@ from itertools import chain
 from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._options.reading import Reading
+from shardtool._sources.csv.plain import plain_layout
 from shardtool._sources.csv.separators import STAND_IN, replaced
 from shardtool._sources.csv.sniff import (
     SEPARATOR,
@@ -27,6 +28,8 @@ def open_table(
 ) -> tuple[Layout, str | None, int, Iterator[bytes]]:
     """The layout, any long separator, the first line of data, and the text from there on."""
     head, sample, is_whole = _sample(texts)
+    if not backslash and (layout := plain_layout(sample, reading)):
+        return layout, None, 2, chain([head[layout.start :]], texts)
     separator = reading.delimiter if len(reading.delimiter or "") > 1 else None
     if not separator:
         dialect, rows = find_dialect(sample, reading, is_whole)

@@ -49,14 +49,20 @@ class Records:
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         return self.leftovers.removed_from(self._cutting.chunks(texts, line, context))
 
-    def parse(self, chunk: Chunk, plan: bytes, limit: int | None) -> tuple[Cells, list[ShortRow]]:
+    def parse(
+        self, chunk: Chunk, plan: bytes, names: tuple[str, ...], limit: int | None
+    ) -> tuple[Cells, list[ShortRow]]:
         short: list[ShortRow] = []
-        cells, data, dialect = self._parse(chunk, plan, limit, short), chunk.data, self._dialect
+        cells, data, dialect = (
+            self._parse(chunk, plan, names, limit, short),
+            chunk.data,
+            self._dialect,
+        )
         if not (dialect.is_often_unquoted and dialect.quote and dialect.quote in data):
             return cells, short
         if not self._reading.quote and len(self._names) > 1 and count_lines(data) > cells.rows:
             self._check_for_joined_rows(chunk, cells.rows)
-        if dialect.delimiter == STAND_IN and any(map(_has_line_end, cells.columns)):
+        if dialect.delimiter == STAND_IN and any(map(_has_line_end, cells.batch.columns)):
             raise DataError(
                 f"{self._name}: a quoted cell spans lines, which only a separator of one character "
                 "allows. Try --delimiter ' ', or --quote none."
@@ -93,17 +99,28 @@ class Records:
     def _columns(self) -> list[SampledColumn]:
         return sampled_columns(self._layout)
 
-    def _parse(self, chunk: Chunk, plan: bytes, limit: int | None, short: list[ShortRow]) -> Cells:
+    def _parse(
+        self,
+        chunk: Chunk,
+        plan: bytes,
+        names: tuple[str, ...],
+        limit: int | None,
+        short: list[ShortRow],
+    ) -> Cells:
         data, dialect = chunk.data, self._dialect
         if dialect.padded and not (dialect.quote and dialect.quote in data):
             while dialect.delimiter + b" " in data or b" " + dialect.delimiter in data:
                 for padded in (dialect.delimiter + b" ", b" " + dialect.delimiter):
                     data = data.replace(padded, dialect.delimiter)
             data = re.sub(rb" +(?=[\r\n])|(?<![^\r\n]) +", b"", data)
-        cells = self._split(data, self.usual, plan, limit) if dialect.is_standard_in(data) else None
+        cells = (
+            self._split(data, self.usual, plan, names, limit)
+            if dialect.is_standard_in(data)
+            else None
+        )
         if cells is None:
             mended = b"".join(self._mended(chunk, limit, short))
-            cells = self._split(mended, len(self._names), plan, None)
+            cells = self._split(mended, len(self._names), plan, names, None)
         assert cells is not None, "mended records are well-formed"
         return cells
 

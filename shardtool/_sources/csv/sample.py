@@ -15,16 +15,16 @@ class Row(NamedTuple):
     stop: int
     raw: bytes
     cells: list[str]  # none if it is malformed
+    filled: int  # of its cells
+    span: int  # its fields, without the empty ones at its end
 
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, map(str.strip, self.cells)))
 
-    @property
-    def span(self) -> int:
-        """Its fields, without the empty ones at its end."""
-        cells = self.cells
-        return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+def _row(line: re.Match[bytes], cells: list[str]) -> Row:
+    values = list(map(str.strip, cells))
+    span = len(values)
+    while span and not values[span - 1]:
+        span -= 1
+    return Row(line.start(), line.end(), line[1], cells, len(values) - values.count(""), span)
 
 
 def first_rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
@@ -37,7 +37,7 @@ def first_rows(sample: bytes, start: int, dialect: Dialect) -> list[Row]:
         line = found or LINE.match(sample, start)
         assert line
         if line[1].strip(b" "):
-            rows.append(Row(start, line.end(), line[1], dialect.cells(line[1]) if found else []))
+            rows.append(_row(line, dialect.cells(line[1]) if found else []))
         start = line.end()
     return rows
 
@@ -50,6 +50,8 @@ def _later(rows: list[Row]) -> list[Row]:
 
 def squared(rows: list[Row]) -> list[Row]:
     """Rows that differ from the usual width only by trailing separators, at that width."""
+    if len({len(row.cells) for row in rows}) == 1:
+        return rows
     width = usual_width(rows)[0]
     used = max((row.span for row in _later(rows) if len(row.cells) == width), default=width)
     return [

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shardtool._core.notices import Notice
 from shardtool._core.risks import refuse_unless
 from shardtool._sources.csv.header import is_gap
+from shardtool._sources.csv.sample import first_rows
 from shardtool._sources.csv.sniff import Layout
 from shardtool._sources.csv.styles import looks_typed
 from shardtool._sources.text.bad_rows import Lines
@@ -129,5 +130,6 @@ class SampledColumn:
 
 
 def sampled_columns(layout: Layout) -> list[SampledColumn]:
-    whole = [row.cells for row in layout.sample if len(row.cells) >= layout.needed]
+    rows = first_rows(layout.body, 0, layout.dialect)
+    whole = [row.cells for row in rows if len(row.cells) >= layout.needed]
     return [SampledColumn(cells[at] for cells in whole) for at in range(layout.needed)]

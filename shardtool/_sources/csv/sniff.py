@@ -26,7 +26,7 @@ from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 from shardtool._sources.csv.titles import first_table_row, hold_a_table, later_header
 
 SEPARATOR = "the separator is {names}"
-_DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
+DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
 
 
 @mutable
@@ -40,7 +40,7 @@ class Layout:
     needed: int = 0  # fields in a row; those past them have no name, and mostly no value
     usual: int = 0  # fields in a row
     units: bytes = b""  # a row of them below the header. --skip-bad-rows starts the data past it
-    sample: list[Row] = field(default_factory=list)  # the first rows of data
+    body: bytes = b""  # the first lines of data
     notices: list[Notice] = field(default_factory=list)
 
     def note(self, text: str, *names: str, count: int = 0) -> None:
@@ -116,7 +116,7 @@ def find_layout(
                 "If quotes are ordinary characters here, use --quote none."
             )
         return layout
-    _note_dialect(layout, reading)
+    note_dialect(layout, reading)
     if (
         reading.skip_rows is None
         and reading.header is not False
@@ -135,9 +135,9 @@ def find_layout(
         layout.notices.append(Notice(text, count=lines, example=brief(title, 40)))
         rows = rows[first:]
     _name_columns(layout, rows, name, reading)
-    layout.sample = rows[layout.has_header :]
+    layout.body = sample[layout.start :]
     if layout.has_header and holds_units(rows[1:], reading.null_values or ()):
-        layout.sample = rows[2:]
+        layout.body = sample[rows[1].stop :]
         layout.units = rows[1].raw.replace(STAND_IN, b" ")
         layout.start = rows[1].stop if reading.skip_bad_rows else layout.start
     return layout
@@ -158,7 +158,7 @@ def _best_dialect(
         is_split = len(first) > 1 and width > 1
         return is_split, len(first) == width, round(share, 1), typed / max(width, 1), width
 
-    present = [each for each in _DELIMITERS if each in sample]
+    present = [each for each in DELIMITERS if each in sample]
     if given or len(present) == 0:
         return tried(given or b",")
     best = max(map(tried, present), key=score)
@@ -196,7 +196,7 @@ def _is_padded(head: bytes, delimiter: bytes) -> bool:
     return is_spaced and not delimiter.isspace()
 
 
-def _note_dialect(layout: Layout, reading: Reading) -> None:
+def note_dialect(layout: Layout, reading: Reading) -> None:
     dialect = layout.dialect
     if dialect.delimiter != b"," and not reading.delimiter:
         layout.note(SEPARATOR, dialect.delimiter.decode())
@@ -284,7 +284,7 @@ def _note_doubt(layout: Layout, rows: list[Row]) -> None:
 
 def _note_other_separators(layout: Layout, rows: list[Row]) -> None:
     later = rows[max(1, len(rows) // 2) :] if len(rows) > 2 else []
-    marks = [mark for mark in _DELIMITERS if mark != layout.dialect.delimiter]
+    marks = [mark for mark in DELIMITERS if mark != layout.dialect.delimiter]
     if held := [m.decode() for m in marks if sum(m in row.raw for row in later) > 0.7 * len(later)]:
         text = "read as one column, though its rows hold {names} (see --delimiter and --skip-rows)"
         layout.note(text, *held)

@@ -19,6 +19,7 @@ from shardtool._sources.text import numbers
 NULL_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "na", "NULL", "null", "Null", "None", "#N/A", "<NA>", "NaT", "\\N"]
 )
+NULL_WORDS_IN_ORDER = tuple(sorted(NULL_WORDS))
 KINDS = {  # best first
     "bool": pa.bool_(),
     **numbers.TYPES,
