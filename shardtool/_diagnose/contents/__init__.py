@@ -54,7 +54,9 @@ def judge(
     together = key or recorded_key  # The rows that are alike in these must stay in one split.
     must_split = bool(key) and _check_keys(profile, key, verdict)
     columns, are_media = _identity(profile, source_column)
-    overlap = overlap_of_rows(profile.rows, columns) if columns else Overlap()
+    overlap = (
+        overlap_of_rows(profile.rows, columns, _telling(profile, columns)) if columns else Overlap()
+    )
     is_leak = _check_rows(profile, columns, are_media, overlap, verdict)
     labels = _check_classes(profile, together, is_random, verdict)
     must_split |= _check_drift(profile, together, verdict) or bool(labels)
@@ -67,6 +69,8 @@ def judge(
         together = columns
     elif is_leak or (must_split and has_copies and not together):
         verdict.flags += _naming("--dedupe", columns, profile)
+        copies = counted(overlap.repeats + overlap.leaked.total(), "row")
+        verdict.notices.append(f"The fix keeps the first of equal rows, so it drops {copies}.")
     if must_split:
         verdict.flags += _split_flags(profile, together, labels)
     return verdict
@@ -134,6 +138,16 @@ def _identity(profile: Profile, source_column: str | None) -> tuple[list[str], b
     ]
     others = [name for name in profile.rows.schema.names if name not in (KEY, source_column)]
     return media or others, bool(media)
+
+
+def _telling(profile: Profile, columns: list[str]) -> list[str]:
+    """Two short columns whose values seldom repeat tell rows apart nearly as well as all do."""
+    rows, compared, lengths = profile.rows.sizes[profile.reference], set(columns), {}
+    for leaf, by_split in profile.columns.items():
+        summary = by_split[profile.reference].summary
+        if leaf.path[0] in compared and (summary["distinct"] or 0) > 0.95 * rows:
+            lengths[leaf.path[0]] = summary["max_length"] or 0
+    return sorted(lengths, key=lengths.__getitem__)[:2] or columns
 
 
 def _leaked(overlap: Overlap, relation: str) -> str:

@@ -39,10 +39,10 @@ class Overlap:
     example: tuple[int, int] | None = None  # Two rows of different splits, with one value.
 
 
-def overlap_of_rows(rows: SplitRows, columns: list[str]) -> Overlap:
-    """For values that are large and seldom repeat, so that few of them need to be sorted."""
+def overlap_of_rows(rows: SplitRows, columns: list[str], hashed: list[str]) -> Overlap:
+    """Only the rows that are alike in the columns `hashed` are sorted by all of `columns`."""
     workers, values = rows.workers, rows.together(columns)
-    hashes = computed(values, _hashed, _HASHED, workers, "Hashing")
+    hashes = computed(rows.together(hashed), _hashed, _HASHED, workers, "Hashing")
     ordered = in_order(hashes, Key((_HASHED.names[0],)), [ROW.name], workers)
 
     def suspects() -> Iterator[Span]:
