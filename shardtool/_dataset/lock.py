@@ -95,8 +95,11 @@ class _Lease:
         raise _busy(place.parent)
 
     def _holder(self) -> dict[str, Any]:
+        """Empty if there is none. A job that was killed as it began may leave an empty file."""
+        if (content := self._place.read()) is None:
+            return {}
         try:
-            return dict(json.loads(self._place.read() or b"{}"))
+            return dict(json.loads(content))
         except (ValueError, TypeError):
             return {"token": "unreadable"}
 

@@ -1,16 +1,19 @@
-"""Syncs that run behind the writing."""
+"""Syncs that run behind the writing, and the lock on scratch."""
 
 import errno
+import fcntl
 import os
+import stat
 import threading
 from pathlib import Path
 
 import pytest
-from helpers import manifest, mixed, parquet, refused
+from helpers import file, manifest, mixed, parquet, refused
 
 import shardtool
 from shardtool._core.errors import StorageError
-from shardtool._core.storage import disk
+from shardtool._core.storage import Place, disk
+from shardtool._core.storage.scratch import Scratch
 
 
 def write_large_file(megabytes):
@@ -57,3 +60,22 @@ def test_a_shard_that_fails_to_close_fails_the_job(monkeypatch):
     assert not list(Path("out").glob("part-*"))
     shardtool.convert(source, "out", num_shards=20)
     assert sum(shard["rows"] for shard in manifest("out")["shards"]) == 100
+
+
+def test_scratch_is_guarded_where_a_folder_cannot_be_locked(monkeypatch):
+    lock = fcntl.flock
+
+    def flock(descriptor, how):
+        """As another machine sees it on NFS, where the lock of a folder is private."""
+        if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            lock(descriptor, how)
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    running = Scratch(Place.parse("scratch"))
+    (kept := running.new_file()).write(b"rows")
+    dead = Path(file("scratch/shardtool-tmp-dead/rows", "x")).parent
+    os.symlink(Path(file("mine/notes", "x")).parent.absolute(), "scratch/shardtool-tmp-link")
+    Scratch(Place.parse("scratch")).sweep()
+    assert kept.read() == b"rows" and not dead.exists() and os.listdir("mine") == ["notes"]
+    running.close()
+    assert os.listdir("scratch") == ["shardtool-tmp-link"]

@@ -3,9 +3,12 @@
 import errno
 import http.server
 import os
+import random
+import tarfile
 import threading
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +30,7 @@ from servers import serving
 
 import shardtool
 from shardtool._core.storage import Place, disk, remote
+from shardtool._dataset import lock
 from shardtool._formats.tfrecord import TFRecord
 
 
@@ -65,8 +69,10 @@ class OnlyRename(NoCopy):
 
 
 class ReadOnly(StandIn):
-    def pipe_file(self, *arguments, **options):
+    def _open(self, *arguments, **options):
         raise NotImplementedError
+
+    pipe_file = _open
 
 
 class TwoStamps(StandIn):
@@ -195,3 +201,57 @@ def test_a_web_server_and_no_credential_in_its_errors(monkeypatch):
         address = url.replace("://", "://user:hush-hush@") + "/gone.csv?token=hush-hush"
         message = run("convert", address, "-o", "out", status=1).stderr
     assert "gone.csv" in message and "hush-hush" not in message
+
+
+def archive(name, members):
+    with tarfile.open(name, "w:gz" if name.endswith("gz") else "w") as tar:
+        for path, data in members.items():
+            tar.add(file(f"packed/{path}", data), path)
+
+
+@pytest.mark.parametrize("name", ["in.tar", "in.tar.gz"])
+def test_threads_get_the_right_members_of_a_tar(name):
+    members = {f"data/{n}.bin": random.Random(n).randbytes(30_000) for n in range(60)}
+    archive(name, members)
+    top = Place.parse(f"tar://data::{name}")
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(lambda n: (top / f"{n}.bin").read_range(1, 30_000), range(60))
+    assert list(found) == [data[1:] for data in members.values()]
+
+
+def test_an_archive_that_was_replaced_is_opened_again():
+    for members in ({"a.csv": "a\n1\n"}, {"first.csv": "b\n9\n", "a.csv": "a\n22\n33\n"}):
+        archive("in.tar", members)
+        assert columns("tar://a.csv::in.tar") == {"a": list(map(int, members["a.csv"].split()[1:]))}
+
+
+class LooksFirst(StandIn):
+    """Another job takes the lock just after we have seen that it is free."""
+
+    def info(self, path, **options):
+        try:
+            return super().info(path, **options)
+        except FileNotFoundError:
+            if path.endswith("/lock"):
+                self.pipe_file(path, b'{"token": "the other job"}')
+            raise
+
+
+def test_the_lock_is_created_only_if_it_is_absent():
+    top, _ = store(LooksFirst)
+    top.backend.create_new((top / "lock").path, b"ours")
+    assert b"the other job" in (top / "lock").read()
+
+
+def test_a_store_that_cannot_create_conditionally_and_an_empty_lock(monkeypatch):
+    class Plain(StandIn):
+        def _open(self, path, mode="rb", **options):
+            if "x" in mode:
+                raise ValueError("unknown mode")
+            return super()._open(path, mode, **options)
+
+    monkeypatch.setattr(lock, "LEASE", 0.1)
+    top, url = store(Plain)
+    (top / "out/.shardtool/lock").write(b"")
+    shardtool.convert({"a": [1]}, f"{url}/out")
+    assert columns(f"{url}/out") == {"a": [1]}

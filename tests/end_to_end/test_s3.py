@@ -1,4 +1,6 @@
+import base64
 import gzip
+import hashlib
 import http.server
 import itertools
 import json
@@ -8,6 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import h5py
@@ -34,7 +37,7 @@ from s3_server import Bucket, S3Server
 from servers import proxy, serving
 
 import shardtool
-from shardtool._core.storage import Place, s3_uploads
+from shardtool._core.storage import Place, remote, s3_uploads
 from shardtool._dataset import lock
 
 
@@ -349,3 +352,63 @@ def test_the_least_policy_of_the_manual(bucket, monkeypatch, prefix):
     if prefix:
         with refused("access denied"):
             shardtool.open(bucket / "other/a.csv", storage_options=keys)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_version_of_an_object(bucket, name):
+    versioning = {"Status": "Enabled"}
+    bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration=versioning)
+    urls = []
+    for value in (1, 2):
+        file("a.csv", f"a\n{value}\n"), parquet("a.parquet", {"a": [value]})
+        stored = bucket.client.put_object(
+            Bucket=bucket.name, Key=name, Body=Path(name).read_bytes()
+        )
+        urls.append(f"{bucket / name}?versionId={stored['VersionId']}")
+    assert columns(urls[0]) == {"a": [1]} and columns(bucket / name) == {"a": [2]}
+    assert str(Place.parse(urls[0])) == urls[0]
+    bucket.client.delete_object(Bucket=bucket.name, Key=name)
+    shardtool.convert(urls, "out")
+    assert columns("out") == {"a": [1, 2]}
+    with refused(f"Cannot read .*{name}.versionId="):
+        columns(f"{bucket / name}?versionId={uuid.uuid4()}")
+    with refused("versionId"):
+        shardtool.convert("a.csv", urls[0])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [408, (409, "OperationAborted"), (400, "BadDigest"), (400, "XAmzContentSHA256Mismatch")],
+    ids=str,
+)
+def test_a_write_that_may_pass_next_time_is_retried(bucket, fault, monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", (0,))
+    seen = []
+
+    def once(request):
+        seen.append(request.path)
+        return fault if seen.count(request.path) == 1 else None
+
+    with proxy(bucket, [], once) as url:
+        Place.parse(bucket / "a", {"endpoint_url": url}).write(b"rows")
+    assert len(seen) == 2 and Place.parse(bucket / "a").read() == b"rows"
+
+
+def test_a_bucket_with_object_lock(bucket):
+    bucket.name += "-locked"
+    bucket.client.create_bucket(Bucket=bucket.name, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    bucket.client.put_object_lock_configuration(
+        Bucket=bucket.name, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+
+    def needs_checksum(request):
+        """As S3 does, which the test servers do not."""
+        is_upload = request.command == "PUT" and "x-amz-copy-source" not in request.headers
+        digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+        is_wrong = is_upload and request.headers["Content-MD5"] != digest
+        return (400, "InvalidRequest") if is_wrong else None
+
+    with proxy(bucket, [], needs_checksum) as url:
+        shardtool.convert(blobs(10), bucket / "out", storage_options={"endpoint_url": url})
+    assert read(bucket / "out") == read("blobs.parquet")

@@ -1,5 +1,7 @@
 """What a store must offer. Every failure leaves a back end as a StorageError."""
 
+import posixpath
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from types import TracebackType
@@ -62,8 +64,26 @@ class Backend(ABC):
     def children(self, path: str) -> dict[str, Stat]:
         """By name. Empty where the folder is missing."""
 
-    @abstractmethod
-    def glob(self, pattern: str) -> dict[str, Stat]: ...
+    def wildcard_in(self, pattern: str) -> int:
+        """Where the first one is, or -1."""
+        return found.start() if (found := re.search(r"[*?\[]", pattern)) else -1
+
+    def entries_like(self, path: str, pattern: str) -> Iterator[tuple[str, Stat]]:
+        """`entries`, less any that the store can cheaply tell do not match."""
+        return self.entries(path)
+
+    def descendants(self, path: str, with_hidden: bool) -> Iterator[tuple[str, Stat]]:
+        """All that lies below a folder, by its path from there. Hidden folders may be left out."""
+        for name, found in self.children(path).items():
+            if with_hidden or not name.startswith("."):
+                yield name, found
+                if found.is_folder and not self.leads_back(inner := posixpath.join(path, name)):
+                    below = self.descendants(inner, with_hidden)
+                    yield from ((f"{name}/{rest}", stat) for rest, stat in below)
+
+    def leads_back(self, path: str) -> bool:
+        """Whether it is a link to a folder that its own path goes through."""
+        return False
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:

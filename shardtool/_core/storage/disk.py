@@ -1,12 +1,12 @@
 """The local disk, used directly: fsspec has no fsync, and costs start-up time."""
 
 import errno
-import glob
 import os
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -80,16 +80,22 @@ class Disk(Backend):
         return dict(self.entries(path))
 
     def entries(self, path: str) -> Iterator[tuple[str, Stat]]:
-        with disk_errors("list", path), suppress(*_ABSENT), os.scandir(path) as found:
+        return self.entries_like(path, "*")
+
+    def entries_like(self, path: str, pattern: str) -> Iterator[tuple[str, Stat]]:
+        with disk_errors("list", path), suppress(*_ABSENT), os.scandir(path or ".") as found:
             for entry in found:
+                if pattern != "*" and not fnmatchcase(entry.name, pattern):
+                    continue
                 try:
                     yield entry.name, _stat_of(entry.stat())
-                except OSError:  # a broken link stays in the list, so that it fails by name
+                except OSError:  # A broken link stays in the list, so that it fails by name.
                     yield entry.name, self.stat(entry.path) or Stat(False, size=1)
 
-    def glob(self, pattern: str) -> dict[str, Stat]:
-        paths = glob.glob(pattern, recursive=True)
-        return {os.path.abspath(path): self.stat(path) or Stat(False, size=1) for path in paths}
+    def leads_back(self, path: str) -> bool:
+        if not os.path.islink(path):
+            return False
+        return any(os.path.samefile(path, above) for above in Path(path).absolute().parents)
 
     def open(self, path: str) -> BinaryIO:
         with disk_errors("read", path):

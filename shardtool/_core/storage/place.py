@@ -14,7 +14,8 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
 from shardtool._core.storage.disk import Disk
-from shardtool._core.storage.secrets import login_in, public_url
+from shardtool._core.storage.patterns import matches
+from shardtool._core.storage.secrets import S3_VERSION, login_in, public_url
 from shardtool._core.words import MB
 
 if TYPE_CHECKING:
@@ -29,8 +30,10 @@ def _connect(url: str, options: str, process: int) -> Any:
     """Keyed by process too, because a connection does not survive a fork."""
     from shardtool._core.storage.remote import Remote
     from shardtool._core.storage.s3 import S3
+    from shardtool._core.storage.web import Web
 
-    return (S3 if url.startswith(("s3://", "s3a://")) else Remote)(url, json.loads(options))
+    kind = {"s3": S3, "http": Web, "https": Web}.get(url.partition("://")[0], Remote)
+    return kind(url, json.loads(options))
 
 
 @frozen(slots=True)
@@ -70,8 +73,11 @@ class Place:
 
     @property
     def name(self) -> str:
-        path = re.split("[?#]", self.path)[0] if self.url.startswith("http") else self.path
-        return posixpath.basename(path)
+        if self.url.startswith("http"):
+            return posixpath.basename(re.split("[?#]", self.path)[0])
+        if self.url.startswith("s3:"):
+            return posixpath.basename(self.path.partition(S3_VERSION)[0])
+        return posixpath.basename(self.path)
 
     @property
     def parent(self) -> "Place":
@@ -106,7 +112,8 @@ class Place:
         return self.backend.entries(self.path)
 
     def glob(self) -> dict["Place", Stat]:
-        return {replace(self, path=p): s for p, s in self.backend.glob(self.path).items()}
+        found = matches(self.backend, self.path).items()
+        return {replace(self, path=os.path.abspath(p) if self.is_local else p): s for p, s in found}
 
     def open(self, size: int | None, read_ahead: int = 2 * MB) -> BinaryIO:
         """A file of known size can seek; any other is a stream."""

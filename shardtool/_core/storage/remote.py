@@ -1,10 +1,14 @@
 """Any fsspec store, with retries for passing faults."""
 
+import io
+import os
 import posixpath
+import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
+from functools import cache
 from http.client import responses
 from itertools import chain, repeat
 from typing import Any, BinaryIO, TypeVar
@@ -13,14 +17,15 @@ import fsspec
 
 from shardtool._core.errors import ShardtoolError, StorageError, UsageError
 from shardtool._core.storage.backend import Backend, Sink, Stat
+from shardtool._core.storage.disk import Disk
 from shardtool._core.storage.secrets import public_url, scrub
 from shardtool._core.words import MB
 
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 4.0)
-_GIVE_UP = 25.0  # seconds of failure after which no new attempt starts
-# "created" is none, as it stays when a file changes; but memory:// makes a file anew.
+_GIVE_UP = 25.0  # seconds from the first failure, after which no new attempt starts
+_SAFE_FOR_THREADS = {"memory", "hf", "hdfs", "webhdfs", "dbfs", "github", "lakefs"}
 _STAMPS = ("ETag", "etag", "generation", "md5Hash", "blob_id", "sha", "CRC")
 _TIMES = ("mtime", "Last-Modified", "LastModified", "last_modified", "modify", "modificationTime")
 _COPY_RATE = 10 * MB  # the least in a second, with which a copy is waited for
@@ -34,33 +39,64 @@ class Denied(StorageError):
     """The credentials give no right to it."""
 
 
+@cache
+def _turns(file_system: str, process: int) -> threading.RLock:
+    """fsspec may hand one file system to several of our stores, so they share this lock."""
+    return threading.RLock()
+
+
 class Remote(Backend):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._options, self._url = options, url
         self._down_until = 0.0
+        self._connect()
+        protocols = {self.fs.protocol} if isinstance(self.fs.protocol, str) else {*self.fs.protocol}
+        # Archives, FTP and others read all files through one handle, so threads take turns.
+        is_safe = "::" not in url and (self.fs.async_impl or protocols & _SAFE_FOR_THREADS)
+        self.turn: AbstractContextManager = (
+            nullcontext() if is_safe else _turns(self.fs._fs_token, os.getpid())
+        )
+
+    def _connect(self) -> None:
+        self._archive = self._stat_of_archive()
         try:
-            self.fs, self.root = fsspec.core.url_to_fs(url, **options)
-        except Exception as error:  # fsspec's own message names the package to install
-            raise UsageError(self.scrubbed(f"Cannot open {public_url(url)}: {error}")) from None
+            self.fs, self.root = fsspec.core.url_to_fs(self._url, **self._options)
+        except Exception as error:  # fsspec's own message names the package to install.
+            message = f"Cannot open {public_url(self._url)}: {error}"
+            raise UsageError(self.scrubbed(message)) from None
+
+    def _stat_of_archive(self) -> Stat | None:
+        """Of the local file that a URL such as tar://a.csv::data.tar looks into."""
+        _, chain, outer = self._url.rpartition("::")
+        return Disk().stat(outer.removeprefix("file://")) if chain else None
+
+    def _refresh(self) -> None:
+        """An archive's index is read once, and would point into the wrong bytes of a new one."""
+        with self.turn:
+            self.fs.invalidate_cache()
+            if self._stat_of_archive() not in (None, self._archive):
+                self._connect()
 
     def scrubbed(self, message: str) -> str:
         return scrub(message, self._options, self._url)
 
     def attempt(self, verb: str, path: str, call: Callable[[], T]) -> T:
         """Run a call that is safe to repeat. Errors lose their cause, which may hold secrets."""
-        start = time.monotonic()
         # After a store has gone away, clean-up must not wait through the retries again.
-        pauses = iter(() if start < self._down_until else _PAUSES)
+        pauses = iter(() if time.monotonic() < self._down_until else _PAUSES)
+        deadline = 0.0
         while True:
             try:
-                return call()
+                with self.turn:
+                    return call()
             except ShardtoolError:
                 raise
             except Exception as raised:
                 error = self.true_cause(raised)
                 if self.is_passing(error):
                     pause = next(pauses, None)
-                    if pause is not None and time.monotonic() - start < _GIVE_UP:
+                    deadline = deadline or time.monotonic() + _GIVE_UP
+                    if pause is not None and time.monotonic() < deadline:
                         time.sleep(pause)
                         continue
                     self._down_until = time.monotonic() + 5
@@ -68,6 +104,14 @@ class Remote(Backend):
                 kind = Missing if self.is_missing(error) else kind
                 message = f"Cannot {verb} {self.show(path)}: {self.explain(error)}"
                 raise kind(self.scrubbed(message)) from None
+
+    def once(self, verb: str, path: str, call: Callable[[], T]) -> T:
+        """Run a call that may fail halfway, and so cannot be repeated."""
+        try:
+            with self.turn:
+                return call()
+        except Exception as error:
+            raise StorageError(self.scrubbed(f"Cannot {verb} {self.show(path)}: {error}")) from None
 
     def true_cause(self, error: Exception) -> Exception:
         """fsspec's HTTP says that a file is missing, whatever went wrong."""
@@ -79,7 +123,7 @@ class Remote(Backend):
 
     def is_passing(self, error: Exception) -> bool:
         if status := _status(error):
-            return status >= 500 or status == 429
+            return status >= 500 or status in (408, 429)
         return isinstance(error, ConnectionError | TimeoutError) or any(
             kind.__name__ in ("ClientConnectionError", "ClientPayloadError")
             for kind in type(error).__mro__
@@ -93,9 +137,8 @@ class Remote(Backend):
 
     def explain(self, error: Exception) -> str:
         if status := _status(error):  # its own text has the whole URL
-            why = " Check the credentials, or whether the link has expired." * (
-                status in (401, 403)
-            )
+            is_refusal = status in (401, 403)
+            why = " Check the credentials, or whether the link has expired." if is_refusal else ""
             return f"the server answers {status} {responses.get(status, '')}.{why}"
         if isinstance(error, NotImplementedError):
             return "this kind of store cannot do that. Use a disk or an object store."
@@ -105,7 +148,7 @@ class Remote(Backend):
         return public_url(self.fs.unstrip_protocol(path))
 
     def stat(self, path: str) -> Stat | None:
-        self.fs.invalidate_cache()
+        self._refresh()
         with suppress(Missing):
             return self._stat_of(self.attempt("read", path, lambda: self.fs.info(path)))
         return None
@@ -113,7 +156,8 @@ class Remote(Backend):
     def _stat_of(self, info: Mapping[str, Any]) -> Stat:
         if info["type"] == "directory":
             return Stat(is_folder=True)
-        names = (*_STAMPS, *_TIMES, "created" * ("memory" in self.fs.protocol))
+        # "created" stays when a file changes, except in memory://, which makes the file anew.
+        names = [*_STAMPS, *_TIMES, *(["created"] if "memory" in self.fs.protocol else [])]
         mark = next((info[name] for name in names if info.get(name)), "")
         # A store may spell the same mark one way in a listing, and another way for one file.
         stamp = str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
@@ -122,7 +166,7 @@ class Remote(Backend):
         return Stat(False, info.get("size") or 0, stamp, is_stream=is_stream)
 
     def children(self, path: str) -> dict[str, Stat]:
-        self.fs.invalidate_cache()
+        self._refresh()
         with suppress(Missing):
             found = self.attempt("list", path, lambda: self.fs.ls(path, detail=True))
             return {
@@ -132,14 +176,9 @@ class Remote(Backend):
             }
         return {}
 
-    def glob(self, pattern: str) -> dict[str, Stat]:
-        with suppress(Missing):
-            found = self.attempt("list", pattern, lambda: self.fs.glob(pattern, detail=True))
-            return {path: self._stat_of(info) for path, info in found.items()}
-        return {}
-
     def open(self, path: str) -> BinaryIO:
-        return self.attempt("read", path, lambda: self.fs.open(path, "rb", block_size=0))
+        file = self.attempt("read", path, lambda: self.fs.open(path, "rb", block_size=0))
+        return io.BufferedReader(_RemoteStream(self, path, file))
 
     def read(self, path: str) -> bytes | None:
         with suppress(Missing):
@@ -153,9 +192,23 @@ class Remote(Backend):
         return _RemoteSink(self, path)
 
     def create_new(self, path: str, data: bytes) -> None:
-        """Write a file unless it exists; atomically, where the store can."""
-        if self.stat(path) is None:
-            self.attempt("write", path, lambda: self.fs.pipe_file(path, data))
+        """Write a file unless it exists. Where the store can, the test and the write are one."""
+
+        def create() -> None:
+            with suppress(FileExistsError):
+                if self.fs.async_impl:
+                    self.fs.pipe_file(path, data, mode="create")
+                else:  # There, fsspec's own mode "create" looks first, and then overwrites.
+                    with self.fs.open(path, "xb") as file:
+                        file.write(data)
+
+        if self.stat(path) is not None:  # Some stores take either mode for a plain write.
+            return
+        try:
+            self.attempt("write", path, create)
+        except StorageError:  # Either it knows no such mode, or it has its own error for a clash.
+            if not self.read(path):
+                self.attempt("write", path, lambda: self.fs.pipe_file(path, data))
 
     def move(self, source: str, target: str, size: int) -> None:
         if not self._renamed(source, target):
@@ -221,7 +274,7 @@ class Remote(Backend):
         self.remove_if_empty(path)
 
     def remove_if_empty(self, path: str) -> None:
-        with suppress(Exception):  # object stores have no folders
+        with suppress(Exception), self.turn:  # Object stores have no folders.
             self.fs.rmdir(path)
 
     def make_folder(self, path: str) -> None:
@@ -236,27 +289,37 @@ def _status(error: Exception) -> int:
     return status if isinstance(status, int) else 0
 
 
+class _RemoteStream(io.RawIOBase):
+    def __init__(self, remote: Remote, path: str, file: BinaryIO) -> None:
+        self._remote, self._path, self._file = remote, path, file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._remote.once("read", self._path, lambda: self._file.read(len(buffer)))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        with suppress(StorageError):
+            self._remote.once("read", self._path, self._file.close)
+        super().close()
+
+
 class _RemoteSink(Sink):
     def __init__(self, remote: Remote, path: str) -> None:
         self._remote, self._path = remote, path
         self._file = remote.attempt("write", path, lambda: remote.fs.open(path, "wb"))
 
-    def _once(self, call: Callable[[], object]) -> None:
-        """A write that failed halfway cannot be repeated; resume takes over from here."""
-        try:
-            call()
-        except Exception as error:
-            message = f"Cannot write {self._remote.show(self._path)}: {error}"
-            raise StorageError(self._remote.scrubbed(message)) from None
-
     def write(self, data: Any) -> None:
-        self._once(lambda: self._file.write(bytes(data)))
+        self._remote.once("write", self._path, lambda: self._file.write(bytes(data)))
 
     def keep(self) -> None:
-        self._once(self._file.close)
+        self._remote.once("write", self._path, self._file.close)
 
     def drop(self) -> None:
-        with suppress(Exception):
-            self._file.close()
+        with suppress(StorageError):
+            self.keep()
         with suppress(StorageError):
             self._remote.remove(self._path)

@@ -1,21 +1,38 @@
 """S3, with no more rights than a usual policy gives: Get, Put, Delete, List and Abort."""
 
+import base64
+import hashlib
+import io
 import logging
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import fsspec.asyn
 
 from shardtool._core.errors import DataError, StorageError, import_extra
+from shardtool._core.memory import DOWNLOAD_PART
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import s3_uploads
 from shardtool._core.storage.backend import REQUESTS_AT_ONCE, Sink, Stat
+from shardtool._core.storage.downloads import Download
 from shardtool._core.storage.remote import Denied, Missing, Remote
+from shardtool._core.storage.secrets import S3_VERSION
 
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict"}
-_PASSING_ERRORS = {"ConnectionError", "HTTPClientError", "IncompleteReadError", "FSTimeoutError"}
+_PASSING_CODES = {
+    "RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict", "OperationAborted",
+    # With these, the bytes were damaged on their way.
+    "BadDigest", "IncompleteBody", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch",
+}  # fmt: skip
+_PASSING_ERRORS = {
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+    "FSTimeoutError",
+    "FlexibleChecksumError",
+}
 
 
 def _service_error(error: BaseException) -> tuple[str, int]:
@@ -39,23 +56,34 @@ class S3(Remote):
             # Some stores reject the newer default checksums.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",
+            # Each body has its MD5 in a signed header, so a second hash would only cost time.
+            "s3": {"payload_signing_enabled": False},
             **options.get("config_kwargs", {}),
         }
         ours = {"use_listings_cache": False, "skip_instance_cache": True, "config_kwargs": config}
         super().__init__(url, {**options, **ours})
         self.fs.retries = 1
 
-    def call(self, verb: str, path: str, method: str, **arguments: Any) -> Any:
+    def _address(self, path: str) -> dict[str, str]:
+        """s3fs drops the version, unless it may also list versions, which few policies allow."""
+        path, _, version = path.partition(S3_VERSION)
         bucket, key, _ = self.fs.split_path(path)
-        arguments = {"Bucket": bucket, **self.fs.req_kw, **arguments}
-        if "Prefix" not in arguments:
-            arguments["Key"] = key
+        address = {"Bucket": bucket, "Key": key, **self.fs.req_kw}
+        return address | {"VersionId": unquote(version)} if version else address
+
+    def call(self, verb: str, path: str, method: str, **arguments: Any) -> Any:
+        arguments |= self._address(path)
+        if "Prefix" in arguments:
+            del arguments["Key"]
+        if "Body" in arguments:  # A bucket with Object Lock takes no write without a checksum.
+            digest = hashlib.md5(arguments["Body"], usedforsecurity=False).digest()
+            arguments["ContentMD5"] = base64.b64encode(digest).decode()
         return self.attempt(verb, path, lambda: self.fs.call_s3(method, **arguments))
 
     def is_passing(self, error: Exception) -> bool:
         code, status = _service_error(error)
         if code or status:
-            return code in _PASSING_CODES or status in (429, 500, 502, 503, 504)
+            return code in _PASSING_CODES or status in (408, 429, 500, 502, 503, 504)
         kinds = {kind.__name__ for kind in type(error).__mro__}
         return bool(kinds & _PASSING_ERRORS) or super().is_passing(error)
 
@@ -92,14 +120,28 @@ class S3(Remote):
                 return
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _below(self, path: str, **arguments: Any) -> Iterator[tuple[str, Stat]]:
+    def _below(self, path: str, start: str = "", **arguments: Any) -> Iterator[tuple[str, Stat]]:
         prefix = posixpath.join(self.fs.split_path(path)[1], "")
-        listed = self._listed(path, prefix, **arguments)
+        listed = self._listed(path, prefix + start, **arguments)
         return ((key.removeprefix(prefix), found) for key, found in listed)
 
     def entries(self, path: str) -> Iterator[tuple[str, Stat]]:
-        named = ((name.rstrip("/"), found) for name, found in self._below(path, Delimiter="/"))
-        return (entry for entry in named if entry[0])  # a console marks a folder with an object
+        return self.entries_like(path, "*")
+
+    def entries_like(self, path: str, pattern: str) -> Iterator[tuple[str, Stat]]:
+        start = pattern[: self.wildcard_in(pattern)].rstrip(".")  # MinIO refuses a lone dot.
+        listed = self._below(path, start, Delimiter="/")
+        named = ((name.rstrip("/"), found) for name, found in listed)
+        return (entry for entry in named if entry[0])  # A console marks a folder with an object.
+
+    def descendants(self, path: str, with_hidden: bool) -> Iterator[tuple[str, Stat]]:
+        """In one listing, from whose keys the folders follow."""
+        folders = set()
+        for key, found in self._below(path):
+            folders.update(key[:at] for at, mark in enumerate(key) if mark == "/")
+            if key and not key.endswith("/"):
+                yield key, found
+        yield from ((folder, Stat(is_folder=True)) for folder in sorted(folders))
 
     def children(self, path: str) -> dict[str, Stat]:
         return dict(self.entries(path))
@@ -112,6 +154,8 @@ class S3(Remote):
                 found = self.call("read", path, "head_object")
                 return Stat(False, found["ContentLength"], found.get("ETag", "").strip('"'))
         except (Missing, Denied) as error:
+            if S3_VERSION in path:  # It can be neither a folder nor a pattern.
+                raise
             denial = error if isinstance(error, Denied) else None
         if next(self._below(path, MaxKeys=1), None) or not key:
             return Stat(is_folder=True)
@@ -126,8 +170,7 @@ class S3(Remote):
 
     def _get(self, path: str, **arguments: Any) -> tuple[bytes, str]:
         """The answer has the stamp too."""
-        bucket, key, _ = self.fs.split_path(path)
-        arguments |= {"Bucket": bucket, "Key": key, **self.fs.req_kw}
+        arguments |= self._address(path)
 
         async def get() -> tuple[bytes, str]:
             answer = await self.fs._call_s3("get_object", **arguments)
@@ -135,6 +178,11 @@ class S3(Remote):
                 return await body.read(), answer.get("ETag", "").strip('"')
 
         return self.attempt("read", path, lambda: fsspec.asyn.sync(self.fs.loop, get))
+
+    def open(self, path: str) -> BinaryIO:
+        if (found := self.stat(path)) is None:
+            raise Missing(f"Cannot read {self.show(path)}: no such file.")
+        return io.BufferedReader(Download(self, path, found, None, DOWNLOAD_PART, 1))
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -165,7 +213,8 @@ class S3(Remote):
             self.call("write", path, "put_object", Body=data, IfNoneMatch="*")
         except StorageError as error:
             if "NotImplemented" in str(error) or "not implemented" in str(error):
-                super().create_new(path, data)
+                if self.stat(path) is None:
+                    self.call("write", path, "put_object", Body=data)
             elif self.read(path) is None:
                 raise
 
@@ -179,7 +228,7 @@ class S3(Remote):
 
     def remove(self, path: str) -> None:
         if path.endswith(s3_uploads.MARKER):
-            s3_uploads.abort_marked(self, path, self.read(path) or b"")
+            s3_uploads.abort_marked(self, self.read(path) or b"")
         with suppress(Missing):
             self.call("remove", path, "delete_object")
 

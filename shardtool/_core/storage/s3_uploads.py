@@ -68,24 +68,18 @@ class _InParts:
     def abort(self) -> None:
         """Never raises. If it fails, the marker stays for the next run."""
         with suppress(StorageError):
-            abort_marked(self._s3, self._marker, self._saved)
+            abort_marked(self._s3, self._saved)
             self._s3.call("remove", self._marker, "delete_object")
 
 
-def abort_marked(s3: "S3", marker: str, content: bytes) -> None:
-    """Release 0.1 left its markers empty, and its uploads can only be found by a listing."""
-    path, ids = marker.removesuffix(MARKER), []
-    if content:
-        with suppress(ValueError, TypeError):
-            path, *ids = json.loads(content)
-    else:
-        with suppress(StorageError):
-            key = s3.fs.split_path(path)[1]
-            uploads = s3.call("list", path, "list_multipart_uploads", Prefix=key).get("Uploads", [])
-            ids = [each["UploadId"] for each in uploads if each["Key"] == key]
-    for each in ids:
-        with suppress(Missing):
-            s3.call("abort", path, "abort_multipart_upload", UploadId=each)
+def abort_marked(s3: "S3", marker: bytes) -> None:
+    """Abort the upload that a marker names. A file that only looks like a marker names none."""
+    try:
+        path, upload = json.loads(marker)
+    except (ValueError, TypeError):
+        return
+    with suppress(Missing):
+        s3.call("abort", path, "abort_multipart_upload", UploadId=upload)
 
 
 @cache

@@ -16,7 +16,9 @@ from shardtool._core.storage import Place
 from shardtool._core.storage.disk import disk_errors
 from shardtool._core.words import format_size
 
-_PREFIX = "shardtool-scratch-"
+# Release 0.2 sweeps "shardtool-scratch-*" by another lock, so no folder of ours may match that.
+_PREFIX = "shardtool-tmp-"
+_LOCK = ".lock"
 
 
 class Scratch:
@@ -50,11 +52,12 @@ class Scratch:
             os.makedirs(parent.path, exist_ok=True)
             while True:
                 path = tempfile.mkdtemp(prefix=_PREFIX, dir=parent.path)
-                with suppress(FileNotFoundError):  # another job swept it before it was locked
-                    lock = os.open(path, os.O_RDONLY)
+                # Another job may sweep the folder away before it is locked.
+                with suppress(FileNotFoundError):
+                    lock = _open_lock(path)
                     with suppress(OSError):
                         fcntl.flock(lock, fcntl.LOCK_EX)
-                    if os.path.isdir(path):
+                    if _is_current(lock, path):
                         break
                     os.close(lock)
         self._release = weakref.finalize(self, _remove, path, lock, os.getpid())
@@ -63,13 +66,16 @@ class Scratch:
     def sweep(self) -> None:
         """Remove the folders of killed jobs: nobody holds their lock."""
         for path in Path(self.parent.path).glob(f"{_PREFIX}*") if self.parent.is_local else ():
+            if path.is_symlink():
+                continue
             with suppress(OSError):
-                lock = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+                lock = _open_lock(str(path))
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(path)
-                finally:
+                except OSError:
                     os.close(lock)
+                else:
+                    _remove(str(path), lock, os.getpid())
 
     def local_folder(self) -> str:
         """For unnamed files, which no other machine needs to see."""
@@ -101,10 +107,24 @@ def _free_space(path: str) -> int:
     return shutil.disk_usage(path).free
 
 
+def _open_lock(folder: str) -> int:
+    """On NFS, other machines see the lock of a file that is open to write, but not a folder's."""
+    return os.open(f"{folder}/{_LOCK}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+def _is_current(lock: int, folder: str) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(lock), os.stat(f"{folder}/{_LOCK}"))
+    return False
+
+
 def _remove(path: str, lock: int, owner: int) -> None:
-    if os.getpid() == owner:  # a forked loader worker must leave its parent's files alone
-        shutil.rmtree(path, ignore_errors=True)
-        os.close(lock)
+    if os.getpid() != owner:  # A forked loader worker must leave its parent's files alone.
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    os.close(lock)
+    with suppress(OSError):  # NFS keeps an open file in its folder until it is closed.
+        os.rmdir(path)
 
 
 def default_parent() -> Place:

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 _SENSITIVE = re.compile(r"key|secret|token|passw|credential|auth|sas|connection_string", re.I)
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
+S3_VERSION = "?versionId="  # It is a part of an object's name, and no secret.
+
 _IN_ONE_URL = r"(?:(?!://)[^\n])"
 # A password may hold anything. But a port, behind a host with dots, starts no password.
 _LOGIN = re.compile(
@@ -17,7 +19,8 @@ _LOGIN = re.compile(
 # In an object store, ? is a pattern and # is a part of a name, unless a setting follows.
 _QUERY = re.compile(
     rf"(\b(?:https?|s?ftp|webdav)://{_IN_ONE_URL}*?)[?#][^\s'\"]+"
-    rf"|(://{_IN_ONE_URL}*?)[?#][^\s'\"/]*=[^\s'\"]*",
+    rf"|(://{_IN_ONE_URL}*?)(?!{re.escape(S3_VERSION)}[^\s'\"&#]*(?![^\s'\"]))"
+    r"[?#][^\s'\"/]*=[^\s'\"]*",
     re.IGNORECASE,
 )
 
