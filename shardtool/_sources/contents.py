@@ -23,7 +23,7 @@ from shardtool._sources.reader import Request
 
 # The columns of a table of extents, which has a row for each content that a file may grow from.
 DIGEST, LENGTH, LAST_BYTE = range(3)
-_MAY_GROW = ("csv", "jsonl", "text", "tfrecord")
+MAY_GROW = ("csv", "jsonl", "text", "tfrecord")
 _LINE = re.compile(rb"[^\r\n]*(\r\n|\r|\n)")
 _HEADER_BYTES = 9 * MB
 
@@ -45,7 +45,7 @@ class Content:
 
     @property
     def may_grow(self) -> bool:
-        return self.file.format in _MAY_GROW and self.file.spool is None
+        return self.file.format in MAY_GROW and self.file.spool is None
 
 
 def content_of(file: InputFile, extents: np.ndarray, forced: str | None) -> Content:
@@ -122,7 +122,7 @@ def rows_within(file: InputFile, length: int, how: Reading) -> tuple[int, int] |
 
     None if the rest cannot be read without them, as when they end in the middle of a line.
     """
-    if file.format not in _MAY_GROW:
+    if file.format not in MAY_GROW:
         return None if length else (0, 0)
     if file.format == "tfrecord":
         return 0, length

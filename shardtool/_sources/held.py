@@ -7,7 +7,7 @@ was named has the first alone. After a colon come the extents, by which a grown 
 
 import base64
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field, replace
 from functools import cached_property, partial
 
@@ -25,6 +25,7 @@ from shardtool._rows.references import NO_STAMP, hashed_stamps
 from shardtool._sources.contents import (
     DIGEST,
     LENGTH,
+    MAY_GROW,
     Content,
     content_of,
     digests_of_media,
@@ -34,6 +35,7 @@ from shardtool._sources.contents import (
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.discovery.names import without_compression
 from shardtool._sources.files import InputFile
+from shardtool._sources.registry import format_by_name
 
 MOST_UNASKED = 10_000  # files that are recorded without --append, at 32 bytes of manifest each
 # The first three are recorded. The others are compared with the content of older records.
@@ -69,6 +71,11 @@ def _of_file(file: InputFile) -> list[str]:
     return [path, repr((file.place.name, file.partition)), str(size), stamp]
 
 
+def _is_local_log(file: InputFile) -> bool:
+    is_plain_file = file.place.is_local and not (file.spool or file.listing)
+    return is_plain_file and format_by_name(file.place.name) in MAY_GROW
+
+
 @mutable
 class Found:
     """The files that a job's paths lead to now."""
@@ -86,7 +93,10 @@ class Found:
 
     @cached_property
     def marks(self) -> np.ndarray:
-        marks, is_table = np.zeros((len(self), 5), np.uint64), self.is_table
+        marks, is_table = (
+            np.zeros((len(self), 5), np.uint64),
+            self.where(lambda file: not file.listing),
+        )
         for at, file in zip(self._edges, self.inputs.files, strict=False):
             if file.listing:
                 marks[at : at + len(file.listing.files)] = _of_media(file)
@@ -97,10 +107,10 @@ class Found:
             )
         return marks
 
-    @cached_property
-    def is_table(self) -> np.ndarray:
-        is_table = np.array([not file.listing for file in self.inputs.files], bool)
-        return np.repeat(is_table, np.diff(self._edges))
+    def where(self, test: Callable[[InputFile], object]) -> np.ndarray:
+        """The answer for a folder of media holds for each of its files."""
+        answers = np.array([bool(test(file)) for file in self.inputs.files], bool)
+        return np.repeat(answers, np.diff(self._edges))
 
     def look_inside(self, is_wanted: np.ndarray, extents: np.ndarray) -> None:
         """Put a digest in place of the hint, for these files."""
@@ -265,6 +275,15 @@ def leave_out_held(
         "Only the rows at the end are added, as the dataset holds the others": compared.is_grown,
     }
     notices = [f"{text}: {found.names(own)}." for text, own in remarks.items() if own.any()]
+    if is_new.any():
+        # Older records get their extents now, so that those files may grow later.
+        is_older = is_kept & ~np.isin(held[:, CONTENT], extents[:, DIGEST])
+        is_renewed = (
+            is_same & found.where(_is_local_log) & np.isin(marks[:, PATH], held[is_older, PATH])
+        )
+        found.look_inside(is_renewed, _NO_EXTENTS)
+        is_same &= ~is_renewed
+        is_kept &= ~np.isin(held[:, PATH], marks[is_renewed, PATH])
     inputs.files = found.only(is_new, compared.held_spans)
     records = np.concatenate(
         [held[is_kept | is_left | (held[:, STAMP] == 0)], marks[~is_same, :HINT]]

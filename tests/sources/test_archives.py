@@ -102,6 +102,13 @@ def test_an_archive_beside_what_it_was_unpacked_to():
         read("in")
 
 
+def test_one_download_in_two_kinds_of_archive():
+    members = {"cat/1.png": b"1", "dog/1.png": b"2"}
+    packed("in/a.zip", members), packed("in/a.tgz", members)
+    with refused("holds the same files.*--allow copies"):
+        read("in")
+
+
 @each_archive
 def test_names_never_lead_out(name, tmp_path):
     outside = tmp_path / "outside"
@@ -147,6 +154,16 @@ def test_members_that_inflate_too_far():
     member.size = 5 * 10**9
     with refused("limit for a row"):
         read(file("a.tar", member.tobuf()))
+
+
+@pytest.mark.slow
+def test_several_processes_write_the_same_bytes(monkeypatch):
+    members = {f"{kind}/{n}.png": b"%d" % n for kind in "ab" for n in range(40)}
+    named = [packed("1.zip", members), packed("2.tar.gz", members | {"a/0.png": b"other"})]
+    shardtool.convert(named, "one", num_shards=4, workers=1)
+    monkeypatch.setattr("shardtool._pipeline.engines.local.WORTH_PROCESSES", 0)
+    shardtool.convert(named, "two", num_shards=4, workers=8, max_memory="2GB")
+    assert contents("one") == contents("two") and len(read("two")) == 160
 
 
 @each_archive

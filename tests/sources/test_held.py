@@ -87,6 +87,12 @@ def test_a_dataset_that_was_made_without_append():
         appended()
 
 
+def test_an_older_record_is_renewed_so_that_its_file_may_grow():
+    shardtool.convert(file("in/a.csv", "id\n1\n"), "out")
+    file("in/b.csv", "id\n2\n"), appended(), file("in/a.csv", "id\n1\n3\n")
+    assert appended() == [1, 2, 3]
+
+
 def test_a_record_without_extents():
     file("in/a.csv", "id\n1\n"), appended(), os.remove("in/a.csv")
     older = manifest() | {"inputs": manifest()["inputs"].partition(":")[0]}

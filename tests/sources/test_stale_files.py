@@ -149,6 +149,14 @@ def test_what_seems_to_be_a_copy_is_refused(name, content):
     assert len(columns(named, allow="copies")["id"]) == 2
 
 
+def test_a_link_to_the_latest_day_is_read_once():
+    parts("t/2024-06-01", "a.parquet", "b.parquet"), os.symlink("2024-06-01", "t/now")
+    assert columns("t", source_column="from")["from"] == [
+        "2024-06-01/a.parquet",
+        "2024-06-01/b.parquet",
+    ]
+
+
 def test_a_second_download_with_other_rows_is_no_copy():
     file("t/a.csv", "id\n1\n"), file("t/a (1).csv", "id\n2\n")
     assert sorted(columns("t")["id"]) == [1, 2]

@@ -18,7 +18,9 @@ from shardtool._sources.registry import HEAD, format_by_name
 
 # What browsers, Windows and macOS add to the name of a second copy.
 _COPY_MARK = re.compile(r"( ?\(\d+\)| - Copy( \(\d+\))?| copy( \d+)?)(?=\.[^.]*$|$)", re.IGNORECASE)
-_READ_ONCE = "Read once, as they only repeat another input in another compression: {names}"
+_READ_ONCE = (
+    "Read once, as they are links to another input, or the same in another compression: {names}"
+)
 _BESIDE_TARS = "Passed over, as they only describe the tars beside them: {names}"
 _WAY_OUT = "Remove one of them, or name the others."
 
@@ -42,9 +44,16 @@ def without_copies(
                 repeats.append(other)
             else:
                 refuse("copies", f"{other.name} may be an older copy of {first.name}. {_WAY_OUT}")
+    # The stamp of a local file has its inode, so only these may be links to one another.
+    for own in _alike([f for f in loose if f.is_local], lambda f: (f.stat.stamp, f.partition)):
+        for same in _alike(own, lambda file: file.place.resolved()):
+            repeats += sorted(same, key=lambda file: file.place != file.place.resolved())[1:]
     gone = {id(file) for file in described + repeats}
     for first, other in _likely_copies([file for file in loose if id(file) not in gone]):
         refuse("copies", f"{other.name} seems to be a copy of {first.name}. {_WAY_OUT}")
+    listings = [file for file in files if file.listing and file.stat.stamp]
+    for first, other, *_ in _alike(listings, lambda file: file.stat.stamp):
+        refuse("copies", f"{other.name} holds the same files as {first.name}. {_WAY_OUT}")
     for text, own in ((_BESIDE_TARS, described), (_READ_ONCE, repeats)):
         if own:
             notices.append(("", Notice(text, tuple(file.name for file in own))))

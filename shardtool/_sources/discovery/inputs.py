@@ -2,7 +2,6 @@
 
 import json
 import os
-import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,6 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice, zip_longest
 from typing import Any
-from urllib.parse import unquote
 
 from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError, reading
 from shardtool._core.names import natural_order, path_order, unknown
@@ -37,6 +35,7 @@ from shardtool._sources.discovery.names import (
     NOT_UTF8,
     is_media,
 )
+from shardtool._sources.discovery.paths import common_folder, file_below, relative_to
 from shardtool._sources.discovery.series import faults_in_series
 from shardtool._sources.discovery.table_logs import Table, Tables
 from shardtool._sources.files import InputFile, identified
@@ -44,7 +43,6 @@ from shardtool._sources.registry import format_by_name
 from shardtool._sources.spool import Spool, standard_input
 
 _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DEEPEST = 64
 _SAVED_STATE = "state.json"
 _GLANCE = 1000  # entries of a folder, after which it may already be known as one of media
@@ -110,7 +108,7 @@ class Inputs:
         places = [Place.parse(path, storage_options) for path in self.paths]
         # Several archives are told apart from the folder that holds them all, as files are.
         packed = [place for place in places if ARCHIVE_ENDING.search(place.name)]
-        self._above_archives = _common_folder(packed) if len(packed) > 1 else None
+        self._above_archives = common_folder(packed) if len(packed) > 1 else None
         found = ordered_map(Place.stat, places, min(len(places), threads_for(places)))
         for path, place, stat, own in zip_longest(self.paths, places, found, splits):
             before = len(self.files)
@@ -118,7 +116,7 @@ class Inputs:
             if own:
                 self.files[before:] = [replace(file, split=own) for file in self.files[before:]]
         for own, named in self._named_media.items():
-            self._add_media(_common_folder(list(named)), named, own)
+            self._add_media(common_folder(list(named)), named, own)
         self._drop_repeats()
         self._relate_named_files()
         for file in self.files:
@@ -255,7 +253,7 @@ class Inputs:
                 self._seeks_media = True
 
     def _add_media(self, root: Place, tops: dict[Place, Stat], split: str | None = None) -> bool:
-        entries = ((_relative(place, root), found) for place, found in tops.items())
+        entries = ((relative_to(place, root), found) for place, found in tops.items())
         if listing := list_media(root, entries, self._takes_any):
             self.files.append(
                 InputFile(str(root), root, listing.stat, "files", split=split, listing=listing)
@@ -302,7 +300,7 @@ class Inputs:
         return False
 
     def _file(self, place: Place, found: Stat, root: Place | None) -> InputFile:
-        file = _file_below(root, place, found)
+        file = file_below(root, place, found)
         if found.is_stream:
             return replace(file, spool=Spool(partial(place.open, None), file.name, self._scratch))
         return file
@@ -336,7 +334,7 @@ class Inputs:
         self._add_either(top, {top: Stat(True)}, partial(self._add_folder, top, root, 0))
         self._seeks_media = seeks_media
         self.files[before:] = [
-            replace(file, relative=_relative(file.place, root)) for file in self.files[before:]
+            replace(file, relative=relative_to(file.place, root)) for file in self.files[before:]
         ]
 
     def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
@@ -363,7 +361,9 @@ class Inputs:
         return replace(file, format=manifest.format, compression=codec, shard=shard, header=header)
 
     def _add_folder(self, folder: Place, root: Place, depth: int) -> None:
-        if depth > _DEEPEST or any(map(folder.resolved().__eq__, _parents(folder, depth))):
+        if depth > _DEEPEST:
+            return self._fail(DataError(f"{folder} lies over {_DEEPEST} folders deep."))
+        if any(map(folder.resolved().__eq__, _parents(folder, depth))):
             return None  # a link that leads back up
         entries = folder.entries()
         children = dict(islice(entries, _GLANCE))
@@ -411,7 +411,7 @@ class Inputs:
                 self._add_entry(folder / name, children[name], root, depth + 1)
         if "dataset_dict.json" in children:  # each of its folders is a split, under any name
             self.files[before:] = [
-                replace(file, split=_relative(file.place, folder).partition("/")[0])
+                replace(file, split=relative_to(file.place, folder).partition("/")[0])
                 for file in self.files[before:]
             ]
         if table and table.folder == folder:
@@ -454,7 +454,7 @@ class Inputs:
             if shard.path not in children:
                 self._fail(_missing(place, "its manifest"))
             elif self._split in (None, shard.split):
-                file = _file_below(root, place, children[shard.path])
+                file = file_below(root, place, children[shard.path])
                 self.files += filter(None, [self._as_shard(file, manifest, number)])
 
     def _drop_repeats(self) -> None:
@@ -477,23 +477,11 @@ class Inputs:
         named = [at for at, f in enumerate(self.files) if not (f.relative or f.listing or f.spool)]
         if not named:
             return
-        root = _common_folder([self.files[at].place for at in named])
+        root = common_folder([self.files[at].place for at in named])
         for at in named:
-            self.files[at] = replace(self.files[at], relative=_relative(self.files[at].place, root))
-
-
-def _common_folder(files: list[Place]) -> Place:
-    common = posixpath.commonpath(["/" + place.parent.path.lstrip("/") for place in files])
-    return replace(files[0], path=common if files[0].path.startswith("/") else common[1:])
-
-
-def _relative(place: Place, root: Place) -> str:
-    return place.path.removeprefix(root.path).lstrip("/")
-
-
-def _file_below(root: Place | None, place: Place, found: Stat) -> InputFile:
-    partition, relative = tuple(_partition(place, root)), _relative(place, root) if root else ""
-    return InputFile(str(place), place, found, partition=partition, relative=relative)
+            self.files[at] = replace(
+                self.files[at], relative=relative_to(self.files[at].place, root)
+            )
 
 
 def _missing(place: Place, lister: str) -> DataError:
@@ -521,13 +509,6 @@ def _parents(folder: Place, count: int) -> Iterator[Place]:
     for _ in range(count):
         folder = folder.parent
         yield folder.resolved()
-
-
-def _partition(place: Place, root: Place | None) -> Iterator[tuple[str, str | None]]:
-    for part in place.parent.path[len(root.path) :].split("/") if root else ():
-        key, equals, value = part.partition("=")
-        if key and equals:
-            yield unquote(key), None if value == _HIVE_NULL else unquote(value)
 
 
 def _holds_our_shard(folder: Place, children: dict[str, Stat]) -> bool:
