@@ -69,18 +69,26 @@ class Writer:
 def open(
     path: PathLike | Iterable[PathLike],
     *,
-    split: str | None = None,
+    split: Names = None,
     columns: Names = None,
     max_memory: int | str | None = None,
     scratch: PathLike | None = None,
+    cache: int | str | None = None,
+    cache_dir: PathLike | None = None,
     **reading: Unpack[ReadingKeywords],
 ) -> "Dataset":
-    """Open a dataset, or anything else that `convert` reads."""
+    """Open a dataset, or anything else that `convert` reads.
+
+    `split` is a name or a list of names. With `cache`, a size such as "50GB", what is downloaded
+    is kept on local disk, in `cache_dir` or else in the user's cache folder.
+    """
     given = _given("open", reading, ReadingKeywords)
+    from shardtool._loaders.cache import cache_settings
     from shardtool._loaders.dataset import Dataset
     from shardtool._loaders.handle import Handle
 
-    return Dataset(Handle.opened(path, split, columns, max_memory, scratch, given))
+    kept = cache_settings(cache, cache_dir)
+    return Dataset(Handle.opened(path, given, split, columns, max_memory, scratch, kept))
 
 
 def mix(

@@ -56,7 +56,7 @@ def _print_feature_spec(paths: list[str], given: Given, lossless: bool) -> None:
     from shardtool._loaders.handle import Handle
     from shardtool._options.output import Encoding
 
-    handle = Handle.opened(paths, None, None, None, None, given)
+    handle = Handle.opened(paths, given)
     with closing(handle.context.scratch):
         plain, manifest, header = (
             handle.rows.selection.plain,

@@ -62,7 +62,7 @@ class Dataset(Loadable):
     def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order: `batch_size` at a time, or else a few megabytes at a time."""
         check_least(batch_size, 1, "batch_size")
-        batches = self._handle.rows.read(self._handle.context)
+        batches = self._handle.read()
         if batch_size:
             runs = in_batches(batches, batch_size)
             batches = (
@@ -86,7 +86,7 @@ class Dataset(Loadable):
             return table.unify_dictionaries()
 
     def __iter__(self) -> Iterator[_Row]:
-        for batch in self._handle.rows.read(self._handle.context):
+        for batch in self._handle.read():
             yield from as_dicts(batch, self.schema)
 
     @overload

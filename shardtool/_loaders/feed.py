@@ -2,7 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -15,16 +17,17 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.words import listed
 from shardtool._loaders.handle import Handle
+from shardtool._loaders.spans import lengths_of
 from shardtool._options.values import check_least
-
-_WHOLE = 1 << 24  # what the weights add up to, as integers
 
 
 @frozen
 class Feed:
     handles: tuple[Handle, ...]
     total: int  # rows in an epoch
-    weights: tuple[int, ...] = ()  # none for one dataset, whose every epoch starts afresh
+    quotas: tuple[
+        int, ...
+    ] = ()  # In a mix, these are the rows that each dataset gives to an epoch.
 
     @classmethod
     def mixed(
@@ -40,13 +43,13 @@ class Feed:
         for handle, size, weight in zip(handles, sizes, weights, strict=True):
             if weight and not size:
                 raise UsageError(f"mix cannot draw from {handle.name}, which has no rows.")
-        whole = tuple(math.ceil(weight / sum(weights) * _WHOLE) for weight in weights)
-        feed = cls(tuple(handles), sum(sizes) if rows is None else int(rows), whole)
+        total = sum(sizes) if rows is None else int(rows)
+        feed = cls(tuple(handles), total, _apportioned(total, weights))
         feed.schema  # noqa: B018 - it refuses those that do not fit
         return feed
 
     def __reduce__(self) -> tuple:
-        return Feed, (self.handles, self.total, self.weights)
+        return Feed, (self.handles, self.total, self.quotas)
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -89,16 +92,52 @@ class Feed:
     @cached_property
     def mark(self) -> str:
         """Tells its rows from any others, wherever they lie."""
-        facts = [handle.mark for handle in self.handles], self.total, self.weights
+        facts = [handle.mark for handle in self.handles], self.total, self.quotas
         return hashlib.sha256(repr((facts, self.schema.names)).encode()).hexdigest()[:16]
 
+    @cached_property
+    def row_bytes(self) -> int:
+        """Roughly, and from the data alone, so that an order may depend on it."""
+        return max(int(handle.first_units[:, 2].max(initial=1)) for handle in self.handles)
+
+    @cached_property
+    def unit_rows(self) -> int:
+        """Roughly the most rows that must be decoded to reach one of them."""
+        return max(int(lengths_of(handle.first_units).max(initial=1)) for handle in self.handles)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for handle in self.handles:
+                stack.enter_context(handle.watched())
+            yield
+
     def draws_before(self, positions: np.ndarray) -> np.ndarray:
-        """For each dataset, how many of a stream's rows before these positions are its own.
+        """For each dataset, how many of an epoch's rows before these positions are its own.
 
         Each takes evenly from the positions that the ones before it have left.
         """
-        left, pool, found = np.asarray(positions, np.int64), sum(self.weights) or 1, []
-        for weight in self.weights or (1,):
-            found.append((left * weight + pool // 2) // max(1, pool))
-            left, pool = left - found[-1], pool - weight
-        return np.array(found)
+        if not self.quotas:
+            return positions[None]
+        # Python's integers are slower, but the products of large epochs pass 64 bits.
+        left, pool, found = (
+            positions.astype(object if self.total >> 31 else np.int64),
+            self.total,
+            [],
+        )
+        for quota in self.quotas:
+            found.append((left * quota + pool // 2) // max(1, pool))
+            left, pool = left - found[-1], pool - quota
+        return np.array(found, np.int64)
+
+
+def _apportioned(total: int, weights: Sequence[float]) -> tuple[int, ...]:
+    """Whole numbers that add up to the total. The odd rows go to the largest remainders."""
+    exact = [Fraction(np.asarray(weight).item()) for weight in weights]
+    whole = sum(exact)
+    shares = [total * weight / whole for weight in exact]
+    quotas = list(map(math.floor, shares))
+    by_remainder = sorted(range(len(shares)), key=lambda at: quotas[at] - shares[at])
+    for at in by_remainder[: total - sum(quotas)]:
+        quotas[at] += 1
+    return tuple(quotas)

@@ -2,25 +2,34 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, reduce
+from itertools import islice
+from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow.meanings import classes_in
+from shardtool._core.arrow.meanings import Meanings, classes_in
 from shardtool._core.arrow.windows import Window, columns_with_nulls
 from shardtool._core.classes import frozen
-from shardtool._core.errors import DataError
+from shardtool._core.errors import DataError, ShardtoolError, StorageError, UsageError
 from shardtool._core.names import unknown
 from shardtool._core.runtime.context import Context, Log
 from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
-from shardtool._dataset.manifest import Manifest
+from shardtool._core.words import listed
+from shardtool._dataset.manifest import Manifest, read_manifest
 from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
+from shardtool._loaders.address import Address
+from shardtool._loaders.cached_files import with_disk_cache
 from shardtool._loaders.reading import Reader
+from shardtool._loaders.spans import spans_of
 from shardtool._loaders.subset import Draw, Drawn, DrawnUnits
 from shardtool._loaders.units import InPlace, Measured, Units
 from shardtool._options.declare import Given
@@ -40,16 +49,6 @@ class Mark(NamedTuple):
 
 
 @frozen
-class _Address:
-    paths: list[str]
-    split: str | None
-    columns: tuple[str, ...]
-    max_memory: int | str | None
-    scratch: str | None
-    options: Given
-
-
-@frozen
 class _Opened:
     rows: Rows
     units: Units
@@ -57,13 +56,15 @@ class _Opened:
     context: Context
     nulls: list[str] | None
     mark: Mark
-    classes: dict[str, list[str]]
-    dataset: tuple[Place, Manifest] | None  # where it is one dataset, or a split of one
+    meanings: Meanings
+    splits: list[str]  # that hold some of the rows
+    datasets: dict[Place, Manifest]
+    is_one_dataset: bool  # or some of the splits of one
 
 
 class Handle:
     def __init__(
-        self, address: _Address, mark: Mark | None = None, draws: tuple[Draw, ...] = ()
+        self, address: Address, mark: Mark | None = None, draws: tuple[Draw, ...] = ()
     ) -> None:
         self._address, self._mark, self._draws = address, mark, draws
 
@@ -71,20 +72,29 @@ class Handle:
     def opened(
         cls,
         paths: Paths,
-        split: str | None,
-        columns: Names,
-        max_memory: int | str | None,
-        scratch: str | os.PathLike | None,
         options: Given,
+        split: Names = None,
+        columns: Names = None,
+        max_memory: int | str | None = None,
+        scratch: str | os.PathLike | None = None,
+        cache: tuple[int, str | None] | None = None,
     ) -> "Handle":
-        found = list(map(from_anywhere, as_paths(paths)))
+        found, splits = list(map(from_anywhere, as_paths(paths))), as_names(split)
+        if split is not None and not 0 < len(splits) == len(set(splits)):
+            raise UsageError(f"split takes a name or a list of different names, not {splits}.")
         folder = None if scratch is None else os.path.abspath(scratch)
-        handle = cls(_Address(found, split, as_names(columns), max_memory, folder, options))
+        handle = cls(Address(found, splits, as_names(columns), max_memory, folder, cache, options))
         handle._mark = handle._opened.mark
         return handle
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self._address, self._mark, self._draws)
+        """Only a process that is being started gets the secrets. Any other pickle may be saved."""
+        address = self._address if get_spawning_popen() else self._address.without_secrets()
+        return Handle, (address, self._mark, self._draws)
+
+    def __deepcopy__(self, memo: dict) -> "Handle":
+        """It never changes, and a copy by way of `__reduce__` would lack the secrets."""
+        return self
 
     def part(self, draw: Draw) -> "Handle":
         part = Handle(self._address, self._mark, (*self._draws, draw))
@@ -94,47 +104,95 @@ class Handle:
     @property
     def name(self) -> str:
         address = self._address
-        split = f" ({address.split})" if address.split else ""
-        return f"{Place.parse(address.paths[0])}{split}"
+        splits = f" ({', '.join(address.splits)})" if address.splits else ""
+        return f"{Place.parse(address.paths[0])}{splits}"
 
     @property
     def mark(self) -> tuple[Any, ...]:
-        return self._mark, self._address.split, self._draws
+        return self._mark, self._address.splits, self._draws
 
     @cached_property
     def _opened(self) -> _Opened:
+        try:
+            return self._open()
+        except StorageError as error:
+            if not self._address.lacks_secrets:
+                raise
+            raise StorageError(
+                f"{error} This dataset came from a pickle, which holds no credentials. Put them in "
+                "the environment, or call shardtool.open in this process."
+            ) from None
+
+    def _open(self) -> _Opened:
         address = self._address
         scratch = Scratch(Place(address.scratch) if address.scratch else None)
         context = Context.of(budget_from(address.max_memory), scratch)
-        as_of = self._mark.appends if self._mark else None
-        reader = Reader(
-            address.paths, address.options, context, address.columns, address.split, as_of=as_of
-        )
-        inputs, source = reader.inputs, reader.scan()
-        manifests = list(inputs.datasets.values())
-        marks = [f.shard.sha256 if f.shard else f.stat.stamp for f in inputs.files]
-        appends = tuple(manifest.appends for manifest in manifests)
+        readers = [self._reader(split, context) for split in address.splits or [None]]
+        files = [file for reader in readers for file in reader.inputs.files]
+        if address.cache:
+            cached = iter(with_disk_cache(files, *address.cache, tidy=self._mark is None))
+            for reader in readers:
+                reader.inputs.files[:] = islice(cached, len(reader.inputs.files))
+        sources = [reader.scan() for reader in readers]
+        reader, datasets = readers[0], readers[0].inputs.datasets
+        parts = [part for source in sources for part in source.rows.parts]
+        as_read = Rows(parts, sources[0].rows.selection)
+        marks = [file.shard.sha256 if file.shard else file.stat.stamp for file in files]
+        appends = tuple(manifest.appends for manifest in datasets.values())
         digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
-        mark = Mark(len(source.rows), digest, appends * any(appends))
-        if self._mark not in (None, mark):
-            raise DataError(f"{inputs.roots[0]} has changed since it was opened.")
-        for notice in source.notices if self._mark is None else ():
-            Log().notice(notice)
-        is_one_dataset = len(manifests) == 1 and all(file.shard for file in inputs.files)
-        rows = restaged(
-            source.rows, lambda piece: piece.memory > context.reader_bytes, InTurn(context)
-        )
-        nulls = manifests[0].nulls if is_one_dataset else None
-        dataset = next(iter(inputs.datasets.items())) if is_one_dataset else None
-        classes, rows = (
-            classes_in(reader.columns_of(source).output_meanings),
-            reader.prepared(rows, Log()),
-        )
-        at_once = 1 if all(file.place.is_local for file in inputs.files) else REQUESTS_AT_ONCE
-        units: Units = InPlace(source.rows, at_once)
-        if reader.embedded or not all(map(is_read_in_place, inputs.files)):
+        mark = Mark(len(as_read), digest, appends if any(appends) else ())
+        is_steady = all(other.inputs.datasets == datasets for other in readers[1:])
+        if self._mark not in (None, mark) or not is_steady:
+            raise DataError(f"{reader.inputs.roots[0]} has changed since it was opened.")
+        if self._mark is None:
+            for notice in dict.fromkeys(each for source in sources for each in source.notices):
+                Log().notice(notice)
+        is_one_dataset = len(datasets) == 1 and all(file.shard for file in files)
+        nulls = next(iter(datasets.values())).nulls if is_one_dataset else None
+        meanings = reader.columns_of(sources[0]).output_meanings
+        rows = restaged(as_read, lambda piece: piece.memory > context.reader_bytes, InTurn(context))
+        rows = reader.prepared(rows, Log())
+        at_once = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
+        units: Units = InPlace(as_read, at_once)
+        if reader.embedded or not all(map(is_read_in_place, files)):
             units = Measured(rows, context, reader.embedded, reader.embedded_bytes)
-        return _Opened(rows, units, at_once, context, nulls, mark, classes, dataset)
+        told = [file.shard.split for file in files if file.shard and file.shard.rows]
+        told += [part.origin.split for part in parts if len(part)]
+        splits = list(dict.fromkeys(filter(None, told)))
+        return _Opened(
+            rows, units, at_once, context, nulls, mark, meanings, splits, datasets, is_one_dataset
+        )
+
+    def _reader(self, split: str | None, context: Context) -> Reader:
+        address, as_of = self._address, self._mark.appends if self._mark else None
+        return Reader(address.paths, address.options, context, address.columns, split, as_of=as_of)
+
+    def check_splits_are_named(self) -> None:
+        """A loader over all splits would train on the test rows."""
+        splits = self._opened.splits
+        if len(splits) > 1 and not self._address.splits:
+            raise UsageError(
+                f"{self.name} has the splits {listed(splits)}, and a loader would mix them. Open "
+                f"it with split={splits[0]!r}, or with split={splits} for all."
+            )
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """The shards of a dataset that was replaced look damaged or missing, and are neither."""
+        try:
+            yield
+        except (DataError, StorageError):
+            for folder, manifest in self._opened.datasets.items():
+                if _is_replaced(folder, manifest):
+                    raise DataError(
+                        f"{folder} has changed since it was opened: it was overwritten or removed "
+                        "while it was being read. Open it again."
+                    ) from None
+            raise
+
+    def read(self, start: int = 0, stop: int = 2**63) -> Iterator[pa.RecordBatch]:
+        with self.watched():
+            yield from self.rows.read(self.context, start, stop)
 
     @cached_property
     def rows(self) -> Rows:
@@ -143,6 +201,11 @@ class Handle:
     @cached_property
     def units(self) -> Units:
         return reduce(DrawnUnits, self._draws, self._opened.units)
+
+    @cached_property
+    def first_units(self) -> np.ndarray:
+        """Those of the first file, which stand for all."""
+        return self.units.within(spans_of(self.units.file_edges)[:1])
 
     @property
     def reads_at_once(self) -> int:
@@ -154,20 +217,29 @@ class Handle:
         return fitted.get(column, {}).get("file") or tuple(self.classes.get(column, ())) or None
 
     @property
+    def meanings(self) -> Meanings:
+        return self._opened.meanings
+
+    @property
     def classes(self) -> dict[str, list[str]]:
-        return self._opened.classes
+        return classes_in(self.meanings)
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return list(self._opened.datasets.values())
 
     @property
     def manifest(self) -> Manifest | None:
-        return self._opened.dataset[1] if self._opened.dataset else None
+        return self.manifests[0] if self._opened.is_one_dataset else None
 
     def vocabulary(self, column: str) -> pa.Array:
         fitted = self.manifest.fitted if self.manifest else {}
         known = [name for name, entry in fitted.items() if "file" in entry]
-        if not self._opened.dataset or column not in known:
+        if column not in known:
             raise unknown(column, known, "vocabulary()", "categorified column")
+        ((folder, manifest),) = self._opened.datasets.items()
         return pa.concat_arrays(
-            [batch.column(0) for batch in read_vocabulary(*self._opened.dataset, column)]
+            [batch.column(0) for batch in read_vocabulary(folder, manifest, column)]
         )
 
     @property
@@ -198,3 +270,12 @@ class Handle:
         is_one_kind = all((h.schema, h.layout) == (first.schema, first.layout) for h in headers)
         # An append may have added a column or widened a type, and no shard to this split.
         return first if is_one_kind and set(self._opened.rows.schema) <= set(first.schema) else None
+
+
+def _is_replaced(folder: Place, opened: Manifest) -> bool:
+    """An append keeps every shard. While an overwrite is being committed, there is no manifest."""
+    try:
+        now = read_manifest(folder)
+    except ShardtoolError:
+        return False
+    return now is None or not set(opened.shards) <= set(now.shards)

@@ -1,5 +1,6 @@
 """Columns as the flat values that tensors are made of. Both loaders name and mask them alike."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,17 @@ class Leaf:
 
     def mask(self) -> np.ndarray:
         return self._shaped(arrays.numbers(self.values.is_valid()))
+
+    def in_batches(self, size: int) -> Iterator["Leaf"]:
+        width, all_edges = math.prod(self.shape), list(map(arrays.edges_of, self.lengths))
+        rows = len(self.lengths[0]) if self.lengths else len(self.values) // width
+        for first in range(0, rows, size):
+            start, stop, lengths = first, min(rows, first + size), []
+            for sizes, edges in zip(self.lengths, all_edges, strict=True):
+                lengths.append(sizes[start:stop])
+                start, stop = int(edges[start]), int(edges[stop])
+            values = self.values.slice(start * width, (stop - start) * width)
+            yield Leaf(self.name, values, self.shape, tuple(lengths), self.is_masked)
 
 
 def leaves_of(batch: pa.RecordBatch, nulls: frozenset[str]) -> Iterator[Leaf]:

@@ -1,13 +1,15 @@
 """The two loaders, which a dataset and a mix of datasets both have."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
-from shardtool._core.errors import import_extra
+from shardtool._core.errors import UsageError, import_extra
+from shardtool._loaders.buckets import check_bucket_column
 from shardtool._loaders.feed import Feed
-from shardtool._loaders.sampling import Padding, Sampling
+from shardtool._loaders.padding import PadTo, PadValue
+from shardtool._loaders.sampling import Sampling
 from shardtool._options.values import check_least
 
 
@@ -35,7 +37,11 @@ class Loadable:
         shuffle_buffer: int | str = "64MB",
         every_row: bool = False,
         transform: Callable[[dict[str, Any]], Any] | None = None,
-        pad_to: Padding = None,
+        pad_to: PadTo = None,
+        pad_value: PadValue = None,
+        bucket_by: str | None = None,
+        decode: bool = False,
+        flatten: bool = False,
     ) -> Any:
         """A `torch.utils.data.IterableDataset` of batches, each a dict of tensors.
 
@@ -43,13 +49,23 @@ class Loadable:
         `load_state_dict`.
         """
         import_extra("torch", "torch", "to_torch()")
+        from shardtool._loaders.torch_batches import Batcher
         from shardtool._loaders.torch_loader import TorchLoader
 
         sampling = Sampling(
-            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer, every_row
+            batch_size,
+            shuffle,
+            seed,
+            rank,
+            world_size,
+            drop_last,
+            shuffle_buffer,
+            every_row,
+            bucket_by,
         )
-        sampling.rank_among_all()
-        return TorchLoader(self._feed, sampling, transform, pad_to)
+        feed = self._feed_for(sampling)
+        batcher = Batcher.of(feed, batch_size, pad_to, pad_value, decode, flatten)
+        return TorchLoader(feed, sampling, batcher, transform)
 
     def to_tensorflow(
         self,
@@ -62,7 +78,10 @@ class Loadable:
         drop_last: bool = False,
         shuffle_buffer: int | str = "64MB",
         every_row: bool = False,
-        pad_to: Padding = None,
+        pad_to: PadTo = None,
+        pad_value: PadValue = None,
+        bucket_by: str | None = None,
+        decode: bool | Literal["ragged"] = False,
         epoch: int | None = None,
         skip_batches: int = 0,
     ) -> Any:
@@ -77,9 +96,29 @@ class Loadable:
         check_least(epoch, 0, "epoch")
         check_least(skip_batches, 0, "skip_batches")
         sampling = Sampling(
-            batch_size, shuffle, seed, rank, world_size, drop_last, shuffle_buffer, every_row
+            batch_size,
+            shuffle,
+            seed,
+            rank,
+            world_size,
+            drop_last,
+            shuffle_buffer,
+            every_row,
+            bucket_by,
         )
-        return make_dataset(self._feed, sampling, pad_to, epoch, skip_batches)
+        if decode not in (False, True, "ragged"):
+            raise UsageError(f'decode takes True, False or "ragged", not {decode!r}.')
+        feed = self._feed_for(sampling)
+        return make_dataset(feed, sampling, pad_to, pad_value, decode, epoch, skip_batches)
+
+    def _feed_for(self, sampling: Sampling) -> Feed:
+        feed = self._feed
+        sampling.rank_among_all()
+        for handle in feed.handles:
+            handle.check_splits_are_named()
+        if sampling.bucket_by is not None:
+            check_bucket_column(sampling.bucket_by, feed.plain)
+        return feed
 
 
 class Mixture(Loadable):

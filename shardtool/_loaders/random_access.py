@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild
+from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild, walk
 from shardtool._core.errors import reading
 from shardtool._loaders.handle import Handle
 
@@ -25,32 +26,29 @@ class RandomAccess:
         start, batch = self._window
         if not start <= index < start + len(batch):
             count = _READ_AHEAD if index == start + len(batch) else 1
-            start, batch = (
-                index,
-                next(self._handle.rows.read(self._handle.context, index, index + count)),
-            )
+            start, batch = index, next(self._handle.read(index, index + count))
             self._window = start, batch
         return as_dicts(batch.slice(index - start, 1), self._handle.rows.schema)[0]
 
     def rows(self, indices: np.ndarray) -> list[dict[str, Any]]:
         """Indices that share a block or a row group are served by one read of it."""
-        rows, context = self._handle.rows, self._handle.context
         wanted, places = np.unique(indices, return_inverse=True)
         found = []
         while len(wanted):
             at = int(wanted[0])
             near = wanted[: wanted.searchsorted(self._next_seek_point(at))]
-            for batch in rows.read(context, at, int(near[-1]) + 1):
+            for batch in self._handle.read(at, int(near[-1]) + 1):
                 found.append(batch.take(near[(near >= at) & (near < at + len(batch))] - at))
                 at += len(batch)
             wanted = wanted[len(near) :]
-        return as_dicts(arrays.one_batch(found).take(places), rows.schema) if found else []
+        schema = self._handle.rows.schema
+        return as_dicts(arrays.one_batch(found).take(places), schema) if found else []
 
     def _next_seek_point(self, row: int) -> int:
         rows = self._handle.rows
         number = bisect_right(rows.edges, row) - 1
         part, edge = rows.parts[number], rows.edges[number]
-        with reading(part.origin.name, part.origin.kind):
+        with self._handle.watched(), reading(part.origin.name, part.origin.kind):
             points = part.piece.seek_points()
         following = bisect_right(points, row - edge)
         return edge + (points[following] if following < len(points) else len(part))
@@ -72,6 +70,8 @@ def _values(column: pa.Array, kind: pa.DataType) -> list[Any]:
             values = np.ma.array(values, mask=arrays.numbers(items.is_null()))
         tensors = iter(values.reshape(len(column) - column.null_count, *kind.shape))
         return [next(tensors) if valid else None for valid in column.is_valid().to_pylist()]
+    if any(map(is_tensor, walk(column.type))):
+        return _with_tensors(column)
     # Python has nothing for times finer than a microsecond, or past the year 9999.
     if kind != pa.time64("ns") or not (arrays.numbers(column) % 1000).any():
         with suppress(ValueError, OverflowError):
@@ -82,6 +82,28 @@ def _values(column: pa.Array, kind: pa.DataType) -> list[Any]:
     unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
     times = arrays.numbers(column).astype(f"{code}8[{unit}]")
     return [t if ok else None for t, ok in zip(times, column.is_valid().to_pylist(), strict=True)]
+
+
+def _with_tensors(column: pa.Array) -> list[Any]:
+    """Arrow would flatten the tensors inside lists and structs. A list of them is one array."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        fields = (_values(child, child.type) for child in column.flatten())
+        rows: list[Any] = [
+            dict(zip(kind.names, row, strict=True)) for row in zip(*fields, strict=True)
+        ]
+    else:
+        sizes, items = arrays.list_parts(column)
+        values: Any = _values(items, items.type)
+        if pa.types.is_map(kind):
+            values = [(entry["key"], entry["value"]) for entry in values]
+        elif is_tensor(items.type) and all(type(each) is np.ndarray for each in values):
+            dtype = values[0].dtype if values else arrays.list_parts(items)[1].to_numpy(False).dtype
+            values = np.array(values, dtype).reshape(len(values), *items.type.shape)
+        rows = [values[start:stop] for start, stop in pairwise(arrays.edges_of(sizes).tolist())]
+    return [
+        row if ok else None for row, ok in zip(rows, column.is_valid().to_pylist(), strict=True)
+    ]
 
 
 def _as_ticks(kind: pa.DataType) -> pa.DataType:

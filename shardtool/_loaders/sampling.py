@@ -1,17 +1,13 @@
 """A loader's settings, and how many rows they give to each rank and worker."""
 
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
-
-import numpy as np
 
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.words import MB, parse_size
 from shardtool._options.values import check_least
 
-Padding = int | Mapping[str, int] | None
 _LARGEST_BUFFER = 1000 * MB  # Arrow's offsets have 32 bits
 
 
@@ -25,6 +21,7 @@ class Sampling:
     drop_last: bool
     shuffle_buffer: int | str
     every_row: bool
+    bucket_by: str | None
 
     def __post_init__(self) -> None:
         check_least(self.batch_size, 1, "batch_size")
@@ -34,6 +31,10 @@ class Sampling:
             raise UsageError("drop_last leaves rows out, and every_row keeps them. Give one.")
         if self.drop_last and self.batch_size is None:
             raise UsageError("Single rows make no short batch. Give drop_last to the DataLoader.")
+
+    @property
+    def keeps_order(self) -> bool:
+        return not self.shuffle and self.bucket_by is None
 
     @property
     def buffer(self) -> int:
@@ -55,13 +56,3 @@ class Sampling:
         if not 0 <= (rank or 0) < world_size:
             raise UsageError(f"rank={rank} is not among the ranks of world_size={world_size}.")
         return int(rank or 0), int(world_size)
-
-    def rows_of_ranks(self, total: int, ranks: int) -> np.ndarray:
-        if self.every_row:
-            return (total + np.arange(ranks)[::-1]) // ranks
-        rows = total // ranks
-        return np.full(ranks, rows - rows % (self.batch_size or 1) if self.drop_last else rows)
-
-    def batch_count(self, total: int) -> int:
-        rank, ranks = self.rank_among_all()
-        return -(-int(self.rows_of_ranks(total, ranks)[rank]) // (self.batch_size or 1))

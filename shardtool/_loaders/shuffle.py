@@ -22,14 +22,21 @@ class Queue:
     def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
         self._batches, self._rest = iter(batches), None
 
-    def take(self, count: int) -> pa.RecordBatch:
-        parts = []
+    def parts(self, count: int) -> Iterator[pa.RecordBatch]:
         while count:
             batch = next(self._batches) if self._rest is None else self._rest
-            parts.append(batch[:count])
             self._rest = batch[count:] if count < len(batch) else None
-            count -= len(parts[-1])
-        return arrays.one_batch(parts)
+            batch = batch[:count]
+            count -= len(batch)
+            yield batch
+
+    def take(self, count: int) -> pa.RecordBatch:
+        return arrays.one_batch(list(self.parts(count)))
+
+    def finish(self) -> None:
+        """A reader checks its count of rows only after it has given the last one."""
+        for _ in self._batches:
+            pass
 
 
 @mutable

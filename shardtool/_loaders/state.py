@@ -9,7 +9,7 @@ from shardtool._loaders.epochs import Position
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.sampling import Sampling
 
-_VERSION = 1  # rises with any change to the order in which rows come
+_VERSION = 2  # rises with any change to the order in which rows come
 
 
 def settings_of(feed: Feed, sampling: Sampling) -> dict[str, Any]:
@@ -22,6 +22,7 @@ def settings_of(feed: Feed, sampling: Sampling) -> dict[str, Any]:
         "shuffle_buffer": sampling.buffer,
         "drop_last": bool(sampling.drop_last),
         "every_row": bool(sampling.every_row),
+        "bucket_by": sampling.bucket_by,
     }
 
 

@@ -35,15 +35,20 @@ class Stream:
     passes: int
 
     def between(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        bounds = self.feed.draws_before(np.array([start, stop])).tolist()
+        before = self._draws_before(np.array([0, start, stop]))
+        bounds = (before[:, 1:] - before[:, :1]).tolist()
         sources = [self._draws(source, *each) for source, each in enumerate(bounds)]
-        return self._mixed(sources, start, stop) if self.feed.weights else sources[0]
+        return self._mixed(sources, start, stop) if self.feed.quotas else sources[0]
+
+    def _draws_before(self, positions: np.ndarray) -> np.ndarray:
+        """The streams lie end to end in the epoch, so that together they draw each exact share."""
+        return self.feed.draws_before(positions + self.lengths[: self.number].sum())
 
     def _mixed(self, sources: list[Iterator], start: int, stop: int) -> Iterator[pa.RecordBatch]:
         queues = [Queue(map(self._in_common_types, source)) for source in sources]
         step = self.sampling.batch_size or _MIXED_ROWS
         for at in range(start, stop, step):
-            is_drawn = np.diff(self.feed.draws_before(np.arange(at, min(stop, at + step) + 1))) > 0
+            is_drawn = np.diff(self._draws_before(np.arange(at, min(stop, at + step) + 1))) > 0
             counts = is_drawn.sum(axis=1).tolist()
             parts = [
                 queue.take(count) for queue, count in zip(queues, counts, strict=True) if count
@@ -59,9 +64,10 @@ class Stream:
     def _draws(self, source: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Of one dataset. Draws are numbered across the streams, which take turns."""
         feed, handle, own = self.feed, self.feed.handles[source], self.number
-        counts, size = feed.draws_before(self.lengths)[source], len(handle.rows)
-        earlier = self.epoch * (int(counts.sum()) if feed.weights else size)
-        share = feed.weights[source] / sum(feed.weights) if feed.weights else 1
+        counts = np.diff(feed.draws_before(arrays.edges_of(self.lengths))[source])
+        size = len(handle.rows)
+        earlier = self.epoch * (int(counts.sum()) if feed.quotas else size)
+        share = feed.quotas[source] / feed.total if feed.quotas else 1
         buffer = max(1, int(self.sampling.buffer * share))
         reader = Reader(handle, self.read, buffer, is_repeated=stop - start > 2 * size)
         while start < stop:

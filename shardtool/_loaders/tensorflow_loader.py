@@ -4,10 +4,9 @@ Rows are dealt, checked and shuffled in Python, as for PyTorch. TFRecord shards 
 then handed over as records, since TensorFlow's parser uses every core; all else goes as arrays.
 """
 
-import itertools
 import math
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,71 +16,90 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardtool._core.arrow import arrays
-from shardtool._core.errors import UsageError, reading
+from shardtool._core.classes import frozen
+from shardtool._core.errors import reading
 from shardtool._core.runtime.context import Context
 from shardtool._formats.tfrecord.doubles import SMALLEST_NORMAL, Doubles
 from shardtool._formats.tfrecord.features import BYTES, FLOATS, INTS, is_raw, leaf_kind
-from shardtool._loaders.epochs import Pass, Position
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.handle import Handle
 from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
-from shardtool._loaders.padding import fixed_lengths, padded
-from shardtool._loaders.sampling import Padding, Sampling
-from shardtool._loaders.subset import Drawn, Read
-from shardtool._loaders.surroundings import Surroundings, is_in_keras
+from shardtool._loaders.media import media_of
+from shardtool._loaders.padding import Padding, PadTo, PadValue
+from shardtool._loaders.sampling import Sampling
+from shardtool._loaders.subset import Drawn
+from shardtool._loaders.surroundings import Surroundings
+from shardtool._loaders.tensorflow_media import MediaTensors
+from shardtool._loaders.tensorflow_passes import Passes
 from shardtool._rows.rows import Rows
 from shardtool._sources.shards import ShardPiece
 
 _PARSED = {INTS: tf.int64, FLOATS: tf.float32, BYTES: tf.string}
-Passes = Callable[[Read], Iterator[pa.RecordBatch]]
 
 
 def make_dataset(
-    feed: Feed, sampling: Sampling, pad_to: Padding, epoch: int | None, skip_batches: int
+    feed: Feed,
+    sampling: Sampling,
+    pad_to: PadTo,
+    pad_value: PadValue,
+    decode: bool | str,
+    epoch: int | None,
+    skip_batches: int,
 ) -> tf.data.Dataset:
-    (rank, ranks), counter = sampling.rank_among_all(), itertools.count()
-    size, count = sampling.batch_size or 1, sampling.batch_count(feed.total)
+    size, ranks = sampling.batch_size or 1, sampling.rank_among_all()[1]
     leaves = empty_leaves(feed.plain, feed.nulls)
     Surroundings.here().check_dealt_once(ranks)
-    if skip_batches > count:
-        raise UsageError(f"skip_batches={skip_batches}, and an epoch has only {count:,} batches.")
-
-    def next_pass(read: Read) -> Iterator[pa.RecordBatch]:
-        passes = next(counter)
-        if passes and skip_batches and is_in_keras():
-            raise UsageError(
-                "Keras would cut every epoch to the length of the first, which skip_batches made "
-                "short. Fit that epoch alone, and the others from to_tensorflow(epoch=...)."
-            )
-        position = Position(0, passes) if epoch is None else Position(epoch + passes)
-        position = replace(position, batch_rows=size).on_ranks(ranks)
-        skipped = 0 if passes else skip_batches * size
-        return Pass(feed, sampling, position.after(skipped), rank).runs(read)
-
-    handle, fixed = feed.handles[0], fixed_lengths(pad_to, leaves)
-    header = None if feed.weights else handle.tfrecord_header
+    passes = Passes(feed, sampling, epoch, skip_batches)
+    padding = Padding.of(pad_to, pad_value, feed, leaves)
+    media = media_of(feed, [leaf.name for leaf in leaves]) if decode else {}
+    handle = feed.handles[0]
+    header = None if feed.quotas or media or sampling.bucket_by else handle.tfrecord_header
     if header and all(not leaf.lengths and not (leaf.shape and leaf.is_masked) for leaf in leaves):
-        dataset = _from_records(handle, next_pass, leaves, size, Doubles.of(header.layout))
+        dataset = _from_records(handle, passes, leaves, size, Doubles.of(header.layout))
     else:
-        dataset = _from_arrays(feed, next_pass, leaves, size, fixed)
+        columns = [
+            MediaTensors.of(media[leaf.name], leaf, feed, decode == "ragged")
+            if leaf.name in media
+            else _Tensors(leaf, padding)
+            for leaf in leaves
+        ]
+        dataset = _from_arrays(feed, passes, columns, size)
+    dataset = passes.counted(dataset.prefetch(4))
     if not skip_batches:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(passes.length))
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     # rank and world_size have dealt the rows already.
     options.experimental_distribute.auto_shard_policy = policies.OFF if ranks > 1 else policies.DATA
-    return dataset.with_options(options).prefetch(4)
+    return dataset.with_options(options)
 
 
 def _dtype(leaf: Leaf) -> tf.DType:
     return tf.string if leaf.is_text else tf.as_dtype(leaf.numbers().dtype)
 
 
-def _from_arrays(
-    feed: Feed, next_pass: Passes, leaves: list[Leaf], size: int, fixed: dict[str, int]
-) -> tf.data.Dataset:
-    def parts(leaf: Leaf) -> tuple[np.ndarray, ...]:
-        if leaf.name in fixed:
-            return padded(leaf.numbers(), leaf, fixed), padded(leaf.mask(), leaf, fixed)
+@frozen
+class _Tensors:
+    """A leaf crosses into TensorFlow as a few arrays. A list is ragged unless it is padded."""
+
+    leaf: Leaf  # with no rows
+    padding: Padding
+
+    @property
+    def _is_padded(self) -> bool:
+        return self.leaf.name in self.padding.lengths or self.leaf.name in self.padding.values
+
+    def signature(self) -> tuple[tf.TensorSpec, ...]:
+        leaf = self.leaf
+        if self._is_padded:
+            steps = (None, self.padding.lengths.get(leaf.name), *[None] * (len(leaf.lengths) - 1))
+            return tf.TensorSpec((*steps, *leaf.shape), _dtype(leaf)), tf.TensorSpec(steps, tf.bool)
+        dtypes = [_dtype(leaf), tf.bool] if leaf.is_masked else [_dtype(leaf)]
+        specs = [tf.TensorSpec((None, *leaf.shape), dtype) for dtype in dtypes]
+        return *specs, *[tf.TensorSpec([None], tf.int64)] * len(leaf.lengths)
+
+    def parts(self, leaf: Leaf) -> tuple[np.ndarray, ...]:
+        if self._is_padded:
+            return self.padding.numbers(leaf), self.padding.mask(leaf)
         if leaf.is_text:
             texts = arrays.as_binary(leaf.texts()).fill_null(b"")
             values = texts.to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
@@ -90,32 +108,33 @@ def _from_arrays(
         masks = [leaf.mask()] if leaf.is_masked else []
         return values, *masks, *(sizes.astype(np.int64) for sizes in leaf.lengths)
 
+    def assemble(self, *parts: tf.Tensor) -> dict[str, Any]:
+        name = self.leaf.name
+        names = [name, name + MASK] if self.leaf.is_masked or self._is_padded else [name]
+        lengths = parts[len(names) :]
+        return {
+            name: tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+            for name, values in zip(names, parts, strict=False)
+        }
+
+
+def _from_arrays(
+    feed: Feed, passes: Passes, columns: list[_Tensors | MediaTensors], size: int
+) -> tf.data.Dataset:
     def generate() -> Iterator[tuple]:
-        for run in next_pass(lambda rows: rows.read(feed.handles[0].context)):
-            for at in range(0, len(run), size):
-                yield tuple(map(parts, leaves_of(run.slice(at, size), feed.nulls)))
+        for run in passes.runs(lambda rows: rows.read(feed.handles[0].context)):
+            batches = (leaf.in_batches(size) for leaf in leaves_of(run, feed.nulls))
+            for leaves in zip(*batches, strict=True):
+                yield tuple(each.parts(leaf) for each, leaf in zip(columns, leaves, strict=True))
 
     def assemble(*given: tuple[tf.Tensor, ...]) -> dict[str, Any]:
-        batch = {}
-        for leaf, tensors in zip(leaves, given, strict=True):
-            names = [leaf.name, leaf.name + MASK][: 1 + (leaf.is_masked or leaf.name in fixed)]
-            for name, values in zip(names, tensors, strict=False):
-                batch[name] = tf.RaggedTensor.from_nested_row_lengths(
-                    values, tensors[len(names) :], validate=False
-                )
+        batch: dict[str, Any] = {}
+        for column, parts in zip(columns, given, strict=True):
+            batch |= column.assemble(*parts)
         return batch
 
-    def signature(leaf: Leaf) -> tuple[tf.TensorSpec, ...]:
-        if leaf.name in fixed:
-            shape = (None, fixed[leaf.name], *[None] * (len(leaf.lengths) - 1), *leaf.shape)
-            return tf.TensorSpec(shape, _dtype(leaf)), tf.TensorSpec(shape, tf.bool)
-        dtypes = [_dtype(leaf), tf.bool][: 1 + leaf.is_masked]
-        specs = [tf.TensorSpec((None, *leaf.shape), dtype) for dtype in dtypes]
-        return *specs, *[tf.TensorSpec([None], tf.int64)] * len(leaf.lengths)
-
-    dataset = tf.data.Dataset.from_generator(
-        generate, output_signature=tuple(map(signature, leaves))
-    )
+    signature = tuple(column.signature() for column in columns)
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
     return dataset.map(tf.autograph.experimental.do_not_convert(assemble))
 
 
@@ -133,10 +152,10 @@ def _records(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:
 
 
 def _from_records(
-    handle: Handle, next_pass: Passes, leaves: list[Leaf], size: int, doubles: Doubles
+    handle: Handle, passes: Passes, leaves: list[Leaf], size: int, doubles: Doubles
 ) -> tf.data.Dataset:
     def generate() -> Iterator[np.ndarray]:
-        for run in next_pass(lambda rows: _records(rows, replace(handle.context, threads=1))):
+        for run in passes.runs(lambda rows: _records(rows, replace(handle.context, threads=1))):
             yield run.column(0).to_numpy(zero_copy_only=False)
 
     readers = [_FeatureReader(leaf, doubles) for leaf in leaves]
@@ -154,7 +173,12 @@ def _from_records(
         tf.autograph.experimental.do_not_convert(parse),
         num_parallel_calls=min(4, handle.context.threads + 1),
     )
-    return parsed.prefetch(1).rebatch(size)
+
+    def in_batches(run: dict[str, tf.Tensor]) -> tf.data.Dataset:
+        """Each run is cut on its own, or the two short batches that may end an epoch would join."""
+        return tf.data.Dataset.from_tensors(run).rebatch(size)
+
+    return parsed.prefetch(1).flat_map(tf.autograph.experimental.do_not_convert(in_batches))
 
 
 class _FeatureReader:

@@ -9,8 +9,11 @@ import torch
 
 from shardtool._core.arrow import arrays
 from shardtool._core.classes import frozen
-from shardtool._loaders.leaves import MASK, Leaf, leaves_of
-from shardtool._loaders.padding import padded
+from shardtool._loaders.feed import Feed
+from shardtool._loaders.flattening import Flattening
+from shardtool._loaders.leaves import MASK, Leaf, empty_leaves, leaves_of
+from shardtool._loaders.media import AUDIO, RATE, Media, media_of, stacked
+from shardtool._loaders.padding import Padding, PadTo, PadValue
 
 Batch = dict[str, Any]
 
@@ -19,46 +22,98 @@ Batch = dict[str, Any]
 class Batcher:
     size: int | None
     nulls: frozenset[str]
-    fixed: dict[str, int]  # lengths of lists
+    padding: Padding
+    media: dict[str, Media]  # by leaf
+    flattening: Flattening | None
 
-    def __call__(self, run: pa.RecordBatch) -> Iterator[Batch]:
+    @classmethod
+    def of(
+        cls,
+        feed: Feed,
+        size: int | None,
+        pad_to: PadTo,
+        pad_value: PadValue,
+        decode: bool,
+        flatten: bool,
+    ) -> "Batcher":
+        leaves = empty_leaves(feed.plain, feed.nulls)
+        padding = Padding.of(pad_to, pad_value, feed, leaves)
+        media = media_of(feed, [leaf.name for leaf in leaves]) if decode else {}
+        flattening = Flattening.of(leaves, padding) if flatten else None
+        return cls(size, feed.nulls, padding, media, flattening)
+
+    def __call__(self, run: pa.RecordBatch, threads: int) -> Iterator[Batch]:
+        """Flat columns are converted for the whole run. Lists and files depend on their batch."""
         leaves, size = list(leaves_of(run, self.nulls)), self.size or 1
-        has_lists = any(leaf.lengths for leaf in leaves)  # padded to the longest in each batch
-        whole = {} if has_lists else self._values(leaves)
+        whole = {
+            leaf.name: self._values(leaf)
+            for leaf in leaves
+            if not leaf.lengths and leaf.name not in self.media
+        }
+        others = {leaf.name: leaf.in_batches(size) for leaf in leaves if leaf.name not in whole}
         for at in range(0, len(run), size):
-            if has_lists:
-                values = self._values(list(leaves_of(run.slice(at, size), self.nulls)))
-            else:
-                values = {name: each[at : at + size] for name, each in whole.items()}
+            own = {name: next(batches) for name, batches in others.items()}
+            batch = self.flattening(own) if self.flattening else {}
+            for leaf in leaves:
+                if leaf.name in whole:
+                    for name, values in whole[leaf.name].items():
+                        batch[name] = values[at : at + size]
+                elif leaf.name in self.media:
+                    batch |= _decoded(own[leaf.name], self.media[leaf.name], threads)
+                elif not (self.flattening and leaf.name in self.flattening.lists):
+                    batch |= self._values(own[leaf.name])
             yield {
-                n: _tensor(each) if self.size else _tensor(each)[0] for n, each in values.items()
+                name: _tensor(values) if self.size else _tensor(values)[0]
+                for name, values in batch.items()
             }
 
-    def _values(self, leaves: list[Leaf]) -> Batch:
-        values: Batch = {}
-        for leaf in leaves:
-            if leaf.is_text:
-                values[leaf.name] = _nested_texts(leaf)
-            else:
-                values[leaf.name] = padded(leaf.numbers(), leaf, self.fixed)
-            # One row's list has nothing to be padded to.
-            is_padded = leaf.name in self.fixed or len(leaf.lengths) > (self.size is None)
-            if leaf.is_masked or (is_padded and not leaf.is_text):
-                values[leaf.name + MASK] = padded(leaf.mask(), leaf, self.fixed)
+    def _values(self, leaf: Leaf) -> Batch:
+        values = {leaf.name: _texts(leaf) if leaf.is_text else self.padding.numbers(leaf)}
+        # One row's list has nothing to be padded to.
+        is_padded = leaf.name in self.padding.lengths or len(leaf.lengths) > (self.size is None)
+        if leaf.is_masked or (is_padded and not leaf.is_text):
+            values[leaf.name + MASK] = self.padding.mask(leaf)
         return values
 
 
 def _tensor(values: list | np.ndarray) -> Any:
-    # A copy: Arrow's memory is read-only, and a view would send its whole run between processes.
-    is_text = isinstance(values, list) or values.dtype == object
-    return values if is_text else torch.from_numpy(values.copy())
+    if isinstance(values, list) or values.dtype == object:
+        return values
+    # Arrow's memory is read-only, and a view would send its whole run between processes.
+    return torch.from_numpy(values if values.flags.owndata else values.copy())
 
 
-def _nested_texts(leaf: Leaf) -> Any:
+def _texts(leaf: Leaf) -> Any:
     """PyTorch has no tensors of text. DataLoader would walk a list, but passes a NumPy array on."""
     texts = leaf.texts().to_numpy(zero_copy_only=False).reshape(-1, *leaf.shape)
-    values = texts.tolist() if leaf.lengths else texts
+    return _nested(texts.tolist(), leaf) if leaf.lengths else texts
+
+
+def _nested(values: list, leaf: Leaf) -> list:
     for sizes in reversed(leaf.lengths):
         edges = arrays.edges_of(sizes).tolist()
         values = list(map(values.__getitem__, map(slice, edges, edges[1:])))
     return values
+
+
+def _decoded(leaf: Leaf, media: Media, threads: int) -> Batch:
+    """One array where the shapes agree, and else a list of tensors."""
+    files, rates = media.decoded(leaf.values, threads)
+    files = [None if each is None else _channels_first(each, media) for each in files]
+    values: Any = None if leaf.lengths or leaf.shape else stacked(files)
+    if values is None:
+        nothing = _channels_first(media.nothing, media)
+        values = [torch.from_numpy((nothing if each is None else each).copy()) for each in files]
+        values = _nested(values, leaf)
+    batch = {media.name: values}
+    if media.kind == AUDIO:
+        batch[media.name + RATE] = _nested(rates.tolist(), leaf) if leaf.lengths else rates
+    if leaf.is_masked:
+        batch[media.name + MASK] = Padding({}, {}).mask(leaf)
+    return batch
+
+
+def _channels_first(values: np.ndarray, media: Media) -> np.ndarray:
+    if media.kind == AUDIO:
+        return values[:, 0] if values.shape[1] == 1 else values.T
+    return values.transpose(2, 0, 1) if values.ndim == 3 else values

@@ -11,11 +11,10 @@ from torch.utils.data import get_worker_info
 from shardtool._core.errors import UsageError
 from shardtool._core.words import counted
 from shardtool._loaders.counters import Counters
+from shardtool._loaders.dealing import length_of
 from shardtool._loaders.epochs import Pass, Position
 from shardtool._loaders.feed import Feed
-from shardtool._loaders.leaves import empty_leaves
-from shardtool._loaders.padding import fixed_lengths
-from shardtool._loaders.sampling import Padding, Sampling
+from shardtool._loaders.sampling import Sampling
 from shardtool._loaders.state import from_state, settings_of, to_state
 from shardtool._loaders.surroundings import Surroundings
 from shardtool._loaders.torch_batches import Batcher
@@ -31,11 +30,10 @@ class TorchLoader(torch.utils.data.IterableDataset):
     """Use it as it is, or in `DataLoader(loader, batch_size=None, num_workers=N)`."""
 
     def __init__(
-        self, feed: Feed, sampling: Sampling, transform: Callable | None, pad_to: Padding
+        self, feed: Feed, sampling: Sampling, batcher: Batcher, transform: Callable | None
     ) -> None:
-        self._feed, self._sampling, self._transform = feed, sampling, transform
-        fixed = fixed_lengths(pad_to, empty_leaves(feed.plain, feed.nulls))
-        self._batcher = Batcher(sampling.batch_size, feed.nulls, fixed)
+        self._feed, self._sampling = feed, sampling
+        self._batcher, self._transform = batcher, transform
         self._settings, self._counters = settings_of(feed, sampling), Counters()
         self._position: Position | None = None  # in the pass that is under way
         self._resumed: Position | None = None  # at which the next pass starts
@@ -52,7 +50,7 @@ class TorchLoader(torch.utils.data.IterableDataset):
         }
 
     def __len__(self) -> int:
-        return self._sampling.batch_count(self._feed.total)
+        return length_of(self._feed.total, self._sampling)
 
     def set_epoch(self, epoch: int) -> None:
         """Deal the rows among the ranks anew. Call it on every rank, before the epoch."""
@@ -132,7 +130,7 @@ class TorchLoader(torch.utils.data.IterableDataset):
         left = Pass(self._feed, self._sampling, position, self._rank)
         done = 0
         for run in left.runs(lambda rows: rows.read(context)):
-            for batch in self._batcher(run):
+            for batch in self._batcher(run, context.threads):
                 batch = self._transform(batch) if self._transform else batch
                 # A short last batch counts as a whole one, as it may be longer on another rank.
                 done += size

@@ -47,7 +47,7 @@ def test_ranks_agree(format, framework, shuffle):
     by_rank = list(map(ids, loaders))
     assert {len(batches) for batches in by_rank} == {26} == {len(loaders[0])}
     seen = [n for batches in by_rank for batch in batches for n in batch]
-    assert len(seen) == len(set(seen)) == 10_004
+    assert len(seen) == len(set(seen)) == 10_007
 
 
 @each_framework

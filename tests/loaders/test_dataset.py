@@ -96,10 +96,48 @@ def test_an_overwrite_never_blends_into_an_open_dataset(format):
     batches = shardtool.open("out").batches()
     next(batches)
     shardtool.convert("in.parquet", "out", shuffle=True, **options)
-    with refused("changed|checksum"):
+    with refused("has changed since it was opened: it was overwritten"):
         list(batches)
 
 
 def test_a_mask_picks_rows():
     dataset = shardtool.open(file("a.csv", "a\n5\n6\n7\n"))
     assert dataset[[True, False, True]] == [{"a": 5}, {"a": 7}]
+
+
+@each_format
+@pytest.mark.parametrize("count", [2, 3], ids=["the same names", "other names"])
+def test_an_overwrite_is_not_called_damage(format, count):
+    shardtool.convert({"id": range(100)}, "out", format=format, num_shards=2)
+    dataset = shardtool.open("out")
+    shardtool.convert({"id": range(1, 101)}, "out", format=format, num_shards=count, overwrite=True)
+    for index in (3, [70]):
+        with refused("it was overwritten"):
+            dataset[index]
+
+
+@each_format
+def test_tensors_in_lists_and_structs_keep_their_shape(format):
+    pixels = np.arange(18, dtype="uint8").reshape(3, 2, 3)
+    steps = pa.ListArray.from_arrays([0, 2, 2, 3], tensor(pixels))
+    point = pa.StructArray.from_arrays([tensor(pixels), steps], ["one", "many"])
+    shardtool.convert(pa.table({"steps": steps, "point": point}), "out", format=format)
+    first, second, third = shardtool.open("out")
+    assert first["steps"].dtype == "uint8" and np.array_equal(first["steps"], pixels[:2])
+    assert second["steps"].shape == (0, 2, 3) and np.array_equal(second["point"]["one"], pixels[1])
+    assert np.array_equal(third["point"]["many"], pixels[2:])
+
+
+def test_a_pickle_holds_no_secret():
+    options = {
+        "token": "hunter2",
+        "headers": {"X-Team": "hunter2"},
+        "client_kwargs": {"password": "hunter2", "proxy": "http://me:hunter2@127.0.0.1:1"},
+    }
+    dataset = shardtool.open(file("a.csv", "a\n1\n"), storage_options=options)
+    saved = pickle.dumps(dataset)
+    assert b"hunter2" not in saved and b"http://127.0.0.1:1" in saved
+    copy = pickle.loads(saved)
+    os.remove("a.csv")
+    with refused("from a pickle, which holds no credentials"):
+        len(copy)

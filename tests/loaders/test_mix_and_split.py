@@ -54,7 +54,7 @@ def test_a_mix_over_ranks_and_workers(three):
             loader = both.to_torch(32, shuffle=True, rank=rank, world_size=3)
             loader.set_epoch(epoch)
             found = ids(DataLoader(pickle.loads(pickle.dumps(loader)), None, num_workers=2))
-            assert len(found) == 1333
+            assert len(found) == 1333 + (rank < 2)
             counts.update(found.tolist())
         for first, size in [(0, 9000), (10_000, 47), (20_000, 700)]:
             assert np.ptp([counts[first + n] for n in range(size)]) == 1

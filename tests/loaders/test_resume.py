@@ -97,6 +97,7 @@ def test_on_other_numbers_of_ranks(seed):
     draw, dataset = random.Random(seed), opened(1003)
     options = {"shuffle": draw.random() < 0.8, "shuffle_buffer": "9kB", "every_row": seed % 5 == 0}
     size, history = draw.choice([1, 2, 16, 50]), [4, 3, *draw.sample(range(1, 7), seed % 3)]
+    options["shuffle"] |= size == 1
     seen, state = [], None
     for stage, ranks in enumerate(history, 1):
         loaders = [

@@ -12,11 +12,15 @@ import shardtool
 
 pytestmark = pytest.mark.trainers
 ROWS = 420
+# Neither can be halved. In batches of 16 or 48, the odd row of the second would be alone.
+ODD = {"odd": 103, "tight": 97}
 
 
 def train(framework, *ways):
     """For each way, what each rank saw in each epoch."""
     shardtool.convert({"id": range(ROWS)}, "out", num_shards=3)
+    for name, rows in ODD.items():
+        shardtool.convert({"id": range(rows)}, name, num_shards=2)
     settings = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "1",
@@ -29,7 +33,7 @@ def train(framework, *ways):
         for rank in "01"
     ]
     try:
-        assert [rank.wait(150) for rank in ranks] == [0, 0]
+        assert [rank.wait(400) for rank in ranks] == [0, 0]
     finally:
         for rank in ranks:
             rank.kill()
@@ -45,6 +49,22 @@ def assert_exact(result, deals_anew=True):
 
 def assert_refused(result):
     assert all("world_size=1" in message for message in result)
+
+
+@pytest.mark.parametrize("framework", ["ddp", "accelerate", "trainer", "lightning", "keras"])
+def test_odd_rows_are_predicted_in_order_and_trained_on(framework):
+    gathers = framework in ("accelerate", "trainer")
+    ways = [{"dataset": "odd", "workers": 2}, {"dataset": "tight", "workers": 2}]
+    ways += [{"dataset": "tight", "workers": None if framework == "keras" else 0}]
+    results = train(framework, *(way | {"predicts": True} for way in ways), *ways)
+    for way, predicted, trained in zip(ways, results[:3], results[3:], strict=True):
+        rows = list(range(ODD[way["dataset"]]))
+        (first, validated), (second, others_validated) = predicted
+        assert first == second == rows if gathers else first + second == rows
+        assert framework != "lightning" or validated + others_validated == rows
+        for own, others in zip(*trained, strict=True):
+            # accelerate fills the last step up with rows that it has given before.
+            assert sorted({*own, *others} if gathers else own + others) == rows
 
 
 def test_ddp():
@@ -69,7 +89,7 @@ def test_hugging_faces_trainer():
 @pytest.mark.parametrize("way", [{"workers": None}, {"workers": 2, "lasts": True}, {"workers": 1}])
 def test_lightning_and_its_checkpoints(way):
     # An epoch has five steps, of which the fifth is short.
-    rows_done = {"step=2": 100, "step=5": 210, "epoch=0": 210, "step=8": 360}
+    rows_done = {"step=2": 96, "step=5": 210, "epoch=0": 210, "step=8": 354}
     whole, *resumed = train("lightning", way, *(way | {"resume_at": name} for name in rows_done))
     assert_exact(whole)
     for done, result in zip(rows_done.values(), resumed, strict=True):

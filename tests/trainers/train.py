@@ -1,7 +1,7 @@
 """One of two ranks: python train.py FRAMEWORK RANK
 
 For each way of loading, it saves the row ids that reached the model in each of two epochs, or the
-error that stopped it.
+error that stopped it. A way with `predicts` saves the predictions, which are the ids.
 """
 
 import json
@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader  # noqa: E402
 import shardtool  # noqa: E402
 
 SEEN = defaultdict(list)  # by epoch
-DATASET = shardtool.open("out")
+DATASET = None  # Each way opens its own.
 
 
 class Model(torch.nn.Module):
@@ -32,6 +32,72 @@ class Model(torch.nn.Module):
     def forward(self, id):
         SEEN[Model.epoch] += id.tolist()
         return {"loss": self.line(id[:, None] / 1000).square().mean()}
+
+
+class Echo(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.unused = torch.nn.Linear(1, 1)
+
+    def forward(self, id):
+        return {"logits": id}
+
+
+def ddp_predicts(workers):
+    for batch in DataLoader(DATASET.to_torch(16), batch_size=None, num_workers=workers):
+        torch.distributed.all_reduce(torch.ones(1))  # It hangs unless the ranks are in step.
+        SEEN[0] += batch["id"].tolist()
+
+
+def accelerate_predicts(workers, dispatch=None):
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    settings = DataLoaderConfiguration(dispatch_batches=dispatch)
+    accelerator = Accelerator(cpu=True, dataloader_config=settings)
+    rows = DATASET.to_torch(None, world_size=1)
+    for batch in accelerator.prepare(DataLoader(rows, 16, num_workers=workers)):
+        SEEN[0] += accelerator.gather_for_metrics(batch["id"]).tolist()
+
+
+def trainer_predicts(workers):
+    from transformers import Trainer, TrainingArguments
+
+    settings = {"per_device_eval_batch_size": 8, "dataloader_num_workers": workers}
+    arguments = TrainingArguments("run", use_cpu=True, report_to=[], **settings)
+    rows = DATASET.to_torch(None, world_size=1)
+    SEEN[0] += Trainer(Echo(), arguments).predict(rows).predictions.tolist()
+
+
+def lightning_predicts(workers):
+    import lightning as pl
+
+    class Module(pl.LightningModule):
+        def predict_step(self, batch):
+            return batch["id"].tolist()
+
+        def validation_step(self, batch):
+            self.log("rows", 1.0, on_step=True, sync_dist=True, batch_size=1)
+            SEEN[1] += batch["id"].tolist()
+
+    quiet = {"logger": False, "enable_progress_bar": False}
+    trainer = pl.Trainer(accelerator="cpu", devices=2, strategy="ddp", **quiet)
+    loader = DataLoader(DATASET.to_torch(16), batch_size=None, num_workers=workers)
+    for predictions in trainer.predict(Module(), loader):
+        SEEN[0] += predictions
+    trainer.validate(Module(), loader, verbose=False)
+
+
+def keras_predicts(workers):
+    import keras
+
+    keras.distribution.set_distribution(None)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+    if workers is None:
+        batches = DATASET.to_tensorflow(16).map(lambda batch: batch["id"][:, None])
+    else:
+        loader = DATASET.to_torch(16, transform=lambda batch: batch["id"][:, None])
+        batches = DataLoader(loader, None, num_workers=workers)
+    SEEN[0] += model.predict(batches, verbose=0)[:, 0].astype(int).tolist()
 
 
 def ddp(workers):
@@ -87,10 +153,10 @@ def lightning(workers, resume_at=None, lasts=False):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    loader = DATASET.to_torch(50, shuffle=True)
+    loader = DATASET.to_torch(48, shuffle=True)
     if workers is not None:
         loader = StatefulDataLoader(loader, None, num_workers=workers, persistent_workers=lasts)
-    folder = f"saved-{workers}-{lasts}"
+    folder = f"saved-{len(DATASET)}-{workers}-{lasts}"
     savers = [
         ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
         ModelCheckpoint(folder, "{epoch}", save_on_train_epoch_end=True, save_top_k=-1),
@@ -145,9 +211,9 @@ if __name__ == "__main__":
     results = []
     for way in json.loads(sys.argv[3]):
         SEEN.clear()
-        Model.epoch = 0
+        Model.epoch, DATASET = 0, shardtool.open(way.pop("dataset", "out"))
         try:
-            globals()[FRAMEWORK](**way)
+            globals()[f"{FRAMEWORK}_predicts" if way.pop("predicts", False) else FRAMEWORK](**way)
             results.append([SEEN[0], SEEN[1]])
         except shardtool.ShardtoolError as error:
             results.append(str(error))

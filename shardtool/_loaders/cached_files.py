@@ -1,0 +1,81 @@
+"""Remote input files whose bytes come through the disk cache."""
+
+import hashlib
+from dataclasses import field, replace
+from typing import Any
+
+from shardtool._core.classes import frozen
+from shardtool._core.errors import DataError
+from shardtool._core.storage import Place, Stat
+from shardtool._loaders.cache import DiskCache
+from shardtool._sources.files import InputFile
+
+
+def with_disk_cache(
+    files: list[InputFile], capacity: int, folder: str | None, tidy: bool
+) -> list[InputFile]:
+    keys = list(map(_key_of, files))
+    if not any(keys):
+        return files
+    cache = DiskCache.opened(capacity, folder, frozenset(keys))
+    if tidy:
+        cache.tidy()
+    return [
+        _cached(file, key, cache) if key else file for file, key in zip(files, keys, strict=True)
+    ]
+
+
+def _key_of(file: InputFile) -> str:
+    """It changes with the file's hash in the manifest, and with its stamp in the store.
+
+    A file that has neither could change unseen, so it has no key and is not kept.
+    """
+    version = file.shard.sha256 if file.shard else "", file.stat.stamp
+    if file.is_local or file.spool or file.listing or not any(version):
+        return ""
+    facts = file.place.address, file.stat.size, version
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def _cached(file: InputFile, key: str, cache: DiskCache) -> InputFile:
+    place = file.place
+    store = _CachedStore(place, file.stat, key, cache, place.backend.has_content_stamps)
+    return replace(file, place=_CachedPlace(place.path, place.url, place.options, store))
+
+
+@frozen
+class _CachedStore:
+    """The back end of one file. It connects only for what the cache lacks."""
+
+    place: Place
+    stat: Stat
+    key: str
+    cache: DiskCache
+    has_content_stamps: bool
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.place.backend, name)
+
+    def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
+        size = self.stat.size
+        return self.cache.read(self.key, size, start, min(stop, size), self._fetch)
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        place, stat = self.place, self.stat
+        data = place.backend.read_range(place.path, start, stop, stat.stamp)
+        if len(data) != stop - start:
+            raise DataError(f"{place} has changed since it was opened.")
+        return data
+
+
+@frozen(slots=True)
+class _CachedPlace(Place):
+    store: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def backend(self) -> Any:
+        return self.store
+
+    @property
+    def parent(self) -> Place:
+        return self.store.place.parent
