@@ -7,14 +7,14 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._diagnose.files import Described
-from shardtool._sources.splits import tell_splits
+from shardtool._sources.splits import of_folder, tell_splits
 
 
 @frozen
 class _Traits:
     format: str
     folder: Place  # above any partitions
-    words: tuple[str, ...]  # of its path, but for those with digits, which tell parts apart
+    words: tuple[str, ...]  # of its path, but for splits and numbers, which tell parts apart
     columns: frozenset[str]
 
     @classmethod
@@ -25,7 +25,12 @@ class _Traits:
         path = f"{folder.path}/{described.file.place.name.partition('.')[0]}"
         words = re.findall(r"[^\W\d_]+", re.sub(r"\b[0-9a-f]*\d[0-9a-f]*\b", "", path))
         columns = described.schema.names if described.schema is not None else ()
-        return cls(described.file.format, folder, tuple(words), frozenset(columns))
+        return cls(
+            described.file.format,
+            folder,
+            tuple(word for word in words if not of_folder(word)),
+            frozenset(columns),
+        )
 
     def is_like(self, other: "_Traits") -> bool:
         """Any two tables may share a column such as `id`."""

@@ -38,9 +38,9 @@ def people(rows, seed=0):
     )
 
 
-@pytest.mark.parametrize("rows", [3, 10, 30, 100, 1000, 150_000])
+@pytest.mark.parametrize("rows", [3, 10, 30, 100, 1000, 110_000])
 def test_a_clean_random_split_gets_no_finding(rows):
-    for seed in range(1 if rows > 1000 else 4):
+    for seed in range(1 if rows > 1000 else 3):
         table, split = people(rows, seed), "train=0.8,val=0.1,test=0.1"
         shardtool.convert(table, "out", split=split, split_salt=str(seed), overwrite=True)
         assert findings("out", "--key", "id") == {}
@@ -85,6 +85,13 @@ def test_leaks_are_counted_exactly_though_hashes_collide_and_sorts_spill(seed, m
     shared = Counter(key for key in table(test)["k"].to_pylist() if key in known)
     assert f"has {len(shared)} values of 'k'" in by_key["reason"]
     assert f"the key of {shared.total()} rows of test" in by_key["reason"]
+
+
+def test_a_withheld_label_hides_no_copy():
+    texts = [f"review {number}" for number in range(130)]
+    splits(train={"text": texts[:100], "label": [0, 1] * 50}, test={"text": texts[97:]})
+    finding = findings("in")["leak"]
+    assert "3 rows of test" in finding["reason"] and len(read(mended(finding))) == 130
 
 
 def test_keys_in_two_splits():

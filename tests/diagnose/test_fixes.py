@@ -77,7 +77,7 @@ def broken_rows():
     return "broken-rows", 4
 
 
-@pytest.mark.parametrize("make", [broken_rows])
+@pytest.mark.parametrize("make", [series_with_a_gap, broken_rows])
 def test_an_input_that_convert_refuses_is_explained(make):
     risk, rows = make()
     found = report("in", "--stats", "--check", status=1)

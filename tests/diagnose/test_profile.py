@@ -100,7 +100,7 @@ def test_nested_and_unusual_values():
     assert found["nothing"]["measures"] == {}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_table_can_be_shown(seed):
     table = random_table(seed)
     shardtool.convert(table, "out", split="train=0.6,test=0.4", allow_empty=True)

@@ -24,6 +24,7 @@ from shardtool._sources.webdataset import KEY
 LEAK, DRIFT, MISSING_CLASS, BAD_MEDIA = "leak", "drift", "missing-class", "bad-media"
 CODES = (LEAK, DRIFT, MISSING_CLASS, BAD_MEDIA)
 _MOST_NAMED = 3
+_FEW_ROWS = 20  # A smaller split may well have only nulls in a column by chance.
 _LONGEST_CATEGORY = 32  # characters. Longer texts do not coincide by chance.
 
 
@@ -127,7 +128,10 @@ def _without(leaf: Leaf, digests: list[str]) -> str:
 
 
 def _identity(profile: Profile, source_column: str | None) -> tuple[list[str], bool]:
-    """The columns that make two rows the same: their media if all have any, or else all."""
+    """The columns that make two rows the same: their media if all have any, or else all.
+
+    A column that one split lacks, such as a withheld label, would hide every copy.
+    """
     media = [
         leaf.name
         for leaf, by_split in profile.columns.items()
@@ -136,7 +140,15 @@ def _identity(profile: Profile, source_column: str | None) -> tuple[list[str], b
         and not is_listlike(leaf.type)
         and not any(own.summary["nulls"] for own in by_split.values())
     ]
-    others = [name for name in profile.rows.schema.names if name not in (KEY, source_column)]
+    sizes = profile.rows.sizes
+    everywhere = {
+        leaf.path[0]
+        for leaf, by_split in profile.columns.items()
+        if len({own.summary["count"] > 0 for s, own in by_split.items() if sizes[s] >= _FEW_ROWS})
+        < 2
+    }
+    everywhere -= {KEY, source_column}
+    others = [name for name in profile.rows.schema.names if name in everywhere]
     return media or others, bool(media)
 
 

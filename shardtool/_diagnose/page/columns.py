@@ -18,6 +18,7 @@ from shardtool._diagnose.wording import figure, marked, share
 
 Figures = dict[str, Any]
 _MOST_CARDS, _MOST_VALUES, _MOST_CLASSES = 60, 8, 24
+_FEW_CARDS = 12
 _HEIGHT = 50  # This is in a chart's own units, in which a bin is 1 wide.
 _TITLES = {"bytes": "size", "rate": "sample rate", "value": ""}
 
@@ -26,22 +27,23 @@ def columns_section(
     figures: Figures, marks: dict[str, list[str]], colours: dict[str, str], room: int
 ) -> Html:
     columns = figures["columns"]
-    if len(columns) > _MOST_CARDS:
+    is_wide = len(columns) > _FEW_CARDS
+    if is_wide:
         columns = sorted(columns, key=lambda c: (c["name"] not in marks, not c["is_label"]))
-    first = columns[: _MOST_CARDS if len(columns) <= _MOST_CARDS else _MOST_CARDS // 5]
+    first = columns[: _MOST_CARDS if len(columns) <= _MOST_CARDS else _FEW_CARDS]
     cards = within(room // 2, (_card(c, marks.get(c["name"], []), colours) for c in first))
     rest = columns[len(cards) :]
     lines = within(
         room - size_of(cards), (_line(c, marks.get(c["name"], []), colours) for c in rest)
     )
     heads = tag(
-        "div.line.faint", (tag("span", h) for h in ("column", "type", "null", "median", ""))
+        "div.line.faint", (tag("span", h) for h in ("column", "type", "null", "median", "values"))
     )
     search = tag(
         "input.search", type="search", placeholder="Find a column", aria_label="Find a column"
     )
     return joined(
-        search if len(columns) > 12 else None,
+        search if is_wide else None,
         tag("div.cards", cards),
         tag("div.lines.panel", heads, lines) if lines else None,
         left_out(len(rest) - len(lines), "columns"),
@@ -75,7 +77,7 @@ def _chart(column: Figures, name: str, colours: dict[str, str]) -> Html:
     if constant is not None and not column["is_label"]:
         return tag(
             "p.constant",
-            tag("span.faint", f"{title or 'value'} is always "),
+            tag("span.faint", f"{title or 'value'}: always "),
             figure(constant, name),
         )
     if is_categorical:
@@ -219,6 +221,11 @@ def _line(column: Figures, codes: list[str], colours: dict[str, str]) -> Html:
         middle = marked(figure(own["p50"], name), own["estimated"])
         middle += "" if name == "value" else f" ({_TITLES.get(name, name)})"
         chart = _histogram(measure, dict(list(colours.items())[:3]))
+    else:
+        commonest = column["measures"].get("value", {}).get("commonest", [])[:5]
+        chart = tag(
+            "i.faint", ", ".join(short(wording.value_text(e["value"]), 20) for e in commonest)
+        )
     return tag(
         "div.line.column",
         tag("b.name", short(column["name"], 80), _badges(codes)),
