@@ -48,6 +48,7 @@ class Family:
     inputs: list[str]  # names just these files
     beside: Place  # what the user named, which the output must stay out of
     flags: list[str]  # for reading
+    reader: str | None = None  # that a dataset was made for
 
     @property
     def rows(self) -> int:
@@ -128,6 +129,8 @@ def mending_command(
         target = target_named(limits.reader)
         format = next(iter(target.codecs))
         words += ["--for", limits.reader, *_flags_for(target, family)]
+    elif family.reader:
+        words += ["--for", family.reader, "-f", format]
     elif format != "parquet":
         words += ["-f", format]
     if format == "parquet":

@@ -178,7 +178,7 @@ def _tables(
             loose.append(each)
     for folder, manifest in inputs.datasets.items():
         shards = [each for each in by_dataset[folder] if not each.error]
-        family = Family(shards, [argument(folder)], folder, flags)
+        family = Family(shards, [argument(folder)], folder, flags, manifest.reader)
         yield Table(str(folder), by_dataset[folder], manifest), family
     damaged = [each for each in loose if each.error]
     groups = families([each for each in loose if not each.error])

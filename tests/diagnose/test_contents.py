@@ -87,9 +87,10 @@ def test_leaks_are_counted_exactly_though_hashes_collide_and_sorts_spill(seed, m
     assert f"the key of {shared.total()} rows of test" in by_key["reason"]
 
 
-def test_a_withheld_label_hides_no_copy():
+def test_a_withheld_label_and_the_name_of_the_split_hide_no_copy():
     texts = [f"review {number}" for number in range(130)]
-    splits(train={"text": texts[:100], "label": [0, 1] * 50}, test={"text": texts[97:]})
+    train = {"text": texts[:100], "part": ["train"] * 100, "label": [0, 1] * 50}
+    splits(train=train, test={"text": texts[97:], "part": ["test"] * 33})
     finding = findings("in")["leak"]
     assert "3 rows of test" in finding["reason"] and len(read(mended(finding))) == 130
 

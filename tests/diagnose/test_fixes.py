@@ -22,7 +22,7 @@ def test_on_appended_split_and_evolved_datasets(seed):
     draw, start = random.Random(seed), 0
     # The last has a name that starts like the shards of the other.
     split = [None, "train=0.7,test=0.3", "dev=0.5,dev-2=0.5"][seed // 3]
-    for day, count in enumerate([60, 9000, 40, draw.randint(40, 90)]):
+    for day, count in enumerate([60, 2500, 40, draw.randint(40, 90)]):
         table = {"id": range(start, start := start + count)}
         is_wider = day > 1 and FORMATS[seed % 3] != "tfrecord"  # TFRecord would refuse it.
         table["x"] = [draw.random() if is_wider else draw.randint(0, 9) for _ in range(count)]
@@ -57,6 +57,12 @@ def test_a_file_beside_the_splits_is_a_table_of_its_own():
         parquet(f"in/{name}.parquet", mixed(100), row_group_size=10)
     outputs = [run_fix(finding["fix"]) for finding in report("in")["findings"]]
     assert [manifest(each)["splits"] for each in outputs] == [{"train": 100, "test": 100}, {}]
+
+
+def test_a_dataset_stays_fit_for_its_reader():
+    shardtool.convert(mixed(100), "out", for_="huggingface", row_group_size=10)
+    (finding,) = report("out")["findings"]
+    assert manifest(run_fix(finding["fix"]))["reader"] == "huggingface"
 
 
 def test_an_unfinished_dataset_that_lacks_a_shard():

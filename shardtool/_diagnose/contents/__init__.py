@@ -16,7 +16,7 @@ from shardtool._diagnose.contents.classes import missing_classes
 from shardtool._diagnose.contents.drift import drifts_in
 from shardtool._diagnose.contents.leaks import Overlap, overlap_of_keys, overlap_of_rows
 from shardtool._diagnose.profile import Profile
-from shardtool._diagnose.profile.column import MOST_BAD_FILES, VALUE
+from shardtool._diagnose.profile.column import MOST_BAD_FILES, VALUE, ColumnProfile
 from shardtool._diagnose.profile.leaves import MEDIA, TEXT, Leaf
 from shardtool._diagnose.profile.samples import text_of
 from shardtool._sources.webdataset import KEY
@@ -128,10 +128,7 @@ def _without(leaf: Leaf, digests: list[str]) -> str:
 
 
 def _identity(profile: Profile, source_column: str | None) -> tuple[list[str], bool]:
-    """The columns that make two rows the same: their media if all have any, or else all.
-
-    A column that one split lacks, such as a withheld label, would hide every copy.
-    """
+    """The columns that make two rows the same: their media if all have any, or else all."""
     media = [
         leaf.name
         for leaf, by_split in profile.columns.items()
@@ -140,16 +137,22 @@ def _identity(profile: Profile, source_column: str | None) -> tuple[list[str], b
         and not is_listlike(leaf.type)
         and not any(own.summary["nulls"] for own in by_split.values())
     ]
-    sizes = profile.rows.sizes
-    everywhere = {
+    compared = {
         leaf.path[0]
         for leaf, by_split in profile.columns.items()
-        if len({own.summary["count"] > 0 for s, own in by_split.items() if sizes[s] >= _FEW_ROWS})
-        < 2
+        if leaf.name not in (KEY, source_column) and not _marks_a_split(by_split, profile)
     }
-    everywhere -= {KEY, source_column}
-    others = [name for name in profile.rows.schema.names if name in everywhere]
-    return media or others, bool(media)
+    return media or [name for name in profile.rows.schema.names if name in compared], bool(media)
+
+
+def _marks_a_split(by_split: dict[str, ColumnProfile], profile: Profile) -> bool:
+    """A withheld label, or a column that holds the split's name, would hide every copy."""
+    sizes = profile.rows.sizes
+    summaries = {split: own.summary for split, own in by_split.items() if sizes[split]}
+    has_values = {own["count"] > 0 for split, own in summaries.items() if sizes[split] >= _FEW_ROWS}
+    is_constant = all(own["distinct"] == 1 and not own["nulls"] for own in summaries.values())
+    differs = len({own["min"] for own in summaries.values()}) > 1
+    return len(has_values) > 1 or (is_constant and differs and max(sizes.values()) > 1)
 
 
 def _telling(profile: Profile, columns: list[str]) -> list[str]:

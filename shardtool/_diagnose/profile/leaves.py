@@ -38,7 +38,8 @@ class Leaf:
 
     @property
     def is_label(self) -> bool:
-        is_discrete = self.kind in (TEXT, BOOLEAN) or pa.types.is_integer(self.item_type)
+        """A list that is only called `labels` may well hold tokens, so it does not count."""
+        is_discrete = self.type in (pa.string(), pa.bool_()) or pa.types.is_integer(self.type)
         return self.kind == CLASS or bool(is_discrete and _LABEL_NAME.fullmatch(self.name))
 
     def of(self, batch: pa.RecordBatch) -> pa.Array:
