@@ -41,6 +41,4 @@ with tempfile.TemporaryDirectory() as folder, chdir(folder), closing(Browser()) 
     browser.open("page.html", width=1100, height=1400)
     bottom = browser.evaluate("document.querySelector('.cards').getBoundingClientRect().bottom")
     picture = Image.open(io.BytesIO(browser.screenshot())).crop((0, 0, 1100, int(bottom) + 8))
-picture.convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
-    Path(sys.argv[1]), optimize=True
-)
+picture.convert("RGB").quantize(256).save(Path(sys.argv[1]), optimize=True)

@@ -15,6 +15,7 @@ from measure import measure
 from random_tables import random_table
 
 import shardtool
+from shardtool._core.storage import Place
 from shardtool._diagnose import media
 
 FRACTIONS = {"p1": 0.01, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p99": 0.99}
@@ -160,3 +161,12 @@ def test_the_bound_holds_while_leaks_are_sought():
     words = ["in", "--html", "page.html", "--key", "n", "--max-memory", "256MB"]
     done = measure(["shardtool", "inspect", *words])
     assert done.status == 0 and done.peak <= 256e6 and "1,000,000 rows of test" in done.messages
+
+
+def test_a_dataset_in_s3_and_its_page(bucket):
+    url = f"s3://{bucket.name}"
+    shardtool.convert(mixed(500), f"{url}/out", format="tfrecord", split="train=0.8,test=0.2")
+    found = report(f"{url}/out", "--key", "word", "--html", f"{url}/page.html")
+    assert sum(found["profiles"][0]["splits"].values()) == 500
+    assert [each["code"] for each in found["findings"]] == ["leak"]
+    assert Place.parse(f"{url}/page.html").read().startswith(b"<!doctype html>")

@@ -159,7 +159,7 @@ def _bars(measure: Figures, most: int, colours: dict[str, str]) -> Html:
         for (split, own), part in zip(splits.items(), own_parts, strict=True):
             count = each["counts"][split]
             amount = f"{marked(f'{count:,}', own['estimated'])} · {share(count, own['count'])}"
-            bar = tag(f"i.{colours[split]}", style=f"width:{62 * part / widest:.1f}%")
+            bar = tag(f"i.{colours[split]}", style=f"--part:{part / widest:.3f}")
             bars.append(tag("div.bar", bar, amount))
         text = wording.value_text(each["value"])
         rows += [tag("div.value", short(text, 60), title=short(text)), tag("div", bars)]
