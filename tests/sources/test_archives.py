@@ -188,8 +188,9 @@ def test_on_s3(name, bucket):
 @each_archive
 def test_another_machine_reads_members_through_shared_scratch(name):
     packed(name, {"a.csv": b"id\n" + b"1\n" * 200_000, "b.csv": b"id\n2\n"})
-    os.mkdir("shared")
-    inputs = Inputs(name, None, Scratch(folder=Place.parse("shared")))
+    inputs = Inputs(name, None, Scratch(folder=Place.parse("out/.shardtool/scratch")))
+    assert not os.path.exists("out")
+    os.makedirs("out/.shardtool/scratch")
     inputs.identify(None)
     place = inputs.files[0].place
     elsewhere = replace(place, archive=replace(place.archive, own="/nowhere/"))

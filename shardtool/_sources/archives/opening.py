@@ -13,6 +13,7 @@ from shardtool._core.risks import refuse_unless
 from shardtool._core.storage import Place
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, listed
+from shardtool._dataset.manifest import WORK_FOLDER
 from shardtool._formats.header import MARK
 from shardtool._formats.webdataset.tar import BLOCK, starts_an_archive
 from shardtool._options.reading import Reading
@@ -37,12 +38,14 @@ class Archives:
 
     @cached_property
     def _own_scratch(self) -> Scratch:
-        """A shared scratch folder is cleared when the job starts, which is after the listing."""
-        return (
-            Scratch(Place(self._scratch.local_folder()))
-            if self._scratch.is_shared
-            else self._scratch
-        )
+        """A shared scratch folder is cleared when the job starts, which is after the listing.
+
+        So is the output's work folder, which holds it unless --scratch names another.
+        """
+        if not self._scratch.is_shared:
+            return self._scratch
+        parent = self._scratch.parent
+        return Scratch(parent if parent.is_local and parent.name != WORK_FOLDER else None)
 
     def as_folder(self, file: InputFile, is_asked: bool = False) -> Member | None:
         """None for any other file, such as a WebDataset shard or a zip that is one CSV."""
