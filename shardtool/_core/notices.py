@@ -40,7 +40,7 @@ def _sentence(text: str, alike: Sequence[Located]) -> str:
     examples: list[str] = []
     for where, notice in alike:
         if not examples or any(name not in names for name in notice.names):
-            examples.append(f"{where}, " * (inputs > 1) + notice.example)
+            examples.append(f"{where}, {notice.example}" if inputs > 1 else notice.example)
         names.update(dict.fromkeys(notice.names))
     count = sum(notice.count for _, notice in alike)
     text = text.format(

@@ -54,6 +54,11 @@ SAVED_AS = {
         '2,"a, b", -0.25, 2024-01-02\n3, , 3.0, 2024-12-31\n',
         "spaces",
     ),
+    "spaces below quoted names": (
+        '"id","name","price","day"\n1, "Zoë", 1234.5, 2024-03-25\n'
+        '2,"a, b", -0.25, 2024-01-02\n3, , 3.0, 2024-12-31\n',
+        "spaces",
+    ),
     "rows end with a comma": (PLAIN.replace("\n", ",\n").replace("day,", "day"), "no name"),
     "american": (
         PLAIN.replace("1234.5", '"1,234.5"')

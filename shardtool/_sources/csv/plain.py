@@ -11,9 +11,10 @@ from shardtool._sources.csv.cells import Seen, Splitter
 from shardtool._sources.csv.dialect import Dialect
 from shardtool._sources.csv.header import is_gap
 from shardtool._sources.csv.sample import LINE, SAMPLE_ROWS
-from shardtool._sources.csv.sniff import DELIMITERS, Layout, note_dialect, quote_of
+from shardtool._sources.csv.sniff import DELIMITERS, Layout, is_padded, note_dialect, quote_of
 from shardtool._sources.csv.styles import NULL_WORDS_IN_ORDER, looks_typed
 
+_START = 4096
 _VALUES = Seen.INTEGERS | Seen.FRACTIONS | Seen.DATES | Seen.TIMES | Seen.ZONED
 
 
@@ -26,6 +27,8 @@ def plain_layout(sample: bytes, reading: Reading) -> Layout | None:
         return None
     dialect, columns, split = header
     body, width = sample[line.end() :], len(columns)
+    if b'"' in line[1] and is_padded(sample[:_START], dialect.delimiter):
+        return None
     first, later = (split.glance(body, width, rows) for rows in (1, SAMPLE_ROWS))
     # The first row must have a value too, or it may hold units.
     if not any(one & _VALUES and other & _VALUES for one, other in zip(first, later, strict=False)):

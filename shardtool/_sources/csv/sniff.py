@@ -170,7 +170,7 @@ def _refined(
 ) -> tuple[Dialect, list[Row]]:
     """Try the common departures from RFC 4180, and keep one only if it explains every row."""
     rows = first_rows(sample, start, plain)
-    if _is_padded(sample[start : rows[-1].stop if rows else None], plain.delimiter):
+    if is_padded(sample[start : rows[-1].stop if rows else None], plain.delimiter):
         plain = replace(plain, padded=True)
         rows = first_rows(sample, start, plain)
     unread = sample[rows[-1].stop if rows else start :].strip()
@@ -189,7 +189,7 @@ def _refined(
     return plain, rows
 
 
-def _is_padded(head: bytes, delimiter: bytes) -> bool:
+def is_padded(head: bytes, delimiter: bytes) -> bool:
     """Whether a space or a quote follows every delimiter outside quotes."""
     bare, mark = re.sub(rb'"[^"]*"', b'""', head), re.escape(delimiter)
     is_spaced = delimiter + b" " in bare and not re.search(mark + rb'[^ "\r\n]', bare)
