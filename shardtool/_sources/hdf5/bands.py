@@ -23,7 +23,7 @@ from shardtool._sources.hdf5 import lengths
 from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
 from shardtool._sources.hdf5.elsewhere import RawStorage
-from shardtool._sources.hdf5.files import Opened, filters, load_filters
+from shardtool._sources.hdf5.files import Opened, filters, load_filters, member
 
 Box = tuple[slice, ...]
 _SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
@@ -31,7 +31,7 @@ _SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
 
 class Bands:
     def __init__(self, h5: Opened, group: str, stored: Stored) -> None:
-        dataset = h5[path := stored.path_from(group)]
+        dataset = member(h5, path := stored.path_from(group))
         self._dataset = RawStorage(dataset) if dataset.external else dataset
         load_filters(dataset)
         self._h5 = h5

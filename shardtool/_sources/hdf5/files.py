@@ -44,6 +44,14 @@ def opened(file: InputFile) -> Iterator[Opened]:
         yield stack.enter_context(Opened(source))
 
 
+def member(group: h5py.Group, path: str) -> h5py.HLObject:
+    """As `group[path]`, which takes twice as long since it makes a File object for each dataset."""
+    found = h5py.h5o.open(group.id, path.encode())
+    if isinstance(found, h5py.h5d.DatasetID):
+        return h5py.Dataset(found, readonly=True)
+    return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else h5py.Datatype(found)
+
+
 def attribute(node: h5py.HLObject, name: str) -> str:
     """A text attribute, or "" for anything else."""
     if not h5py.h5a.exists(node.id, name.encode()):  # many times as fast as a failed `get`
@@ -130,7 +138,7 @@ def follow(
             check_beside(file, f"it links to the file {link.filename!r}")
             linked += filter(None, [locate(link.filename, node)])
         try:
-            node = node[name]
+            node = member(node, name)
         except KeyError:
             if not isinstance(link, h5py.ExternalLink):
                 raise OSError(f"the object {name!r} cannot be opened") from None
@@ -164,6 +172,8 @@ def check_beside(file: InputFile, need: str) -> None:
 
 def filters(dataset: h5py.Dataset) -> dict[int, str]:
     """By number. h5py's `compression` says None for a plugin's."""
+    if not dataset.chunks:
+        return {}
     properties = dataset.id.get_create_plist()
     found = map(properties.get_filter, range(properties.get_nfilters()))
     return {

@@ -23,7 +23,7 @@ from shardtool._sources.hdf5.attributes import holders, value_of
 from shardtool._sources.hdf5.bands import Bands
 from shardtool._sources.hdf5.columns import Column, Stored
 from shardtool._sources.hdf5.elsewhere import sources_of
-from shardtool._sources.hdf5.files import Opened
+from shardtool._sources.hdf5.files import Opened, member
 from shardtool._sources.hdf5.findings import Findings
 from shardtool._sources.hdf5.layout import Layout, shared_length
 from shardtool._sources.hdf5.pandas_stores import Found
@@ -153,7 +153,7 @@ class Group:
 
     def _opened(self, stored: Stored) -> Bands:
         top = self._layout.top
-        self._layout.linked += sources_of(self._file, self._h5[stored.path_from(top)])
+        self._layout.linked += sources_of(self._file, member(self._h5, stored.path_from(top)))
         bands = Bands(self._h5, top, stored)
         is_one_row, limit = self._request.reading.hdf5_rows == "group", self._request.limit
         if self._request.keep_rows:

@@ -24,6 +24,7 @@ from shardtool._sources.reader import Request
 AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
 _UNPACKED = "{names} are unpacked as NetCDF does it: times scale_factor, plus add_offset"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
+_SPARSE_PARTS = ("data", "ir", "jc")
 _GLANCE = 2000  # columns, after which a file of many episodes is refused without seeing the rest
 
 
@@ -111,7 +112,7 @@ class Layout:
             yield replace(column, meaning=meaning), ""
         elif kind := attribute(dataset, "MATLAB_class"):
             yield self._matlab_column(column, dataset, kind)
-        elif "MATLAB_sparse" in dataset.parent.attrs:
+        elif posixpath.basename(name) in _SPARSE_PARTS and "MATLAB_sparse" in dataset.parent.attrs:
             yield column, "it is a part of a sparse MATLAB matrix; save full(x) instead"
         elif fields:
             for field in fields:

@@ -100,6 +100,8 @@ def is_netcdf(h5: h5py.File) -> bool:
 
 def packing_of(dataset: h5py.Dataset, in_netcdf: bool, wants_floats: bool) -> Packing | None:
     """None where its values mean what they say."""
+    if not (in_netcdf or wants_floats or h5py.h5a.get_num_attrs(dataset.id)):
+        return None
     dtype, stated = dataset.dtype, set(dataset.attrs)
     if dtype.kind not in "iuf" or h5py.check_enum_dtype(dtype):
         return None

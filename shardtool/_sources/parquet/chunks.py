@@ -17,6 +17,7 @@ from shardtool._formats.parquet.footer import MAGIC
 _TYPES = "BOOLEAN INT32 INT64 INT96 FLOAT DOUBLE BYTE_ARRAY FIXED_LEN_BYTE_ARRAY".split()  # noqa: SIM905
 CODECS = dict(enumerate(["none", "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4"]))
 DICTIONARY_ENCODINGS = (2, 8)
+DICTIONARY_PAGE = 2
 DELTA_ENCODINGS = (5, 6, 7)
 SHARED_PREFIXES = 7  # DELTA_BYTE_ARRAY
 
@@ -33,6 +34,7 @@ class Chunk(NamedTuple):
     text_size: int  # of its decoded strings, or -1 where the writer does not say
     lowest: int  # by its statistics, if its values are integers of eight bytes
     highest: int
+    is_all_coded: int  # This is 1 where the footer says that every page uses the dictionary.
 
     def uses(self, *encodings: int) -> bool:
         return any(self.encodings >> encoding & 1 for encoding in encodings)
@@ -125,4 +127,11 @@ def _chunk(entry: dict[int, Any]) -> Chunk:
         details.get(16, {}).get(1, -1),
         int.from_bytes(lowest[:8], "little", signed=True),
         int.from_bytes(highest[:8], "little", signed=True),
+        _is_all_coded(details.get(13, ())),
     )
+
+
+def _is_all_coded(page_counts: Any) -> bool:
+    """By parquet.thrift, each count has 1 a type of page and 2 its encoding."""
+    encodings = {each.get(2) for each in page_counts if each.get(1) != DICTIONARY_PAGE}
+    return bool(encodings) and encodings.issubset(DICTIONARY_ENCODINGS)

@@ -20,13 +20,18 @@ from shardtool._core.memory import HEAVY_ROW, LIST_ITEM, PARQUET_ENTRY, PARQUET_
 from shardtool._core.words import MB
 from shardtool._formats.parquet import thrift
 from shardtool._kernel import native
-from shardtool._sources.parquet.chunks import DICTIONARY_ENCODINGS, SHARED_PREFIXES, Chunk
+from shardtool._sources.parquet.chunks import (
+    DICTIONARY_ENCODINGS,
+    DICTIONARY_PAGE,
+    SHARED_PREFIXES,
+    Chunk,
+)
 from shardtool._sources.parquet.prefixes import longest_prefix
 
 SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
-_DICTIONARY_PAGE, _BIT_PACKED = 2, 4
+_BIT_PACKED = 4
 _UNKNOWN_ROW = MB // 8
 _LARGEST_HEADER = 16 * MB
 _ROWS_FOR_AN_ENTRY = 16
@@ -52,7 +57,7 @@ def pages(read_range: Callable[[int, int], bytes], chunk: Chunk) -> Iterator[Pag
         header, length = _header(read_range, at)
         # By parquet.thrift: 1 type, 2 and 3 sizes; 5, 7 and 8 the details of each type of page.
         details = header.get(5) or header.get(7) or header.get(8) or {}
-        is_dictionary = header[1] == _DICTIONARY_PAGE
+        is_dictionary = header[1] == DICTIONARY_PAGE
         encoding = None if is_dictionary else details.get(4 if 8 in header else 2)
         if min(header[2], header[3], details.get(1, 0)) < 0 or header[3] > end - at:
             raise Malformed("a page claims an impossible size")
@@ -159,7 +164,8 @@ def weigh(
     decoded = size + 4 * values if width is None else width * values
     worst = 0.0
     if width is None and values * size > SMALL_CHUNK:
-        found = list(pages(read_range, chunk)) if size > SMALL_CHUNK else []
+        may_be_plain = size > SMALL_CHUNK and not chunk.is_all_coded
+        found = list(pages(read_range, chunk)) if may_be_plain else []
         plain = [p for p in found if p.values and not p.is_dictionary and not p.uses_dictionary]
         worst = max((page.size / page.values for page in plain), default=0)
         repeats = sum(p.values * (p.uses_dictionary - p.is_dictionary) for p in found)
@@ -191,7 +197,7 @@ def has_small_dictionary(
     if (first := next(found, None)) is None or not first.is_dictionary:
         return False
     is_small = first.values * _ROWS_FOR_AN_ENTRY <= batch_rows and first.size <= coded.MOST_BYTES
-    return is_small and all(page.uses_dictionary for page in found)
+    return is_small and bool(chunk.is_all_coded or all(page.uses_dictionary for page in found))
 
 
 def _longest_entry(read_range: Callable[[int, int], bytes], chunk: Chunk) -> int:
