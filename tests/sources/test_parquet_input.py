@@ -173,9 +173,9 @@ def test_an_order_of_categories_is_not_lost_in_silence(write):
 def test_a_delta_table_is_not_read_as_all_its_files():
     parquet("table/day=1/a.parquet", {"a": [1]})
     file("table/_delta_log/00000000000000000000.json", "{}")
-    with refused(r"Delta Lake table.*'table/\*\*/\*.parquet'"):
+    with refused("Delta Lake table.*--allow stale-files"):
         read("table")
-    assert columns("table/**/*.parquet") == {"a": [1], "day": [1]}
+    assert columns("table", allow="stale-files") == {"a": [1], "day": [1]}
 
 
 def test_periods_become_the_times_when_they_start():
