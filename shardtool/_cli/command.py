@@ -9,61 +9,40 @@ from collections.abc import Callable
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 from shardtool._cli import signals
 from shardtool._cli.parameters import Debug, parameter, parameter_for, place_in_help
 from shardtool._cli.terminal import is_output_closed, say
 from shardtool._core.errors import ShardtoolError, UsageError
+from shardtool._core.runtime.process import set_heaps
 from shardtool._options.declare import options_of
-from shardtool._options.panels import HELP
 
 
-class _LightlyChecked:
-    """typer imports pydantic to check any value, which takes half as long as pyarrow's import."""
-
-    def parse_args(self: Any, context: Any, arguments: list[str]) -> list[str]:
-        for each in self.get_params(context):
-            each.process_value = functools.partial(_checked, each)
-        return super().parse_args(context, arguments)  # type: ignore[misc]
-
-
-class Command(_LightlyChecked, TyperCommand):
-    def get_help_option(self, context: Any) -> Any:
-        """In no panel, it would be shown before the common options."""
-        option: Any = super().get_help_option(context)
-        option.rich_help_panel = HELP
-        return option
-
-
-class Program(_LightlyChecked, TyperGroup):
-    pass
-
-
-def _checked(parameter: Any, context: Any, value: Any) -> Any:
-    """Values that need no check are taken as they are. typer converts or refuses all others."""
-    if value is None and not parameter.required:
-        return None
-    annotation = context.command.callback.__annotations__.get(parameter.name)
-    kind = getattr(annotation, "__origin__", None)
-    if value and kind in (str, str | None, list[str], list[str] | None):
-        return value if isinstance(value, str) else list(value)
-    if kind == int | None and value.isascii() and value.isdecimal():
-        return int(value)
-    return type(parameter).process_value(parameter, context, value)
+def begin_work(allocates_on_threads: bool = False) -> None:
+    """The heaps can only be set before a thread starts, and watching for signals takes one."""
+    set_heaps(allocates_on_threads)
+    signals.watch_signals()
 
 
 def as_command(
-    function: Callable[..., int | None], groups: tuple[type, ...]
+    function: Callable[..., int | None], groups: tuple[type, ...], begins_itself: bool = False
 ) -> Callable[..., None]:
     """Give a command the options of these groups, which it gets in its parameter `given`."""
     declared = options_of(*groups)
     own = [p for p in inspect.signature(function).parameters.values() if p.name != "given"]
 
     @functools.wraps(function)
-    def command(debug: bool, **arguments: Any) -> None:
-        given = {keyword: arguments.pop(keyword) for keyword in declared}
+    def command(context: typer.Context, debug: bool, **arguments: Any) -> None:
+        # The context has the options in the order in which they were typed.
+        values = {keyword: arguments.pop(keyword) for keyword in declared}
+        given = {
+            keyword: values[keyword]
+            for keyword in context.params
+            if keyword in declared and (values[keyword] or declared[keyword].takes is not bool)
+        }
         try:
+            if not begins_itself:
+                begin_work()
             status = function(given=given, **arguments)
             sys.stdout.flush()
         except BaseException as error:
@@ -72,6 +51,7 @@ def as_command(
 
     parameters = [*map(parameter_for, declared.values()), *own, parameter("debug", Debug, False)]
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in sorted(parameters, key=place_in_help)]
+    parameters.append(parameter("context", typer.Context, inspect.Parameter.empty))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in parameters}
     return command

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shardtool._cli.command import begin_work
 from shardtool._cli.parameters import flag, option
 from shardtool._cli.terminal import Display, print_json, say
 from shardtool._core.errors import UsageError
 from shardtool._core.words import counted, format_size, printable
 from shardtool._options.declare import Given
-from shardtool._options.panels import COMMON, RUNNING
+from shardtool._options.panels import HELP, OUTPUT, RUNNING
 
 if TYPE_CHECKING:
     from shardtool._pipeline.preview import Preview
@@ -24,28 +25,25 @@ _SHOWN = 12
 
 def convert(
     given: Given,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT", hidden=True)] = None,
     output: Annotated[
-        str, option(COMMON, "A folder or URL; - streams one shard.", "OUT", "--output", "-o")
-    ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="INPUT...",
-            help="Files, folders, globs, URLs, or - for standard input.",
-            show_default=False,
-        ),
+        str | None, option(OUTPUT, "A folder or URL; - streams one shard.", "OUT", "--output", "-o")
     ] = None,
+    help_all: Annotated[bool, flag(HELP, "Show every option.", "--help-all")] = False,
     json: Annotated[bool, flag(RUNNING, "Print the manifest, or the plan.", "--json")] = False,
     quiet: Annotated[bool, flag(RUNNING, "Print nothing but errors.", "--quiet", "-q")] = False,
 ) -> None:
     """Write inputs as a sharded dataset.
+
+    An INPUT is a file, a folder, a glob, a URL, or - for standard input.
 
     Examples:
 
     ```
     shardtool convert 'logs/*.csv' -o out -f tfrecord --num-shards 8
     shardtool convert photos/ -o s3://bucket/photos -f webdataset
-    shardtool convert big.parquet -o out --shuffle --split train=.9,test=.1
+    shardtool convert big.parquet -o out --step 'where price > 10' \\
+        --step 'split train=.9,test=.1' --step shuffle
     ```
     """
     started = time.monotonic()
@@ -54,12 +52,16 @@ def convert(
 
     gc.freeze()  # or the first collection would go through all that was imported
     job = make_job(inputs or [], output, given)
-    if output == "-" and not job.running.dry_run and (json or sys.stdout.isatty()):
+    begin_work(job.recipe.allocates_on_threads)
+    if job.output == "-" and not job.running.dry_run and (json or sys.stdout.isatty()):
         raise UsageError(
             "-o - writes a shard to standard output: redirect it, and leave out --json."
         )
     # Ray prints its warnings, such as of a node that died, on standard output.
-    with Display(quiet) as display, redirect_stdout(sys.stdout if output == "-" else sys.stderr):
+    with (
+        Display(quiet) as display,
+        redirect_stdout(sys.stdout if job.output == "-" else sys.stderr),
+    ):
         result = run(job, display)
     if json:
         print_json(result.to_json())
@@ -67,10 +69,10 @@ def convert(
         if not json:
             _print_plan(result)
     elif not quiet:
-        say("", _summary(result, time.monotonic() - started))
+        say("", _summary(result, time.monotonic() - started, bool(job.recipe.flags)))
 
 
-def _summary(done: "Done", seconds: float) -> str:
+def _summary(done: "Done", seconds: float, has_flags: bool) -> str:
     manifest = done.manifest
     size = format_size(sum(shard.bytes for shard in manifest.shards))
     shards = counted(len(manifest.shards), f"{manifest.format} shard")
@@ -87,10 +89,10 @@ def _summary(done: "Done", seconds: float) -> str:
         )
     if done.kept_shards:
         lines.append(f"  Resumed: kept {counted(done.kept_shards, 'shard')} from an earlier run.")
-    if manifest.skipped_rows:
-        lines.append(f"  Skipped {counted(manifest.skipped_rows, 'bad row')}.")
+    if bad := manifest.dropped.get("bad"):
+        lines.append(f"  Skipped {counted(bad, 'bad row')}.")
     losses = [
-        f"{count:,} by --{step.replace('_', '-')}"
+        f"{count:,} by {'--' if has_flags else ''}{step.replace('_', '-')}"
         for step, count in manifest.dropped.items()
         if count and step not in ("bad", "pack_tokens")
     ]
@@ -102,7 +104,7 @@ def _summary(done: "Done", seconds: float) -> str:
 
 
 def _print_plan(plan: "Preview") -> None:
-    shards = f"{'an estimated ' * plan.is_estimate}{counted(len(plan.shards), 'shard')}"
+    shards = f"{'an estimated ' if plan.is_estimate else ''}{counted(len(plan.shards), 'shard')}"
     rows, kind = counted(plan.rows, "row"), f"{plan.format} ({plan.compression})"
     if plan.shards or not plan.rows:
         print(f"Would write {rows} as {kind} in {shards}.")
@@ -121,8 +123,10 @@ def _print_plan(plan: "Preview") -> None:
     for title, lines, most in [*parts, ("Shards", ranges, _SHOWN)]:
         if lines:
             print(f"\n{title}")
-        for line in lines[:most] + [f"and {len(lines) - most:,} more"] * (len(lines) > most):
+        for line in lines[:most]:
             print(f"  {printable(line)}")
+        if len(lines) > most:
+            print(f"  and {len(lines) - most:,} more")
 
 
 def _memory_lines(memory: dict[str, Any]) -> list[str]:

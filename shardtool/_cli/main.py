@@ -3,38 +3,52 @@
 import os
 import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from shardtool._cli import cat, convert, inspect, schema, verify
-from shardtool._cli.command import Command, Program, as_command
+from shardtool._cli import cat, convert, inspect, recipe, schema, steps, verify
+from shardtool._cli.command import as_command
+from shardtool._cli.help import Command, ConvertCommand
 from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
+from shardtool._options.reading import Access
 from shardtool._options.spec import FOR_CONVERTING, FOR_READING
 
-_COMMANDS = {
-    each.__name__.rpartition(".")[2]: each for each in (convert, inspect, verify, cat, schema)
+# Each command has its function here, with the groups of options that it takes.
+_COMMANDS: dict[str, tuple[Any, tuple[type, ...]]] = {
+    "convert": (convert.convert, FOR_CONVERTING),
+    "steps": (steps.steps, ()),
+    "recipe": (recipe.recipe, (Access,)),
+    "inspect": (inspect.inspect, FOR_READING),
+    "verify": (verify.verify, FOR_READING),
+    "cat": (cat.cat, FOR_READING),
+    "schema": (schema.schema, FOR_READING),
 }
 
 
-def make_app(first_argument: str = "") -> typer.Typer:
-    """Each command takes typer a while to build, so it has them all only where none is named."""
+def make_app(only: str | None = None) -> typer.Typer:
+    """Each command takes typer a while to build, so one that is named is built alone."""
     app = typer.Typer(
         name="shardtool",
-        cls=Program,
         no_args_is_help=True,
+        add_completion=only is None,
         rich_markup_mode="markdown",
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_program)
-    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
-        groups = FOR_CONVERTING if name == "convert" else FOR_READING
-        command = as_command(getattr(_COMMANDS[name], name), groups)
-        app.command(name, cls=Command, no_args_is_help=True)(command)
+    settings = {"help_option_names": ["-h", "--help"]}
+    if only is None:
+        app.callback(context_settings=settings)(_program)
+    for name in [only] if only else _COMMANDS:
+        is_convert = name == "convert"
+        command = as_command(*_COMMANDS[name], begins_itself=is_convert)
+        kind = ConvertCommand if is_convert else Command
+        needs_arguments = name != "steps"
+        app.command(name, cls=kind, no_args_is_help=needs_arguments, context_settings=settings)(
+            command
+        )
     return app
 
 
@@ -64,12 +78,15 @@ def _program(
 
 
 def main() -> None:
-    # This cannot wait for the options to be parsed, since the watch on signals is a thread.
-    tune_process(tokenizes=any(word.startswith("--tokenize") for word in sys.argv))
+    tune_process()
     forgive_closed_pipes()
     handle_signals()
+    name, *rest = sys.argv[1:] or [""]
     try:
-        make_app("".join(sys.argv[1:2]))(prog_name="shardtool")
+        if name in _COMMANDS:
+            make_app(name)(rest, prog_name=f"shardtool {name}")
+        else:
+            make_app()(prog_name="shardtool")
     except SystemExit as done:
         with suppress(OSError):
             sys.stdout.flush()

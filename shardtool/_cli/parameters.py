@@ -9,6 +9,8 @@ from shardtool._options.declare import Option
 from shardtool._options.panels import HELP, OTHERS, PANELS
 from shardtool._sources.registry import INPUT_FORMATS
 
+NO_VALUE = " "  # Without a metavar, typer would show a flag's type.
+
 
 def option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(
@@ -17,7 +19,7 @@ def option(panel: str, help: str, metavar: str | None = None, *names: str) -> An
 
 
 def flag(panel: str, help: str, *names: str) -> Any:
-    return option(panel, help, None, *names)
+    return option(panel, help, NO_VALUE, *names)
 
 
 Paths = Annotated[
@@ -32,8 +34,9 @@ def parameter_for(declared: Option) -> inspect.Parameter:
     """One that is not given is None, or False for a flag."""
     *others, last = INPUT_FORMATS
     text = declared.help.replace("{input_formats}", f"{', '.join(others)} or {last}")
-    name = declared.flag + f"/--no-{declared.flag[2:]}" * (declared.takes == bool | None)
-    settings = option(declared.panel, text, declared.metavar, name, *filter(None, [declared.short]))
+    name = declared.flag + (f"/--no-{declared.flag[2:]}" if declared.takes == bool | None else "")
+    metavar = declared.metavar or NO_VALUE
+    settings = option(declared.panel, text, metavar, name, *filter(None, [declared.short]))
     kind, default = (bool, False) if declared.takes is bool else (declared.takes | None, None)
     return parameter(declared.keyword, Annotated[kind, settings], default)
 

@@ -16,12 +16,16 @@ received: list[int] = []  # a record, as a library may turn KeyboardInterrupt in
 
 
 def handle_signals() -> None:
+    for number in _ENDING:
+        signal.signal(number, _interrupt)
+
+
+def watch_signals() -> None:
+    """This starts a thread, so it must wait until the process's heaps are set."""
     arrivals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
     threading.Thread(target=_end_if_stuck, args=(arrivals,), daemon=True).start()
-    for number in _ENDING:
-        signal.signal(number, _interrupt)
 
 
 def report_signal(number: int) -> int:
@@ -41,7 +45,7 @@ def _end_if_stuck(arrivals: int) -> None:
 
     Skipping the clean-up is as safe as `kill -9`: the next job sweeps up.
     """
-    arrived = 0
+    arrived = len(received)
     while len(received) >= arrived:
         number = os.read(arrivals, 1)[0]
         if number in _ENDING:

@@ -26,7 +26,7 @@ def mutable(kind: type | None = None, /, *, slots: bool = False, kw_only: bool =
 def _declared(kind: type, is_hashed: bool, **settings: bool) -> type:
     kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass works out a signature for it
     made: Any = dataclass(kind, eq=False, repr=False, **settings)
-    key = attrgetter(*(each.name for each in fields(made) if each.compare))
+    key = attrgetter("__class__", *(each.name for each in fields(made) if each.compare))
     shown = [each.name for each in fields(made) if each.repr]
 
     def is_equal(self: Any, other: Any) -> bool:

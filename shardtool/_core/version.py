@@ -3,8 +3,7 @@
 from shardtool._core.errors import DataError
 
 __version__ = "0.2.0"
-FIRST_VERSION = 1  # of every shard, and of a manifest whose shards all have one schema
-FORMAT_VERSION = 2  # of a manifest whose schema an append has changed
+FORMAT_VERSION = 3
 
 
 def check_version(version: int, where: str) -> None:

@@ -99,18 +99,20 @@ class Output:
             self._base = old
         return self._base
 
-    def begin(self, job: str, command: list[str], must_look: bool = False) -> Manifest | None:
+    def begin(
+        self, job: str, command: list[str], checks_rows_first: bool = False
+    ) -> Manifest | None:
         """Returns the manifest if this very job is already done.
 
-        A job that `must_look` at its rows to know that goes on, and asks `confirm` later.
+        A job that must check its rows to know that goes on, and asks `confirm` later.
         """
         self.job = job
         old = self._base or self._old_manifest()
-        if not must_look and self._is_done(old):
+        if not checks_rows_first and self._is_done(old):
             return old
         self._may_replace = self._is_replaceable(old)
         if self._is_taken(old):
-            raise self._taken()
+            raise self._taken(old)
         left = self.work.children().keys() - {lock.LOCK, self.staging.name}
         if any("-" in name for name in left):
             self.notices.append(
@@ -132,7 +134,7 @@ class Output:
         """`embedded` stands for the files that the rows name, which count as inputs too."""
         old = None if self._base else self._old_manifest()
         if old and old.embedded != embedded and not self._overwrite:
-            raise self._taken()
+            raise self._taken(old)
         if old and old.embedded == embedded and self._is_done(old):
             return old
         if (earlier := (self.staging / _EMBEDDED).read()) not in (None, embedded.encode()):
@@ -154,7 +156,13 @@ class Output:
             with disk_errors("touch", (self.folder / MANIFEST).path):
                 os.utime((self.folder / MANIFEST).path)
 
-    def _taken(self) -> UsageError:
+    def _taken(self, old: Manifest | None) -> UsageError:
+        if old and not old.recipe:
+            return UsageError(
+                f"{self.folder} already holds a dataset. {old.written_by} made it and kept no "
+                "recipe, so even the same job needs --overwrite once to make it again. --append "
+                "adds new inputs to it."
+            )
         return UsageError(
             f"{self.folder} already holds a dataset, made from other or since changed inputs "
             "or with other options. Use --overwrite to replace it, or --append to add new inputs."

@@ -14,12 +14,15 @@ from shardtool._core.arrow.schema import schema_from_json, schema_to_json
 from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
-from shardtool._core.version import FIRST_VERSION, FORMAT_VERSION, __version__, check_version
+from shardtool._core.version import FORMAT_VERSION, __version__, check_version
 
 MANIFEST = ".manifest.json"
 WORK_FOLDER = ".shardtool"
+BAD = "bad"  # `dropped` counts under this key the rows that could not be read, cast or embedded.
 SHARD_NAME = re.compile(r"[\w-]+-\d{5,}-of-\d{5,}\.[a-z.]+", re.ASCII)
-SIDE_TABLE_NAME = re.compile(r"\.(vocabulary|keys|stats)-[0-9a-f]{16}\.ipc")
+SIDE_TABLE_NAME = re.compile(
+    r"\.(vocabulary|keys|stats)-[0-9a-f]{16}\.ipc|\.tokenizer-[0-9a-f]{16}\.json"
+)
 SIDE_FILE_NAME = re.compile(
     rf"{SIDE_TABLE_NAME.pattern}|\.huggingface\.yaml|\.wids(-[\w-]+)?\.json"
     r"|(dataset_info|features)\.json|\w[\w -]{0,99}\.labels\.txt"
@@ -30,7 +33,7 @@ _CHANGING = ("schema", "layout", "nulls", "classes", "media")
 
 
 def shard_name(split: str | None, number: int, count: int, extension: str, append: int = 0) -> str:
-    width, mark = max(5, len(str(count))), f"-a{append:05}" * bool(append)
+    width, mark = max(5, len(str(count))), f"-a{append:05}" if append else ""
     return f"{split or 'part'}{mark}-{number:0{width}}-of-{count:0{width}}{extension}"
 
 
@@ -63,32 +66,104 @@ class Manifest:
     format: str
     compression: str
     schema: pa.Schema
-    layout: dict[str, Any]  # how the format encodes each column
+    layout: dict[str, Any]  # This says how the format encodes each column.
     shards: list[Shard]
     splits: dict[str, int] = field(default_factory=dict)
-    nulls: list[str] | None = None  # the columns that hold a null, at any depth
-    skipped_rows: int = 0
+    nulls: list[str] | None = None  # These columns hold a null, at some depth.
     stats: dict[str, Any] = field(default_factory=dict)
-    job: str = ""
-    written_by: str = f"shardtool {__version__}"
-    rows_read: int | None = None
-    dropped: dict[str, int] = field(default_factory=dict)  # rows, by the step that left them out
-    classes: dict[str, list[str]] = field(default_factory=dict)  # by column
-    media: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column
-    fitted: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column
+    classes: dict[str, list[str]] = field(default_factory=dict)  # The keys are columns.
+    media: dict[str, dict[str, Any]] = field(default_factory=dict)  # The keys are columns.
+    padding: dict[str, int] = field(default_factory=dict)  # Loaders pad these columns so.
     side_files: list[SideFile] = field(default_factory=list)
-    reader: str | None = None  # that --for named
-    embedded: str = ""  # a digest of the sizes and stamps of the files that --embed read
+    reader: str | None = None  # --for named this reader.
+    written_by: str = f"shardtool {__version__}"
+
+    recipe: dict[str, Any] = field(default_factory=dict)  # These are keywords of `convert`.
+    # These are the steps as they were typed, if that differs. Appends match the patterns anew.
+    patterns: list[str] = field(default_factory=list)
+    input_names: dict[str, Any] = field(default_factory=dict)
+    # Where the input was a dataset, this has the `steps` that led to it, the `input_schema` of the
+    # first job among those, and any `schema` which that job pinned.
+    upstream: dict[str, Any] = field(default_factory=dict)
+    rows_read: int | None = None
+    step_rows: list[list[int]] = field(default_factory=list)  # Each step's rows in, and out.
+    dropped: dict[str, int] = field(default_factory=dict)  # The keys say why.
+    # A key is the name that its column had in the step, with a number from the second time on.
+    fitted: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Each column has its key of `fitted` here, unless all keys are the columns' own names.
+    fitted_columns: dict[str, str] | None = None
+
+    job: str = ""
+    embedded: str = ""  # This is a digest of the sizes and stamps of the files that were embedded.
     appends: int = 0
-    # For each append that changed any of _CHANGING: its number, and what they were before it.
+    # For each append that changed any of _CHANGING, this has its number and their earlier values.
     before: list[dict[str, Any]] = field(default_factory=list)
-    options: dict[str, str] = field(default_factory=dict)  # a hash of each, by flag
-    inputs: str | None = None  # see _sources/held.py
-    input_schema: pa.Schema | None = None  # of the columns as they were read, if not `schema`
-    conventions: dict[str, Any] = field(default_factory=dict)  # how the inputs spell their values
-    recipe: dict[str, Any] = field(default_factory=dict)  # as the keywords of `convert`
-    step_rows: list[list[int]] = field(default_factory=list)  # the rows into and out of each step
-    padding: dict[str, int] = field(default_factory=dict)  # by column, what loaders pad it with
+    inputs: str | None = None  # See _sources/held.py.
+    input_schema: pa.Schema | None = None  # The columns were read so, if not as `schema` has them.
+    conventions: dict[str, Any] = field(default_factory=dict)  # The inputs spell their values so.
+    kept_keys: dict[str, list[str]] = field(default_factory=dict)  # Each dedupe has its files here.
+    options: dict[str, str] = field(
+        default_factory=dict
+    )  # Only versions 1 and 2 have these hashes.
+
+    @property
+    def all_steps(self) -> list[str]:
+        """The steps from the first job's input to these rows."""
+        return [*self.upstream.get("steps", ()), *self.recipe.get("steps", ())]
+
+    @property
+    def first_schema(self) -> pa.Schema:
+        """The columns that the first of `all_steps` takes."""
+        if self.upstream:
+            return schema_from_json(self.upstream["input_schema"])
+        return self.input_schema or self.schema
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What a dataset that is made from this one keeps as its `upstream`."""
+        pinned = (self.upstream or self.recipe).get("schema")
+        found = {"steps": self.all_steps, "input_schema": schema_to_json(self.first_schema)}
+        return found | ({"schema": pinned} if pinned else {})
+
+    @property
+    def keyed_samples(self) -> int:
+        if not self.recipe:
+            return int("sample" in self.dropped)
+        return sum(step.startswith("sample ") and " by=" in step for step in self.all_steps)
+
+    @property
+    def fitted_by_column(self) -> dict[str, str]:
+        if self.fitted_columns is not None:
+            return self.fitted_columns
+        return {name: name for name in self.schema.names if name in self.fitted}
+
+    @property
+    def learnt_for_columns(self) -> dict[str, dict[str, Any]]:
+        """By a column's name in the dataset, or else by the last name that it had."""
+        present = set(self.schema.names)
+        gone = {key: entry for key, entry in self.fitted.items() if key not in present}
+        own = {name: self.fitted[key] for name, key in self.fitted_by_column.items()}
+        renamed = set(self.fitted_by_column.values())
+        return {key: entry for key, entry in gone.items() if key not in renamed} | own
+
+    @property
+    def vocabularies(self) -> dict[str, str]:
+        """The file of each column that was categorified, whatever happened to it later."""
+        entries = [*self.fitted.items(), *self.learnt_for_columns.items()]
+        return {name: entry["file"] for name, entry in entries if "file" in entry}
+
+    @property
+    def rounds_doubles(self) -> bool:
+        """Whether its first shards are TFRecords of a release that stored float64 as float32."""
+        layout = self.described_at(0)["layout"]
+        forms = ("lossless", "rests", "itemized")
+        return self.format == "tfrecord" and not any(map(layout.get, forms))
+
+    def side_file(self, name: str) -> SideFile:
+        for each in self.side_files:
+            if each.path == name:
+                return each
+        raise DataError(f"The manifest does not list {name}, which its dataset needs.")
 
     @property
     def meanings(self) -> dict[str, Meaning]:
@@ -146,16 +221,20 @@ class Manifest:
             new,
             shards=self.shards + new.shards,
             splits=added(self.splits, new.splits),
-            skipped_rows=self.skipped_rows + new.skipped_rows,
             rows_read=(self.rows_read or 0) + (new.rows_read or 0),
             dropped=added(self.dropped, new.dropped),
-            before=self.before + [{"append": new.appends, **was}] * bool(was),
+            fitted=self.fitted | new.fitted,
+            kept_keys={
+                place: self.kept_keys.get(place, []) + new.kept_keys.get(place, [])
+                for place in self.kept_keys | new.kept_keys
+            },
+            before=self.before + ([{"append": new.appends, **was}] if was else []),
         )
 
     def to_json(self) -> dict[str, Any]:
-        version = FORMAT_VERSION if self.has_older_schemas else FIRST_VERSION
-        document = {"format_version": version, "format": self.format, "rows": self.rows}
+        document = {"format_version": FORMAT_VERSION, "format": self.format, "rows": self.rows}
         document |= {each.name: getattr(self, each.name) for each in fields(self)}
+        del document["options"]
         document["shards"] = [
             {name: value for name, value in asdict(shard).items() if value or name not in _OPTIONAL}
             for shard in self.shards
@@ -181,13 +260,43 @@ class Manifest:
             known["shards"] = [_shard(shard) for shard in document["shards"]]
             known["side_files"] = list(map(_side_file, document.get("side_files", ())))
             manifest = cls(**known)
-            manifest.as_of(0).meanings, manifest.meanings
+            if document["format_version"] < 3:
+                manifest = _migrated(manifest, document)
+            _check_contents(manifest)
             if manifest.rows != document["rows"]:
                 raise ValueError(f"it counts {document['rows']} rows, its shards {manifest.rows}")
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise DataError(f"{where} is damaged or not a manifest: {reason}") from error
         return manifest
+
+
+def file_of(entry: dict[str, Any]) -> str | None:
+    """The vocabulary or the tokenizer that gives ids their meaning, for an entry of `fitted`."""
+    return entry.get("file") or entry.get("tokenizer")
+
+
+def _migrated(manifest: Manifest, document: dict[str, Any]) -> Manifest:
+    """Before version 3 a job had each step once at most, and bad rows had a key of their own."""
+    keys = [each.path for each in manifest.side_files if each.path.startswith(".keys-")]
+    bad = {BAD: count} if (count := document.get("skipped_rows")) else {}
+    kept_keys = {"dedupe": keys} if keys else {}
+    return replace(manifest, dropped=bad | manifest.dropped, kept_keys=kept_keys)
+
+
+def _check_contents(manifest: Manifest) -> None:
+    """A manifest may come from anyone, so what later code relies on is tried here."""
+    (
+        manifest.as_of(0).meanings,
+        manifest.meanings,
+        manifest.first_schema,
+        manifest.learnt_for_columns,
+    )
+    if not all(isinstance(step, str) for step in [*manifest.all_steps, *manifest.patterns]):
+        raise ValueError("a step of its recipe is no text")
+    for file in filter(None, map(file_of, manifest.fitted.values())):
+        if not SIDE_TABLE_NAME.fullmatch(file):
+            raise ValueError(f"{file!r} is not the name of a side file")
 
 
 def _with_schemas(document: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:

@@ -1,17 +1,18 @@
-"""Tables beside the shards, in Arrow IPC: vocabularies, and what the next append will need."""
+"""Files beside the shards: vocabularies, tokenizers, and what the next append will need."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale, blocks
-from shardtool._core.errors import DataError, reading
+from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._dataset.digests import Digesting, digest_of
 from shardtool._dataset.manifest import Manifest, SideFile
 
-VOCABULARY, KEYS, STATS = "vocabulary", "keys", "stats"
+VOCABULARY, KEYS, STATS, TOKENIZER = "vocabulary", "keys", "stats", "tokenizer"
 
 
 def write_table(
@@ -43,6 +44,18 @@ def read_table(folder: Place, side: SideFile, what: str) -> Iterator[pa.RecordBa
 
 
 def read_vocabulary(folder: Place, manifest: Manifest, column: str) -> Iterator[pa.RecordBatch]:
-    with reading(f"The manifest of {folder}", "a list of vocabularies"):
-        side = {each.path: each for each in manifest.side_files}[manifest.fitted[column]["file"]]
+    side = manifest.side_file(manifest.vocabularies[column])
     return read_table(folder, side, f"the vocabulary of {column!r}")
+
+
+def tokenizer_name(definition: bytes) -> str:
+    return f".{TOKENIZER}-{hashlib.sha256(definition).hexdigest()[:16]}.json"
+
+
+def read_tokenizer(folder: Place, manifest: Manifest, column: str) -> bytes | None:
+    """The tokenizer.json that made a column's tokens, if the dataset has it."""
+    if not (name := manifest.learnt_for_columns.get(column, {}).get(TOKENIZER)):
+        return None
+    if (definition := (folder / name).read()) is None or tokenizer_name(definition) != name:
+        raise DataError(f"{folder / name}, the tokenizer of {column!r}, is missing or damaged.")
+    return definition

@@ -10,15 +10,16 @@ from shardtool._core.storage.paths import from_anywhere
 from shardtool._core.storage.secrets import is_secret, public_url
 from shardtool._options.declare import Given, Option, options_of, parsed
 from shardtool._options.reading import Access
-from shardtool._options.running import Running
-from shardtool._options.spec import Spec
+from shardtool._options.spec import FOR_CONVERTING
 from shardtool._options.values import as_definitions
 
 
 def flags_for(given: Given) -> list[str]:
     """Credentials are left out."""
     words: list[str] = []
-    for keyword, declared in options_of(Spec, Running).items():
+    for keyword, declared in options_of(
+        *(each for each in FOR_CONVERTING if each is not Access)
+    ).items():
         if given.get(keyword) is not None:
             words += _words(declared, given[keyword])
     for name, value in (parsed(Access, given).storage_options or {}).items():

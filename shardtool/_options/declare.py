@@ -1,42 +1,52 @@
-"""How an option is declared: as a field of a frozen dataclass, which groups related options.
+"""How an option, or a step's setting, is declared: as a field of a frozen dataclass.
 
 The field's name is the option's keyword and, with dashes, its flag. Its type says what the
 flag takes. The command line, the Python keywords and printed commands are all made from this.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, field, fields, is_dataclass, replace
+from dataclasses import Field, field, fields, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
 from shardtool._core.classes import frozen
+from shardtool._core.errors import UsageError
 from shardtool._options.values import as_definitions, as_names, as_pairs, check_choice, check_least
 
 T = TypeVar("T")
-Given = Mapping[str, Any]  # by keyword, as the user gave them; None counts as not given
+Given = Mapping[str, Any]  # These are keywords as the user gave them. None counts as not given.
 
 
 @frozen
 class Option:
-    help: str = ""  # empty for a second field that is parsed from the same keyword
+    help: str = ""  # It is empty for a second field that is parsed from the same keyword.
     metavar: str | None = None
     keyword: str = ""
     flag: str = ""
     short: str = ""
-    panel: str = ""  # of --help
-    takes: Any = None  # on the command line: bool, bool | None, int, str or list[str]
+    panel: str = ""
+    takes: Any = None  # The command line gives bool, bool | None, int, str or list[str].
     parse: Callable[[Any, "Option"], Any] | None = None
     choices: Iterable[str] | None = None
     least: int | None = None
     is_path: bool = False
-    is_hashed: bool = True  # or else what it names is a part of the identity, and not its spelling
-    may_vary: bool = False  # between appends, as it says only how to read one day's files
+    is_required: bool = False
+    is_common: bool = False  # --help shows it, and not only --help-all.
+    may_vary: bool = False  # It says only how to read one day's files, so an append may change it.
     default: Any = None
 
     def value_of(self, given: Any) -> Any:
         if type(given).__module__ == "numpy" and not given.shape:
             given = given.item()
+        if self.takes is int and isinstance(given, str) and re.fullmatch(r"-?\d+(_\d+)*", given):
+            given = int(given)
+        if self.takes is bool and isinstance(given, str):
+            check_choice(given.lower(), ("true", "false"), self.flag)
+            given = given.lower() == "true"
+        if self.takes is str and not (self.parse or isinstance(given, str)):
+            raise UsageError(f"{self.flag} takes a text, not {given!r}.")
         value = self.parse(given, self) if self.parse else given
         if self.choices is not None:
             check_choice(value, self.choices, self.flag)
@@ -73,9 +83,7 @@ def definitions(help: str, metavar: str, **how: Any) -> Any:
 
 
 def path(help: str, metavar: str, **how: Any) -> Any:
-    return option(
-        help, metavar, parse=lambda given, _: os.fspath(given), is_path=True, is_hashed=False, **how
-    )
+    return option(help, metavar, parse=lambda given, _: os.fspath(given), is_path=True, **how)
 
 
 def _completed(each: Field, panel: str) -> Option:
@@ -94,31 +102,21 @@ def _completed(each: Field, panel: str) -> Option:
 
 
 @cache
-def fields_of(group: type) -> dict[str, Any]:
-    """By field: its Option, or the group that it holds."""
-    return {
-        each.name: each.type if is_dataclass(each.type) else _completed(each, group.PANEL)  # type: ignore[attr-defined]
-        for each in fields(group)
-    }
+def fields_of(group: type) -> dict[str, Option]:
+    return {each.name: _completed(each, getattr(group, "PANEL", "")) for each in fields(group)}
 
 
 def options_of(*groups: type) -> dict[str, Option]:
-    """By keyword, those of inner groups too."""
-    found: dict[str, Option] = {}
-    for declared in (each for group in groups for each in fields_of(group).values()):
-        if not isinstance(declared, Option):
-            found |= options_of(declared)
-        elif declared.help:
-            found[declared.keyword] = declared
-    return found
+    """By keyword."""
+    every = (declared for group in groups for declared in fields_of(group).values())
+    return {declared.keyword: declared for declared in every if declared.help}
 
 
 def parsed(group: type[T], given: Given) -> T:
     """Raises UsageError."""
-    values = {}
-    for name, declared in fields_of(group).items():  # type: ignore[arg-type]
-        if not isinstance(declared, Option):
-            values[name] = parsed(declared, given)
-        elif given.get(declared.keyword) is not None:
-            values[name] = declared.value_of(given[declared.keyword])
+    values = {
+        name: declared.value_of(given[declared.keyword])
+        for name, declared in fields_of(group).items()  # type: ignore[arg-type]
+        if given.get(declared.keyword) is not None
+    }
     return group(**values)

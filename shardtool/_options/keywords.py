@@ -4,7 +4,7 @@ A test keeps the two in step.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from shardtool._options.values import Names, Pairs
@@ -87,6 +87,9 @@ class ConvertingKeywords(ReadingKeywords, total=False):
     pack: int | None
     pack_separator: str | int | None
     stack: Pairs
+    steps: str | Iterable[Any] | None
+    recipe: PathLike | Mapping[str, Any] | None
+    merge_splits: bool
     stats: bool
     max_memory: int | str | None
     workers: int | None

@@ -23,11 +23,15 @@ class Sharding:
     PANEL = panels.OUTPUT
 
     count: int | None = option(
-        "Exactly this many shards.", "N", keyword="num_shards", least=1, panel=panels.COMMON
+        "Exactly this many shards.", "N", keyword="num_shards", least=1, is_common=True
     )
     rows: int | None = option("Rows in each but the last.", "N", keyword="shard_rows", least=1)
     size: int | None = option(
-        "A target on disk. Default: 256MB.", "SIZE", keyword="shard_size", parse=as_size
+        "A target on disk. Default: 256MB.",
+        "SIZE",
+        keyword="shard_size",
+        parse=as_size,
+        is_common=True,
     )
 
     def __post_init__(self) -> None:
@@ -57,11 +61,11 @@ class Encoding:
         "NAME",
         default="parquet",
         short="-f",
-        panel=panels.COMMON,
+        is_common=True,
     )
     compression: str | None = option("Default: zstd, gzip, none, by format.", "CODEC")
     compression_level: int | None = option("Higher is smaller and slower.", "N")
-    lossless: bool = flag("TFRecord: keep float64 exact.")
+    lossless: bool = flag("TFRecord: store float64 as raw bytes.")
     key: str | None = option("WebDataset: the sample key.", "COL")
     members: tuple[tuple[str, str], ...] = pairs(
         "WebDataset: a member of its own.", "COL=EXT", keyword="member"
@@ -79,5 +83,6 @@ class Encoding:
         "READER",
         keyword="for_",
         flag="--for",
+        is_common=True,
         parse=lambda given, _: str(given).lower(),
     )

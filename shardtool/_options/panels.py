@@ -1,17 +1,15 @@
 """The parts of --help, in their order. Each holds the options for one task."""
 
 PANELS = (
-    COMMON := "Common options",
-    COLUMNS := "Choose and change columns",
-    ROWS := "Choose and order rows",
-    SPLITS := "Split in other ways",
-    PREPARING := "Prepare for a model",
-    OUTPUT := "Shape the output",
-    RUNNING := "Run the job",
+    OUTPUT := "Write",
+    STEPS := "Prepare",
+    FLAGS := "Shorthand for steps, in a fixed order",
+    SPLITS := "The input's splits",
+    RUNNING := "Run",
     OTHERS := "Options",
     READING := "Read files",
     TEXT := "Read CSV and text",
     HDF5 := "Read HDF5",
-    BAD_ROWS := "Skip bad rows",
+    BAD_ROWS := "Bad rows and risks",
     HELP := "Get help",
 )

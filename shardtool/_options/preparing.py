@@ -1,79 +1,82 @@
-"""The steps that prepare rows for a model."""
+"""A job's steps, and the options that go with steps and flags alike."""
 
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._options import panels
-from shardtool._options.declare import Option, definitions, names, option, path
-from shardtool._options.values import as_names, as_pairs
+from shardtool._options.declare import Option, flag, option, path
+from shardtool._options.splits import split_name_fault
+from shardtool._options.values import as_definitions
 
 
-def _fraction(given: Any, declared: Option) -> float:
+def _steps(given: Any, declared: Option) -> tuple[Any, ...]:
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    return (given,) if is_one else tuple(given)
+
+
+def _schema_text(given: Any, declared: Option) -> str:
+    from shardtool._core.arrow.schema import schema_to_json
+    from shardtool._core.storage.secrets import public_url
+
+    if not isinstance(given, str | os.PathLike):
+        return json.dumps(given if isinstance(given, Mapping) else schema_to_json(given))
     try:
-        if 0 < (fraction := float(given)) <= 1:
-            return fraction
-    except (TypeError, ValueError):
-        pass
-    raise UsageError(f"{declared.flag} takes a fraction above 0 and up to 1, not {given!r}.")
+        return Path(given).read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)  # The whole error would repeat the path.
+        raise UsageError(f"--schema: cannot read {public_url(str(given))}: {reason}") from None
 
 
-def _scalings(given: Any, declared: Option) -> tuple[tuple[str, str], ...]:
-    if not isinstance(given, Mapping):
-        given = [text if "=" in text else f"{text}=float32" for text in as_names(given)]
-    return as_pairs(given, declared.flag, "COLS or COLS=TYPE")
+def _split_inputs(given: Any, declared: Option) -> tuple[tuple[str, str], ...]:
+    found = as_definitions(given, declared.flag, "NAME=PATH")
+    if fault := split_name_fault(list(dict(found))):
+        raise UsageError(f"{declared.flag}: {fault}")
+    return found
 
 
 @frozen
 class Preparing:
-    PANEL = panels.PREPARING
+    PANEL = panels.STEPS
 
-    derive: tuple[tuple[str, str], ...] = definitions(
-        "Add or replace a column.", "NAME=SQL", panel=panels.COLUMNS
+    steps: tuple[Any, ...] = option(
+        "A step, such as `'where price > 10'`. Steps run in the order given. "
+        "`shardtool steps` lists them.",
+        "STEP",
+        default=(),
+        flag="--step",
+        parse=_steps,
+        is_common=True,
     )
-    where: tuple[str, ...] = names(
-        "Keep the rows for which this is true.", "SQL", panel=panels.ROWS
+    recipe: str | None = path(
+        "Run the job in this TOML file, or the one that made this dataset.",
+        "FILE|DATASET",
+        is_common=True,
     )
-    sample: float | None = option(
-        "Keep about this part of the rows.", "FRACTION", parse=_fraction, panel=panels.ROWS
+    fitted: str | None = path("Reuse what this dataset learnt.", "DATASET", is_common=True)
+    seed: int = option(
+        "For shuffles and samples. Default: 0.", "N", default=0, least=0, is_common=True
     )
-    dedupe: tuple[str, ...] = names(
-        "Keep the first row of each key. `'*'`: whole rows.", panel=panels.ROWS
-    )
-    categorify: tuple[str, ...] = names("Replace values by integer ids.")
-    standardize: tuple[tuple[str, str], ...] = option(
-        "Scale to mean 0 and deviation 1.", "COLS[=TYPE]", default=(), parse=_scalings
-    )
-    fit_on: str | None = option("The split that those two learn from.", "SPLIT")
-    fitted: str | None = path("Reuse what this dataset learnt.", "DATASET")
-    collect: tuple[str, ...] = names("With --group-by: a row for each group, with these as lists.")
-    last: int | None = option("Collect only a group's last N rows.", "N", least=1)
-    min_group: int | None = option("Drop groups of fewer rows.", "N", least=1)
-    tokenize: tuple[tuple[str, str], ...] = definitions(
-        "Text to ids, by a tokenizer.json or a Hugging Face name.",
-        "COL=TOKENIZER",
+    pinned: str | None = option(
+        "Pin the input's types, from `shardtool schema`.",
+        "FILE",
+        keyword="schema",
+        parse=_schema_text,
         is_path=True,
-        is_hashed=False,
+        panel=panels.READING,
     )
-    pack: int | None = option("Join the tokens, and cut them into tensors of N.", "N", least=1)
-    pack_separator: str | None = option(
-        "A token or id to follow each document.", "TOKEN", parse=lambda given, _: str(given)
+    keep_splits: bool = flag("Refuse an input that is in no split.", panel=panels.SPLITS)
+    merge_splits: bool = flag("Read the splits that the input has as one.", panel=panels.SPLITS)
+    split_input: tuple[tuple[str, str], ...] = option(
+        "An input, and its split.",
+        "NAME=PATH",
+        default=(),
+        parse=_split_inputs,
+        is_path=True,
+        panel=panels.SPLITS,
     )
-    stack: tuple[tuple[str, str], ...] = definitions("Join numbers into one tensor.", "NAME=COLS")
-
-    @property
-    def is_fitting(self) -> bool:
-        return bool(self.categorify or self.standardize) and self.fitted is None
-
-    def __post_init__(self) -> None:
-        if (self.last or self.min_group) and not self.collect:
-            raise UsageError(f"{'--last' if self.last else '--min-group'} needs --collect.")
-        if self.pack_separator is not None and not self.pack:
-            raise UsageError("--pack-separator needs --pack.")
-        if self.pack and self.stack:
-            raise UsageError("--pack leaves only the tokens, so --stack would have no columns.")
-        if self.fit_on is not None and self.fitted is not None:
-            raise UsageError("--fit-on learns anew, and --fitted reuses. Keep one.")
-        if self.fit_on is not None and not (self.categorify or self.standardize):
-            raise UsageError("--fit-on needs --categorify or --standardize.")
+    stats: bool = flag("Put statistics in the manifest.", panel=panels.OUTPUT)

@@ -1,6 +1,8 @@
 """Values as people type them on a command line or pass them in Python."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.names import unknown
@@ -18,6 +20,13 @@ def check_choice(value: str | None, choices: Iterable[str], flag: str) -> None:
 def check_least(value: int | None, least: int, flag: str) -> None:
     if value is not None and (not hasattr(value, "__index__") or value < least):
         raise UsageError(f"{flag} takes a whole number of {least} or more, not {value!r}.")
+
+
+def as_fraction(given: Any, flag: str) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 < (fraction := float(given)) <= 1:
+            return fraction
+    raise UsageError(f"{flag} takes a fraction above 0 and up to 1, not {given!r}.")
 
 
 def as_names(given: Names) -> tuple[str, ...]:

@@ -10,32 +10,32 @@ from shardtool._core.errors import DataError, ShardtoolError, UsageError
 from shardtool._core.memory import Budget, Terms, heavy
 from shardtool._core.words import MB, counted, format_size
 from shardtool._formats.base import Format
-from shardtool._options.spec import Spec
+from shardtool._pipeline.recipe import Recipe
 from shardtool._pipeline.shards.cut import shard_count
 from shardtool._rows.rows import Rows
-from shardtool._steps.base import Step
+from shardtool._steps.base import StepPlan
 
 
 @frozen
 class Demand:
-    spec: Spec
+    recipe: Recipe
     budget: Budget
-    rows: Rows  # as they are read
-    steps: list[Step]
+    rows: Rows  # These are the rows as they are read.
+    steps: list[StepPlan]
     format: Format
-    heaviest_row: int  # as far as is known, and beyond the width that the schema fixes
-    is_cautious: bool = False
+    heaviest_row: int  # As far as is known, it takes this beyond the width that the schema fixes.
+    is_cautious: bool = False  # Its figure must hold for whatever the rows turn out to be.
 
     @classmethod
     def of(
-        cls, spec: Spec, budget: Budget, rows: Rows, steps: list[Step], format: Format
+        cls, recipe: Recipe, budget: Budget, rows: Rows, steps: list[StepPlan], format: Format
     ) -> "Demand":
         each = max((part.piece.column_memory for part in rows.parts), default=0)
         leaves = max(width_and_leaves(schema)[1] for schema in (rows.selection.plain, format.plain))
         budget = replace(
-            budget, columns=each * leaves, shards=shard_count(len(rows), spec.sharding)
+            budget, columns=each * leaves, shards=shard_count(len(rows), recipe.sharding)
         )
-        return cls(spec, budget, rows, steps, format, rows.heaviest_row)
+        return cls(recipe, budget, rows, steps, format, rows.heaviest_row)
 
     @property
     def sorts(self) -> bool:
@@ -65,11 +65,13 @@ class Demand:
         }
         if any(step.has_pass for step in self.steps):
             stages["preparing"] = beside | {"a heavy row": memory.STEP_COPIES * heavy(row)}
+        if self.is_cautious and (copies := max((s.row_copies for s in self.steps), default=0)):
+            stages["a costly step"] = beside | {"a heavy row": copies * row}
         if self.sorts:
             stages["ordering"] = beside | {
                 "a heavy row": memory.SORTING_COPIES * heavy(row + memory.SORTING_KEY)
             }
-        if self.spec.stats:
+        if self.recipe.preparing.stats:
             stages["statistics"] = beside | {"a heavy row": memory.STATISTICS_COPIES * heavy(row)}
         return stages
 
@@ -91,18 +93,18 @@ class Demand:
 
     def refusal(self, problem: str = "") -> ShardtoolError:
         """Its figure allows for the heaviest row that the input may hold, so that it works."""
-        sure = self
-        if bound := self._most("heaviest_bound"):
+        bound, sure = self._most("heaviest_bound"), self
+        if bound or any(step.row_copies for step in self.steps):
             sure = replace(self.with_row(bound), is_cautious=True)
         advice = f"Use --max-memory {sure.least // MB}MB or more."
-        if self.budget.memory < self.least < sure.least:
+        if bound and self.budget.memory < self.least < sure.least:
             advice += (
                 f" Unless a row is as large as a page of the file, {self.least // MB}MB will do."
             )
         if problem:
             return DataError(f"{problem} {advice}")
         return too_little(
-            self.budget, f"to convert this input to {self.spec.encoding.format}", advice
+            self.budget, f"to convert this input to {self.recipe.encoding.format}", advice
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -5,46 +5,50 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-import pyarrow as pa
-
 from shardtool._core.arrow.meanings import classes_in, media_in
 from shardtool._core.classes import frozen
-from shardtool._core.names import is_internal
 from shardtool._core.notices import summarised
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import Manifest, Shard, shard_name
+from shardtool._dataset.commit import Output
+from shardtool._dataset.manifest import BAD, Manifest, Shard, shard_name
 from shardtool._dataset.receipt import Receipt
+from shardtool._pipeline.opening import Work
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.prepare import rows_read
 from shardtool._pipeline.shards.cut import fixed_edges, sharding_notices
 from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
-from shardtool._pipeline.site import Work
 from shardtool._rows.stretch import Stretch
-from shardtool._steps.ledger import BAD, Ledger
+from shardtool._steps.execution import Execution
 from shardtool._targets.huggingface import lost_members
 
 
 @frozen
 class Written:
     stretches: list[Stretch]
-    receipts: list[list[Receipt]]  # for each stretch
-    resumed: int = 0  # shards that an earlier run wrote
+    receipts: list[list[Receipt]]  # Each split has its own.
+    resumed: int = 0  # An earlier run wrote so many of the shards.
 
     @property
     def files(self) -> list[str]:
         return [receipt.file for own in self.receipts for receipt in own]
 
 
-def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
-    sharding, engine = work.job.spec.sharding, work.engine
-    writer = Writer(plan.recipe, folder, engine)
+def write(stretches: list[Stretch], output: Output | None, plan: Plan, work: Work) -> Written:
+    if output is None:
+        return _stream_shard(stretches, plan, work)
+    return _write_shards(stretches, output.staging, plan, work)
+
+
+def _write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
+    sharding, engine = work.job.recipe.sharding, work.engine
+    writer = Writer(plan.format, folder, engine)
     if not stretches[-1].stop and work.job.base:
         return Written(stretches, [[] for _ in stretches])
-    if not stretches[-1].stop:  # one shard with no rows, so that stock readers find the schema
+    if not stretches[-1].stop:  # A shard with no rows lets stock readers find the schema.
         return Written(stretches, [[writer.empty(stretches[0])], *([] for _ in stretches[1:])])
     if size := sharding.size:
         receipts = writer.by_size(
-            stretches, guesses_for(stretches, plan.recipe, size, engine), size
+            stretches, guesses_for(stretches, plan.format, size, engine), size
         )
     else:
         receipts = writer.by_rows(stretches, fixed_edges(stretches, sharding, engine.context))
@@ -54,7 +58,7 @@ def write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work
     )
 
 
-def stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
+def _stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
     (stretch,), reporter = stretches, work.engine.reporter
     reporter.step("Writing", rows=len(stretch.rows))
     context = replace(work.engine.context, advance=reporter.advance)
@@ -70,9 +74,8 @@ def _lost_to_hugging_face(written: Written) -> Iterator[str]:
         yield from lost_members(rows)
 
 
-def describe(written: Written, plan: Plan, ledger: Ledger, work: Work) -> Manifest:
+def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> Manifest:
     format = plan.demand.format
-    read = pa.schema(f for f in plan.source.rows.schema if not is_internal(f.name))
     extension, nulls = format.extension_for(format.encoding), set()
     shards, all_edges, append = [], [], work.job.append
     for stretch, own in zip(written.stretches, written.receipts, strict=True):
@@ -86,10 +89,10 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work) -> Manife
     work.tell(list(islice(_lost_to_hugging_face(written), 1)))
     work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
     stats = {}
-    if work.job.spec.stats:
+    if work.job.recipe.preparing.stats:
         from shardtool._pipeline.stats import compute_stats
 
-        stats = compute_stats(written.stretches, all_edges, work, ledger)
+        stats = compute_stats(written.stretches, all_edges, work, execution)
     return Manifest(
         format.encoding.format,
         str(format.encoding.compression),
@@ -98,16 +101,11 @@ def describe(written: Written, plan: Plan, ledger: Ledger, work: Work) -> Manife
         shards,
         splits={s.split: len(s.rows) for s in written.stretches if s.split},
         nulls=[name for name in format.schema.names if name in nulls],
-        skipped_rows=ledger.dropped[BAD],
         stats=stats,
         rows_read=rows_read(plan.source),
-        dropped={step: count for step, count in ledger.dropped.items() if count or step != BAD},
+        dropped={step: count for step, count in execution.dropped.items() if count or step != BAD},
         classes=classes_in(format.meanings),
         media=media_in(format.meanings),
-        fitted=ledger.fitted,
         reader=format.encoding.reader,
-        embedded=ledger.embedded.digest,
         appends=append,
-        conventions=plan.source.conventions,
-        input_schema=None if read.equals(format.schema) else read,
     )

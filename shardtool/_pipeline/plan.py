@@ -1,47 +1,57 @@
-"""Before any row moves: check the steps, the format and the keys, and admit the job."""
+"""Before any row moves: plan the steps, check the format, and admit the job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-import pyarrow as pa
+from dataclasses import replace
 
 from shardtool._core.classes import frozen
-from shardtool._core.errors import TooHeavy, UsageError
-from shardtool._core.words import format_size
-from shardtool._formats import Recipe
+from shardtool._core.errors import DataError, TooHeavy, UsageError
+from shardtool._core.storage.secrets import public_url
+from shardtool._core.words import format_size, listed
+from shardtool._dataset.manifest import file_of
+from shardtool._formats import Recipe as FormatSpec
+from shardtool._options.declare import options_of
+from shardtool._options.flags import Flags
+from shardtool._pipeline.adapting import adaptations
 from shardtool._pipeline.admission import Demand
-from shardtool._pipeline.read import request_of
+from shardtool._pipeline.following import following
+from shardtool._pipeline.job import STANDARD_OUTPUT, Job
+from shardtool._pipeline.opening import Work
 from shardtool._pipeline.shards.cut import check_count
-from shardtool._pipeline.site import Work
+from shardtool._rows.rows import Rows
 from shardtool._sources.scan import Source
-from shardtool._steps import output_of, plan_steps
+from shardtool._sources.upstream import blend_error
+from shardtool._steps import as_options
 from shardtool._steps.base import Step
+from shardtool._steps.flag_order import misleading_pair
+from shardtool._steps.planning import Program, finishing, planned
+from shardtool._steps.shape import first_shape
 
-_MEASURING_ERROR = 1.02  # a row's text and its cells differ a little in size
+_MEASURING_ERROR = 1.02  # A row's text and its cells differ a little in size.
 
 
 @frozen
 class Plan:
     source: Source
-    steps: list[Step]
-    recipe: Recipe
+    rows: Rows  # These are the source's rows, with only the columns that are needed.
+    steps: Sequence[Step]  # Their patterns are as they were typed.
+    program: Program
+    format: FormatSpec
     demand: Demand
 
 
 def make_plan(source: Source, work: Work) -> Plan:
-    spec = work.job.spec
-    steps, columns = plan_steps(work.job.steps, source.rows.selection)
-    output = output_of(columns, request_of(work.job))
-    if not len(output) and len(columns.schema):
-        raise UsageError("--drop leaves no column.")
-    if not spec.preparing.pack:  # which may make more rows than it takes
-        check_count(len(source.rows), work.job)
-    old = work.job.base and work.job.base.manifest
-    if old:  # late columns follow the others
-        output = pa.schema(map(output.field, dict.fromkeys(old.schema.names + output.names)))
-    recipe = Recipe(output, spec.encoding, columns.output_meanings, old.rows if old else 0)
-    format = recipe.build()
-    demand = Demand.of(spec, work.budget, source.rows, steps, format)
+    job, old = work.job, work.job.base and work.job.base.manifest
+    steps = job.recipe.steps_for(source.rows.selection.output.names)
+    program = _program(steps, source, job)
+    rows, columns = program.narrowed_input(source.rows), program.output
+    if not any(plan.is_slow for plan in program.plans):  # A slow step may make more rows.
+        check_count(len(rows), job)
+    spec = FormatSpec(
+        columns.schema, job.recipe.encoding, columns.output_meanings, old.rows if old else 0
+    )
+    format = spec.build()
+    demand = Demand.of(job.recipe, work.budget, rows, program.plans, format)
     if source.too_heavy:
         size, where = source.too_heavy
         raise demand.with_row(int(size * _MEASURING_ERROR)).refusal(
@@ -50,8 +60,63 @@ def make_plan(source: Source, work: Work) -> Plan:
     if demand.least > work.budget.memory:
         raise demand.refusal()
     work.engine.reserve(demand.budget, demand.working)
-    work.tell([*(step.notice for step in steps if step.notice), *format.notices])
-    return Plan(source, steps, recipe, demand)
+    notices = [*_order_of_flags(job, steps, program), *(plan.notice for plan in program.plans)]
+    work.tell([*filter(None, notices), *format.notices])
+    return Plan(source, rows, steps, program, spec, demand)
+
+
+def _program(steps: Sequence[Step], source: Source, job: Job) -> Program:
+    folders = dict.fromkeys(filter(None, (part.origin.folder for part in source.rows.parts)))
+    environment = replace(job.environment, input_folders=list(folders))
+    splits = _splits_of_input(source, job)
+    first = first_shape(source.rows.selection, source.upstream, splits, source.unparsed)
+    if job.base:
+        _check_same_ids(source, job)
+    plans = planned(steps, first, environment, job.recipe.preparing.pinned)
+    plans += finishing(plans[-1].after if plans else first)
+    plans += adaptations(plans[-1].after if plans else first, job.recipe.encoding)
+    if job.base:
+        plans.append(following(plans[-1].after if plans else first, job.base, job.recipe.encoding))
+    return Program.of(first, plans)
+
+
+def _splits_of_input(source: Source, job: Job) -> list[str]:
+    named = list(dict(job.recipe.preparing.split_input))
+    splits = named or (list(source.splits) if job.keeps_splits else [])
+    if job.output == STANDARD_OUTPUT and len(splits) > 1:
+        raise UsageError(
+            f"-o - streams one shard, and the input has the splits {listed(splits)}. "
+            "--merge-splits reads them as one."
+        )
+    old = job.base.manifest.splits if job.base else {}
+    if job.base and splits and not old:
+        raise DataError(
+            f"The new inputs have the splits {listed(splits)}, and {job.base.folder} has none. "
+            "--merge-splits reads them as one."
+        )
+    if old and job.recipe.preparing.merge_splits and not job.recipe.makes_splits:
+        raise UsageError(
+            f"--merge-splits: the dataset has the splits {listed(old)}, so rows need one."
+        )
+    return splits
+
+
+def _check_same_ids(source: Source, job: Job) -> None:
+    assert job.base
+    for key, entry in source.upstream.fitted.items():
+        if file_of(job.base.manifest.fitted.get(key, entry)) != file_of(entry):
+            raise blend_error(key, job.base.folder, source.upstream.folder)
+
+
+def _order_of_flags(job: Job, steps: Sequence[Step], program: Program) -> Iterator[str]:
+    flags = job.recipe.flags
+    if flags and (pair := misleading_pair(flags, job.typed, program.plans, program.first.names)):
+        later, earlier = (options_of(Flags)[keyword].flag for keyword in pair)
+        shown = [step.with_paths(public_url) for step in steps]
+        yield (
+            f"Flags run in a fixed order, so {earlier} runs before {later}. To choose the order, "
+            f"use steps. This job is: {as_options(shown)}"
+        )
 
 
 @contextmanager

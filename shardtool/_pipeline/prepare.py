@@ -2,66 +2,89 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from itertools import takewhile
 
 from shardtool._core.arrow import compute as pc
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.words import MB, counted
+from shardtool._dataset.manifest import BAD, file_of
+from shardtool._pipeline.appending import earlier_counts
+from shardtool._pipeline.opening import Work
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import check_count
-from shardtool._pipeline.site import Work
 from shardtool._rows.materialise import restaged
 from shardtool._rows.piece import Piece
 from shardtool._rows.references import store_of
 from shardtool._rows.rejects import check_bad_rows
 from shardtool._rows.rows import Rows
+from shardtool._rows.splits import by_split
 from shardtool._rows.stretch import Stretch
 from shardtool._sources.scan import Source
-from shardtool._steps import run_steps
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import BAD, Embedded, Ledger
+from shardtool._steps.execution import EmbeddedFiles, Execution
+from shardtool._steps.planning import Stage, run_stages
 
 
-def open_ledger(source: Source, work: Work) -> Ledger:
-    order, running = work.job.spec.order, work.job.running
-    splits = [name for name, _ in order.split_input] or source.splits
-    return Ledger(
+def start_execution(plan: Plan, work: Work) -> Execution:
+    source, running = plan.source, work.job.running
+    execution = Execution(
         work.engine,
         running.dry_run,
         running.append and not running.dry_run,
-        splits=dict.fromkeys(splits if order.splits_by_file else (), 0.0),
+        work.job.recipe.reading.max_bad_rows,
+        splits=dict.fromkeys(plan.program.first.splits or (), 0.0),
         dropped=Counter({BAD: source.skipped_rows}),
         rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
         embedded=_listed_files(source),
     )
+    _inherit(plan, execution)
+    return execution
 
 
-def _listed_files(source: Source) -> Embedded:
+def _listed_files(source: Source) -> EmbeddedFiles:
     sizes = [listing.files["size"] for listing in source.listings]
-    return Embedded(
+    return EmbeddedFiles(
         [store_of(listing.root) for listing in source.listings[:1]],
         usual_bytes=max((pc.mean(each).as_py() for each in sizes), default=0),
         most_bytes=max((pc.max(each).as_py() for each in sizes), default=0),
     )
 
 
-def _checks_and_others(steps: list[Step]) -> tuple[list[Step], list[Step]]:
-    count = max((at + 1 for at, step in enumerate(steps) if step.finds_bad_rows), default=0)
-    return steps[:count], steps[count:]
+def _inherit(plan: Plan, execution: Execution) -> None:
+    """What the input learnt stays, but for the columns that are dropped: it holds their values."""
+    upstream, program = plan.source.upstream, plan.program
+    dropped = {key for name, key in program.first.fitted.items() if name not in program.needed}
+    for key, entry in upstream.fitted.items():
+        if key not in dropped:
+            execution.fitted[key] = entry
+            if upstream.folder and (file := file_of(entry)):
+                execution.side_files[file] = upstream.folder / file
 
 
-def check_rows(plan: Plan, ledger: Ledger, work: Work) -> list[Stretch]:
+def _checks_and_others(plan: Plan) -> tuple[list[Stage], list[Stage]]:
+    stages = plan.program.stages
+    count = max((at + 1 for at, each in enumerate(stages) if each.plan.finds_bad_rows), default=0)
+    return stages[:count], stages[count:]
+
+
+def _run(stages: list[Stage], rows: Rows, plan: Plan, execution: Execution, work: Work) -> Rows:
+    if execution.is_dry:
+        reached = list(takewhile(lambda each: not each.plan.is_slow, plan.program.stages))
+        stages = [stage for stage in stages if any(stage is each for each in reached)]
+    counts = earlier_counts(work.job.base.manifest, plan.steps) if work.job.base else {}
+    return run_stages(stages, rows, execution, {place: own[0] for place, own in counts.items()})
+
+
+def check_rows(plan: Plan, execution: Execution, work: Work) -> Rows:
     """The steps up to the last that can find a row bad. --rejects is written even on failure."""
     job = work.job
     try:
-        check_bad_rows(ledger.dropped[BAD], job.spec.reading.max_bad_rows)
-        whole = Stretch(None, 0, _staged_where_needed(plan, work))
-        return run_steps(_checks_and_others(plan.steps)[0], [whole], ledger)
+        check_bad_rows(execution.dropped[BAD], execution.most_bad_rows)
+        rows = _staged_where_needed(plan, work)
+        return _run(_checks_and_others(plan)[0], rows, plan, execution, work)
     finally:
-        if job.running.rejects and ledger.rejects is not None:
-            _join(ledger.rejects, Place.parse(job.running.rejects, job.storage_options))
+        if job.running.rejects and execution.rejects is not None:
+            _join(execution.rejects, Place.parse(job.running.rejects, job.storage_options))
 
 
 def _join(parts: list[Place], target: Place) -> None:
@@ -72,30 +95,28 @@ def _join(parts: list[Place], target: Place) -> None:
             sink.write(part.read())
 
 
-def finish_steps(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Work) -> list[Stretch]:
-    """The other steps, which leave a stretch of the output's columns for each split."""
-    steps = _checks_and_others(plan.steps)[1]
-    if ledger.is_dry and any(step.is_slow for step in steps):
-        return run_steps(list(takewhile(lambda step: not step.is_slow, steps)), stretches, ledger)
-    stretches, names = run_steps(steps, stretches, ledger), plan.recipe.schema.names
-    _check_what_is_left(stretches, plan, ledger, work)
-    return [
-        s if s.rows.schema.names == names else replace(s, rows=s.rows.only(names))
-        for s in stretches
-    ]
+def finish_steps(rows: Rows, plan: Plan, execution: Execution, work: Work) -> list[Stretch]:
+    """The other steps. Only then are the rows cut into their splits."""
+    rows = _run(_checks_and_others(plan)[1], rows, plan, execution, work)
+    if execution.is_dry and any(each.is_slow for each in plan.program.plans):
+        return [Stretch(None, 0, rows)]
+    splits = by_split(rows, list(execution.splits), execution.workers)
+    _check_what_is_left(splits, plan, execution, work)
+    return splits
 
 
-def _check_what_is_left(stretches: list[Stretch], plan: Plan, ledger: Ledger, work: Work) -> None:
-    if not stretches[-1].stop and not work.job.may_be_empty:
-        losses = ", ".join(f"{step}: {count:,}" for step, count in ledger.dropped.items() if count)
+def _check_what_is_left(
+    splits: list[Stretch], plan: Plan, execution: Execution, work: Work
+) -> None:
+    if not splits[-1].stop and not work.job.may_be_empty:
+        losses = ", ".join(f"{why}: {count:,}" for why, count in execution.dropped.items() if count)
         raise DataError(
             f"No rows are left of {counted(rows_read(plan.source), 'row')} (dropped by "
-            f"{losses or 'none'}), "
-            "so nothing was written. --allow-empty accepts that."
+            f"{losses or 'none'}), so nothing was written. --allow-empty accepts that."
         )
-    check_count(stretches[-1].stop, work.job)
-    empty = [str(s.split) for s in stretches if s.split and not len(s.rows)]
-    if empty and not (ledger.is_dry or work.job.base):
+    check_count(splits[-1].stop, work.job)
+    empty = [str(each.split) for each in splits if each.split and not len(each.rows)]
+    if empty and not (execution.is_dry or work.job.base):
         work.tell([f"No row fell into the split {', '.join(empty)}, so it has no shard."])
 
 
@@ -105,17 +126,17 @@ def rows_read(source: Source) -> int:
 
 def _staged_where_needed(plan: Plan, work: Work) -> Rows:
     """Pieces that cannot be read in place, within memory or in good time, go to scratch."""
-    spec, engine, rows = work.job.spec, work.engine, plan.source.rows
-    has_pass = any(step.has_pass for step in plan.steps)
-    if work.job.running.dry_run and not (spec.sharding.size or has_pass):
+    recipe, engine, rows = work.job.recipe, work.engine, plan.rows
+    has_pass = any(each.has_pass for each in plan.program.plans)
+    if work.job.running.dry_run and not (recipe.sharding.size or has_pass):
         return rows
     context = engine.context
     room = plan.demand.room_for_reader() - (context.whole_memory - context.memory)
     room = min(room, context.reader_bytes) if plan.demand.sorts or has_pass else room
     # Reads start in the middle of a piece where a shard missed its size, and in other processes.
     most_seek_cost = math.inf
-    if spec.sharding.size and not spec.order.moves_rows:
-        most_seek_cost = max(8 * spec.sharding.size, 64 * MB)
+    if recipe.sharding.size and not recipe.moves_rows:
+        most_seek_cost = max(8 * recipe.sharding.size, 64 * MB)
     elif engine.lanes > 1:
         most_seek_cost = max(128 * MB, rows.size / engine.lanes)
 

@@ -1,26 +1,28 @@
-"""Vocabularies, and the files that other readers need. They are committed with the shards."""
+"""What was learnt, and the files that other readers need. They are committed with the shards."""
 
 import hashlib
 from dataclasses import replace
 
+from shardtool._core.errors import DataError
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB, listed
 from shardtool._dataset.digests import digest_of
 from shardtool._dataset.manifest import Manifest, SideFile
-from shardtool._dataset.side_tables import KEYS, VOCABULARY, tables_in
-from shardtool._pipeline.site import Work
-from shardtool._steps.ledger import Ledger
+from shardtool._dataset.side_tables import KEYS, TOKENIZER, VOCABULARY, tables_in
+from shardtool._pipeline.opening import Work
+from shardtool._steps.execution import Execution
 from shardtool._targets import target_named
 
 
 def with_side_files(
-    manifest: Manifest, staging: Place, ledger: Ledger, work: Work
+    manifest: Manifest, staging: Place, execution: Execution, work: Work
 ) -> tuple[Manifest, dict[str, str]]:
     """Also gives the name in `staging` of each that is not in the dataset yet."""
     base = work.job.base
-    kept = tables_in(base.manifest, VOCABULARY) + tables_in(base.manifest, KEYS) if base else []
-    fresh = ledger.side_files.keys() - {each.path for each in kept}
-    files = [_copied(n, place, staging) for n, place in ledger.side_files.items() if n in fresh]
+    lasting = (VOCABULARY, TOKENIZER, KEYS)
+    kept = [each for kind in lasting for each in tables_in(base.manifest, kind)] if base else []
+    fresh = execution.side_files.keys() - {each.path for each in kept}
+    files = [_copied(n, place, staging) for n, place in execution.side_files.items() if n in fresh]
     tell = work.engine.reporter.notice
     for reader in dict.fromkeys(["huggingface", manifest.reader or "huggingface"]):
         target = target_named(reader)
@@ -41,7 +43,9 @@ def _written(name: str, data: bytes, staging: Place) -> SideFile:
 
 def _copied(name: str, place: Place, staging: Place) -> SideFile:
     size = (place.stat() or Stat(False)).size
-    side = SideFile(name, size, digest_of(place, size))
+    side = SideFile(name, size, digest_of(place, size) if size else "")
+    if not side.sha256 or side.sha256[:16] not in name:  # It may come from another dataset.
+        raise DataError(f"{place} is missing or damaged.")
     with (
         place.open(size) as source,
         (staging / _staged_name(side)).create(expected_size=size) as sink,

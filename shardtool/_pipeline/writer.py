@@ -14,13 +14,13 @@ from shardtool._core.storage import Place
 from shardtool._options.declare import Given, fields_of
 from shardtool._options.reading import Reading
 from shardtool._pipeline.job import Job, make_job
-from shardtool._pipeline.read import request_of
+from shardtool._pipeline.opening import opened
+from shardtool._pipeline.request import request_of
 from shardtool._pipeline.run import finish, run
-from shardtool._pipeline.site import opened
 from shardtool._sources.objects import Gatherer
 from shardtool._sources.objects.tables import is_table
 
-_FOR_ANY_ROWS = {"embed", "embed_root", "skip_bad_rows", "max_bad_rows"}
+_FOR_ANY_ROWS = {"skip_bad_rows", "max_bad_rows", "allow"}
 
 
 class Writing:
@@ -29,12 +29,12 @@ class Writing:
     def __init__(self, output: str | os.PathLike, given: Given) -> None:
         job = _checked(make_job(None, output, given))
         self._stack = ExitStack()
-        self._site = self._stack.enter_context(opened(job, Log()))
+        self._open_job = self._stack.enter_context(opened(job, Log()))
         self.is_open = True
         with self._or_nothing():
             budget = budget_from(job.running.max_memory, job.running.workers)
             self._gatherer = Gatherer(
-                request_of(self._site.job), Context.of(budget, self._site.scratch)
+                request_of(self._open_job.job), Context.of(budget, self._open_job.scratch)
             )
 
     @contextmanager
@@ -67,7 +67,7 @@ class Writing:
 
     def finish(self) -> dict[str, Any]:
         with self._or_nothing():
-            result = finish(replace(self._site, given=self._gatherer.scanned()))
+            result = finish(replace(self._open_job, given=self._gatherer.scanned()))
         self.is_open = False
         self._stack.close()
         return result.to_json()
@@ -92,11 +92,11 @@ def convert_any(inputs: Any, output: str | os.PathLike, given: Given) -> dict[st
 
 
 def _checked(job: Job) -> Job:
+    """A recipe may say how its files were read, which does not concern Python objects."""
     for name, declared in fields_of(Reading).items():
-        if getattr(job.spec.reading, name) != declared.default and name not in _FOR_ANY_ROWS:
+        is_given = declared.keyword in job.typed and name not in _FOR_ANY_ROWS
+        if is_given and getattr(job.recipe.reading, name) != declared.default:
             raise UsageError(f"{declared.keyword} is for reading files, not for Python objects.")
-    if job.spec.order.keep_splits:
-        raise UsageError("keep_splits is for reading files, not for Python objects. See split_by.")
     scratch = job.running.scratch
     if job.running.engine != "local" or (scratch and not Place.parse(scratch).is_local):
         raise UsageError(

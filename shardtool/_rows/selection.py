@@ -1,10 +1,11 @@
 """Which columns are read from the pieces, and under which names and types they come out."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,14 +29,14 @@ _SPELLED_ITEM = 24  # bytes for an item of a list, as JSON text
 
 @frozen
 class Selection:
-    schema: pa.Schema  # true types, under their output names
-    sources: tuple[str, ...]  # each column's name in the inputs
-    cast: frozenset[str] = frozenset()  # output names
-    as_json: tuple[tuple[str, pa.DataType], ...] = ()  # output names, with their types before
-    unwritten: frozenset[str] = frozenset()  # the inputs' columns that the output is not to have
-    clashes: tuple[tuple[str, str], ...] = ()  # sources whose types no cast has united, and how
-    earlier_names: tuple[tuple[str, str], ...] = ()  # with the present ones, past a step
-    meanings: tuple[tuple[str, Meaning], ...] = ()  # by source
+    """Every field but `sources` names a column as `schema` does."""
+
+    schema: pa.Schema  # These are the true types, and batches have their plain forms.
+    sources: tuple[str, ...]  # A piece knows each column by this name.
+    cast: frozenset[str] = frozenset()
+    as_json: tuple[tuple[str, pa.DataType], ...] = ()  # Each has the type that it had before.
+    clashes: tuple[tuple[str, str], ...] = ()  # Each says how the files' types differ.
+    meanings: tuple[tuple[str, Meaning], ...] = ()
 
     @classmethod
     def whole(cls, schema: pa.Schema) -> "Selection":
@@ -44,83 +45,73 @@ class Selection:
     def only(self, kept: Sequence[str]) -> "Selection":
         if (key := tuple(kept)) not in self._subsets:
             positions = list(map(self.schema.get_field_index, key))
-            schema = pa.schema(map(self.schema.field, positions))
-            sources = tuple(self.sources[position] for position in positions)
-            self._subsets[key] = Selection(schema, sources, self.cast, self.as_json)
+            assert -1 not in positions
+            chosen = set(key)
+            self._subsets[key] = Selection(
+                pa.schema(map(self.schema.field, positions)),
+                tuple(self.sources[position] for position in positions),
+                self.cast & chosen,
+                *(
+                    tuple(pair for pair in pairs if pair[0] in chosen)
+                    for pairs in (self.as_json, self.clashes, self.meanings)
+                ),  # type: ignore[arg-type]
+            )
         return self._subsets[key]
 
     @cached_property
     def _subsets(self) -> dict[tuple[str, ...], "Selection"]:
-        """Each of thousands of parts may ask for the same."""
+        """Each of thousands of parts may ask for the same subset."""
         return {}
 
     @cached_property
-    def renamed(self) -> dict[str, str]:
-        """The present name of each column that users can name, by every name that it has had."""
-        pairs = [*self.earlier_names, *zip(self.sources, self.schema.names, strict=True)]
-        return either_name({old: new for old, new in pairs if not names.is_internal(new)})
+    def is_as_read(self) -> bool:
+        return not self.cast and self.sources == tuple(self.schema.names)
 
-    def pick(self, patterns: Sequence[str], flag: str) -> list[str]:
-        """For a step. A pattern passes over unwritten columns, unless it matches no other."""
-        known, written, picked = self.renamed, set(self.written.values()), []
-        for pattern in names.separated(patterns, known):
-            found = [known[name] for name in names.match([pattern], list(known), flag)]
-            picked += [name for name in found if name in written] or found
-        return list(dict.fromkeys(picked))
+    def with_names(self, new: Mapping[str, str]) -> "Selection":
+        def moved(pairs: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+            return tuple((new.get(name, name), value) for name, value in pairs)
 
-    def changed(
-        self, new: Sequence[pa.Field] = (), hidden: Collection[str] = (), gone: Collection[str] = ()
-    ) -> "Selection":
-        """What comes out of a step that adds or replaces columns. `hidden` ones are not written."""
-        made = {field.name: field for field in new}
-        fields = {field.name: field for field in self.schema if field.name not in gone} | made
-        present = dict(zip(self.sources, self.schema.names, strict=True))
         return Selection(
-            pa.schema(fields.values()),
-            tuple(fields),
-            unwritten=self.hidden.difference(made)
-            | {name for name in made if name in hidden or names.is_internal(name)},
-            earlier_names=tuple((o, n) for o, n in self.renamed.items() if o != n and n in fields),
-            meanings=tuple(
-                (name, meaning)
-                for source, meaning in self.meanings
-                if (name := present.get(source, "")) in fields
-                and (name not in made or meaning.kind != CLASS)  # new numbers, but the same files
-            ),
+            pa.schema(field.with_name(new.get(field.name, field.name)) for field in self.schema),
+            self.sources,
+            frozenset(new.get(name, name) for name in self.cast),
+            moved(self.as_json),
+            moved(self.clashes),
+            moved(self.meanings),
         )
 
+    def changed(self, new: Sequence[pa.Field] = (), gone: Collection[str] = ()) -> "Selection":
+        """The columns of a view that adds or replaces some, and leaves others out."""
+        made = {field.name: field for field in new}
+        fields = {field.name: field for field in self.schema if field.name not in gone} | made
+        # A column that is made anew holds other class numbers, but may hold the same files.
+        meanings = tuple(
+            (name, meaning)
+            for name, meaning in self.meanings
+            if name in fields and (name not in made or meaning.kind != CLASS)
+        )
+        return Selection(pa.schema(fields.values()), tuple(fields), meanings=meanings)
+
     @cached_property
-    def hidden(self) -> frozenset[str]:
-        """The present names of the columns that are read and not written."""
-        return frozenset(self.schema.names) - frozenset(self.written.values())
+    def output(self) -> pa.Schema:
+        """The columns that users see, without those that a job keeps for itself."""
+        return pa.schema(field for field in self.schema if not names.is_internal(field.name))
 
     @property
     def output_meanings(self) -> dict[str, Meaning]:
         return {
-            name: meaning
-            for source, meaning in self.meanings
-            if (name := self.written.get(source)) and meaning.fits(self.schema.field(name).type)
+            n: meaning for n, meaning in self.meanings if meaning.fits(self.schema.field(n).type)
         }
 
-    @cached_property
-    def written(self) -> dict[str, str]:
-        """By source, the names of the output's columns. Any others are read only as keys."""
-        pairs = zip(self.sources, self.schema.names, strict=True)
-        return {source: name for source, name in pairs if source not in self.unwritten}
-
-    @property
-    def output(self) -> pa.Schema:
-        return pa.schema(map(self.schema.field, self.written.values()))
-
-    def retyped(self, fields: Sequence[pa.Field]) -> "Selection":
+    def retyped(self, fields: Sequence[pa.Field], as_json: Collection[str] = ()) -> "Selection":
         """Readers are asked for these types, so that text is cast from its own spelling."""
         new = {field.name: field for field in fields}
-        present = dict(zip(self.sources, self.schema.names, strict=True))
         return replace(
             self,
             schema=pa.schema(new.get(field.name, field) for field in self.schema),
             cast=self.cast.union(new),
-            clashes=tuple(each for each in self.clashes if present[each[0]] not in new),
+            as_json=(*self.as_json, *((name, self.plain.field(name).type) for name in as_json)),
+            clashes=tuple((name, why) for name, why in self.clashes if name not in new),
         )
 
     def checked(self) -> "Selection":
@@ -151,7 +142,7 @@ class Selection:
             yield batch
             return
         width, leaves = width_and_leaves(self.wanted)
-        least, wanted = _SPELLED_ITEM * bool(self.as_json), self.wanted
+        least, wanted = _SPELLED_ITEM if self.as_json else 0, self.wanted
         sizes = np.full(batch.num_rows, width, np.int64)
         for field, column in zip(batch.schema, batch.columns, strict=True):
             if is_nested(field.type) and field.name in self.source_names:
@@ -218,9 +209,5 @@ def _shown(value: pa.Scalar) -> str:
 def unusable(problems: dict[str, str]) -> DataError:
     """`problems` says, by column, why it cannot be read."""
     first, *others = problems
-    return DataError(problems[first] + f" Also unreadable: {listed(others, 30)}." * bool(others))
-
-
-def either_name(renamed: dict[str, str]) -> dict[str, str]:
-    """A renamed column answers to its old name too, unless another has taken it."""
-    return renamed | {new: new for new in renamed.values()}
+    more = f" Also unreadable: {listed(others, 30)}." if others else ""
+    return DataError(problems[first] + more)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,22 +16,44 @@ from shardtool._rows.rows import Part, Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Staged
 
-_STRIDE = 1 << 14  # rows of a mask between two counts of those that it keeps
+MASK = pa.schema([("is_kept", pa.bool_())])
+_STRIDE = 1 << 14  # The rows that a mask keeps are counted in runs of this length.
 
 
 @frozen
 class Change:
+    """Columns that are computed from others, row by row."""
+
     needs: Sequence[str]
     makes: Sequence[str]
-    compute: Compute  # gives a row for each that it takes
-    usual_bytes: float = 0  # that it adds to a row
+    compute: Compute  # It gives a row for each row that it takes.
+    usual_bytes: float = 0  # It adds about this much to a row.
     most_bytes: int = 0
-    ignores_numbers: bool = False  # of rows, so it can pass over those that a later step leaves out
+    # A change that ignores the rows' numbers need not be computed for rows that are dropped later.
+    ignores_numbers: bool = False
 
 
 def mapped(rows: Rows, change: Change, after: Selection) -> Rows:
-    """With the columns that a change computes from others."""
-    return _wrapped(rows, partial(_Mapped.of, change), after)
+    """With the columns of a change. It shares one pass with the changes just before it."""
+
+    def piece_for(inner: Rows, first: int) -> Piece:
+        (part,), link = inner.parts, _Link(inner.selection, change, first)
+        figures = _figures(part, change.usual_bytes * len(part), change.most_bytes)
+        if not isinstance(earlier := part.piece, _Mapped) or part.origin.constants:
+            return _Mapped(inner, (link,), **figures)
+        links = (replace(each, first=each.first + part.start) for each in earlier.links)
+        return _Mapped(earlier.inner.between(part.start, part.stop), (*links, link), **figures)
+
+    return _wrapped(rows, piece_for, after)
+
+
+def settled(rows: Rows) -> Rows:
+    """With their casts done, so that they can be cast again."""
+    return mapped(rows, Change((), (), unchanged, ignores_numbers=True), rows.selection.changed())
+
+
+def unchanged(batch: pa.RecordBatch, first: int, context: Context) -> list[pa.RecordBatch]:
+    return [batch]
 
 
 def beside(rows: Rows, side: Rows, after: Selection) -> Rows:
@@ -40,8 +61,13 @@ def beside(rows: Rows, side: Rows, after: Selection) -> Rows:
     assert len(rows) == len(side)
 
     def piece_for(inner: Rows, first: int) -> Piece:
-        own = side.between(first, first + len(inner))
-        return _Beside(inner, own, **_figures(inner.parts[0], own.size, own.heaviest_row))
+        (part,), own = inner.parts, side.between(first, first + len(inner))
+        figures = _figures(part, own.size, own.heaviest_row)
+        earlier, is_as_read = part.piece, inner.selection.is_as_read and not part.origin.constants
+        if not (isinstance(earlier, _Beside) and is_as_read):
+            return _Beside(inner, (own,), **figures)
+        sides = (each.between(part.start, part.stop) for each in earlier.sides)
+        return _Beside(earlier.inner.between(part.start, part.stop), (*sides, own), **figures)
 
     return _wrapped(rows, piece_for, after)
 
@@ -49,13 +75,7 @@ def beside(rows: Rows, side: Rows, after: Selection) -> Rows:
 def chained(all_rows: Sequence[Rows]) -> Rows:
     """One after the other. They come out with the same columns, however they are read."""
     after = Selection.whole(all_rows[0].selection.plain)
-
-    def piece_for(inner: Rows, first: int) -> Piece:
-        return _Beside(inner, Rows([], after.only([])), **_figures(inner.parts[0], 0, 0))
-
-    return Rows(
-        [part for rows in all_rows for part in _wrapped(rows, piece_for, after).parts], after
-    )
+    return Rows([part for rows in all_rows for part in settled(rows).parts], after)
 
 
 def _figures(part: Part, added: float, most_added: int) -> dict[str, int]:
@@ -79,7 +99,7 @@ def _wrapped(rows: Rows, piece_for: Callable[[Rows, int], Piece], after: Selecti
 
 @mutable
 class _Widened(Piece):
-    inner: Rows  # of one part
+    inner: Rows  # It has one part.
 
     def row_in_file(self, row: int) -> int:
         return self.inner.parts[0].row_in_file(row)
@@ -92,48 +112,91 @@ class _Widened(Piece):
         ]
 
 
+@frozen
+class _Link:
+    before: Selection  # This names and casts the columns that the link before it gave.
+    change: Change
+    first: int  # The piece's first row had this number when the change was made.
+
+
+@frozen
+class _Leg:
+    """What one read asks of a link."""
+
+    link: _Link
+    given: Selection  # The columns that are passed on come first.
+    passed: int
+    names: list[str]
+
+    def batches(self, batch: pa.RecordBatch, at: int, context: Context) -> Iterator[pa.RecordBatch]:
+        if self.passed == len(self.names):
+            yield batch
+            return
+        change, rest = self.link.change, arrays.apart(batch.select(range(self.passed)), batch)
+        for new in change.compute(batch.select(change.needs), self.link.first + at, context):
+            yield joined([rest[: len(new)], new]).select(self.names)
+            rest = rest[len(new) :]
+
+    def batches_after_link(
+        self, batch: pa.RecordBatch, at: int, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        for part, first in numbered(self.given.within_size(batch), at):
+            try:
+                yield from self.batches(self.given.apply(part), first, context)
+            except BadValue as bad:
+                raise BadValue(first - at + bad.row, bad.column, bad.problem, bad.hint) from None
+
+
 @mutable
 class _Mapped(_Widened):
-    change: Change
-    first: int  # the number of its first row among all
+    links: tuple[_Link, ...]
 
-    @classmethod
-    def of(cls, change: Change, inner: Rows, first: int) -> "_Mapped":
-        figures = _figures(inner.parts[0], change.usual_bytes * len(inner), change.most_bytes)
-        return cls(inner, change, first, **figures)
+    def _legs(self, names: list[str]) -> list[_Leg]:
+        """From the last link to the first, each is asked only for what the next one needs."""
+        legs = []
+        for link in reversed(self.links):
+            made = set(link.change.makes)
+            passed = [name for name in names if name not in made]
+            needs = link.change.needs if len(passed) < len(names) else ()
+            given = link.before.only(list(dict.fromkeys([*passed, *needs])))
+            legs.append(_Leg(link, given, len(passed), names))
+            names = list(given.sources)
+        return legs[::-1]
 
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        change, made = self.change, set(self.change.makes)
-        passed = [name for name in wanted.names if name not in made]
-        if len(passed) == len(wanted):
-            yield from self.inner.only(passed).read(context, start, stop)
-            return
-        inner = self.inner.only(list(dict.fromkeys([*passed, *change.needs])))
-        for batch, first in numbered(inner.read(context, start, stop), start):
-            rest = arrays.apart(batch.select(range(len(passed))), batch)
+        legs = self._legs(wanted.names)
+        batches = Rows(self.inner.parts, legs[0].given).read(context, start, stop)
+        # A leg may give a batch back in parts, so each one on the stack is drained in turn.
+        stack = [(numbered(batches, start), start)]
+        while stack:
             try:
-                for new in change.compute(batch.select(change.needs), self.first + first, context):
-                    yield joined([rest[: len(new)], new]).select(wanted.names)
-                    rest = rest[len(new) :]
+                batch, at = next(stack[-1][0])
+            except StopIteration:
+                stack.pop()
+                continue
             except BadValue as bad:
-                raise self.inner.blame(bad, first) from None
+                raise self.inner.blame(bad, stack[-1][1]) from None
+            if len(stack) > len(legs):
+                yield batch
+                continue
+            leg = legs[len(stack) - 1]
+            through = leg.batches if leg is legs[0] else leg.batches_after_link
+            stack.append((numbered(through(batch, at, context), at), at))
 
 
 @mutable
 class _Beside(_Widened):
-    side: Rows
+    sides: tuple[Rows, ...]
 
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        added = set(self.side.schema.names)
-        shares = [
-            (self.inner, [name for name in wanted.names if name not in added]),
-            (self.side, [name for name in wanted.names if name in added]),
-        ]
-        streams = [rows.only(own).read(context, start, stop) for rows, own in shares if own]
+        left, streams = dict.fromkeys(wanted.names), []
+        for rows in (*reversed(self.sides), self.inner):
+            if own := [name for name in rows.schema.names if left.pop(name, False) is None]:
+                streams.append(rows.only(own).read(context, start, stop))
         return (batch.select(wanted.names) for batch in joined_side_by_side(streams))
 
 
@@ -143,10 +206,11 @@ def masked(rows: Rows, mask: Rows) -> Rows:
     parts = []
     for part, first in zip(rows.parts, rows.edges, strict=False):
         own = mask.between(first, first + len(part))
-        if isinstance(piece := part.piece, _Mapped) and piece.change.ignores_numbers:
+        piece = part.piece
+        if isinstance(piece, _Mapped) and all(each.change.ignores_numbers for each in piece.links):
             for left in masked(piece.inner.between(part.start, part.stop), own).parts:
-                inner = Rows([left], piece.inner.selection)
-                parts.append(Part.whole(_Mapped.of(piece.change, inner, 0), part.origin))
+                inner, figures = Rows([left], piece.inner.selection), _figures_of(part, len(left))
+                parts.append(Part.whole(_Mapped(inner, piece.links, **figures), part.origin))
             continue
         counts = np.zeros(len(part) // _STRIDE + 1, np.int64)
         for flags, at in numbered(_flags(own), 0):
@@ -154,10 +218,13 @@ def masked(rows: Rows, mask: Rows) -> Rows:
         if (count := int(counts.sum())) == len(part):
             parts.append(part)
         elif count:
-            figures = part.piece.figures() | {"rows": count, "size": part.size * count // len(part)}
-            piece = _Masked(part, own, arrays.edges_of(counts), **figures)
+            piece = _Masked(part, own, arrays.edges_of(counts), **_figures_of(part, count))
             parts.append(Part.whole(piece, part.origin))
     return Rows(parts, rows.selection)
+
+
+def _figures_of(part: Part, kept: int) -> dict[str, int]:
+    return part.piece.figures() | {"rows": kept, "size": part.size * kept // len(part)}
 
 
 def _flags(mask: Rows) -> Iterator[np.ndarray]:

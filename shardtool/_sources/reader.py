@@ -1,6 +1,6 @@
 """What each reader is asked for, and what it gives: pieces of rows, and what it learned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import field
 from typing import Any
 
@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.classes import frozen, mutable
-from shardtool._core.names import match_any, separated
 from shardtool._core.notices import Located, Notice
 from shardtool._core.storage import Place, Stat
 from shardtool._options.columns import Columns
@@ -23,30 +22,26 @@ class Request:
 
     reading: Reading = field(default_factory=Reading)
     columns: Columns = field(default_factory=Columns)
-    keys: tuple[str, ...] = ()  # needed for ordering, even if they are dropped
-    uses: tuple[str, ...] = ()  # needed by steps: dropped ones too, where no other matches
-    made: frozenset[str] = frozenset()  # by steps, so --columns and --drop may name them
+    # Of some columns, this gives those that the job needs. Without it, all are needed.
+    needed: Callable[[Sequence[str]], Set[str]] | None = None
     limit: int | None = None
     types_from_all_rows: bool = False  # Rows past the limit are then read for their types alone.
-    sample: int | None = None  # stop after about so many bytes of what must be read to be counted
-    keep_rows: bool = True  # or else only count them and find their types
-    may_read_twice: bool = False  # as the rows will be read in order, and before the files change
-    may_lack_rows: bool = False  # that are too heavy, since the caller will refuse the job
-    trust_manifest: bool = False  # and do not open each shard
+    sample: int | None = None  # What must be read to be counted stops after about so many bytes.
+    keep_rows: bool = True  # Otherwise they are only counted, and their types found.
+    may_read_twice: bool = False  # The rows will be read in order, and before the files change.
+    may_lack_rows: bool = False  # The caller will refuse the job if a row is too heavy to read.
+    trust_manifest: bool = False  # A dataset's shards then need not be opened.
     keeps_splits: bool = False  # The splits that the inputs have, if any, are told apart.
     requires_splits: bool = False  # An input that is in no split is then refused.
+    notes_splits: bool = False  # Splits are told where that is plain, and nothing is refused.
     lists_rejects: bool = False
-    postpones_files: bool = False  # whose bytes a later step reads, once the rows have moved
-    earlier: "Scanned | None" = None  # has no rows, and the columns that a dataset was made from
+    postpones_files: bool = False  # Their bytes are read later, once the rows have moved.
+    # This has no rows. It has the columns that a dataset was made from, whose types new rows take.
+    earlier: "Scanned | None" = None
+    is_appending: bool = False  # The new rows will then join those of `earlier`.
 
     def chosen(self, names: Sequence[str]) -> set[str]:
-        kept = match_any(self.columns.keep, names) if self.columns.keep else set(names)
-        return kept - match_any(self.columns.drop, names) | match_any(self.keys + self.uses, names)
-
-    def needed_beside(self, kept: set[str], names: Sequence[str]) -> set[str]:
-        """The columns that are read and not written."""
-        used = (match_any([pattern], names) for pattern in separated(self.uses, set(names)))
-        return match_any(self.keys, names).union(*filter(kept.isdisjoint, used)) - kept
+        return set(self.needed(names) if self.needed else names)
 
 
 @mutable(slots=True)

@@ -14,17 +14,19 @@ from shardtool._core.notices import Located, Notice, summarised
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
-from shardtool._options.ordering import split_name_fault
 from shardtool._options.reading import Reading
+from shardtool._options.splits import split_name_fault
 from shardtool._rows.rows import Rows
+from shardtool._sources.discovery.copies import check_other_formats
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.discovery.listing import Listing
 from shardtool._sources.files import InputFile, identified
 from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.registry import INPUT_FORMATS, format_by_name
 from shardtool._sources.shards import ShardPiece, embedded_header
-from shardtool._sources.splits import in_usual_order, split_of
+from shardtool._sources.splits import in_usual_order, tell_splits
 from shardtool._sources.uniting import unite
+from shardtool._sources.upstream import Upstream, upstream_of
 from shardtool._sources.zipping import zipped
 
 Map = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
@@ -41,6 +43,8 @@ class Source:
     rejects: Sequence[Place] = ()
     listings: Sequence[Listing] = ()  # of its folders of media
     conventions: dict[str, Any] = field(default_factory=dict)
+    unparsed: frozenset[str] = frozenset()  # No step needs these columns, so they have no type.
+    upstream: Upstream = field(default_factory=Upstream)
 
 
 def is_read_in_place(file: InputFile) -> bool:
@@ -119,7 +123,12 @@ def scan(
         for file in inputs.files:
             # Even for no rows, one is read to find the columns.
             own = replace(request, limit=1 if left == 0 else left)
-            scans.append(scan_file(file, replace(context, advance=advance), own))
+            try:
+                scans.append(scan_file(file, replace(context, advance=advance), own))
+            except DataError:
+                if left != 0 or not any(scanned.rows for scanned in scans):
+                    raise
+                continue  # A file past the limit is read only for its types, and gives no row.
             if request.reading.zip:
                 continue
             left = None if left is None else max(0, left - scans[-1].rows)
@@ -129,6 +138,8 @@ def scan(
     if too_heavy and not request.may_lack_rows:
         context.check_row(*too_heavy, too_heavy[0] * PARSING_COPIES)
     settle(scans, request)
+    if not request.reading.zip:
+        check_other_formats(scans, request)
     # A split may have no shard, or only such as are older than a column.
     stated = [
         Scanned.of_dataset(folder, manifest.schema)
@@ -143,8 +154,10 @@ def scan(
         recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]
         source = replace(source, splits=list(dict.fromkeys([*recorded, *source.splits])))
         if fault := split_name_fault(source.splits):
-            raise DataError(f"--keep-splits: {fault}")
-    return replace(source, is_sample=is_sample(), too_heavy=too_heavy)
+            raise DataError(f"The input's splits cannot be kept: {fault}")
+    chosen = set(source.rows.schema.names) - source.unparsed
+    upstream = upstream_of(inputs.files, inputs.datasets, chosen)
+    return replace(source, is_sample=is_sample(), too_heavy=too_heavy, upstream=upstream)
 
 
 def source_of(
@@ -157,10 +170,10 @@ def source_of(
     sections = (
         [zipped(scans, request.limit)] if is_zipped else [s for each in scans for s in each.flat]
     )
-    for each in sections:
-        each.split = split_of(each) if request.keeps_splits else each.file.split
-    rows, lacking = unite(sections, [*filter(None, [request.earlier]), *stated], request)
-    if not request.columns.cast and request.columns.pinned is None:  # which may settle a clash
+    _set_splits(sections, request)
+    rows, lacking = unite(sections, list(stated), request)
+    visible = rows.selection.output.names
+    if request.needed is None and request.columns.pinned is None:  # A cast may settle a clash.
         rows.selection.checked()
     notices = [*earlier, *(each for one in scans for each in one.located_notices), *lacking]
     return Source(
@@ -170,9 +183,21 @@ def source_of(
         splits=in_usual_order({each.split for each in sections if each.split}),
         rejects=[place for scanned in scans for place in scanned.rejects],
         listings=[scanned.file.listing for scanned in scans if scanned.file.listing],
+        unparsed=frozenset(visible) - request.chosen(visible),
         conventions={
             key: value
             for each in filter(None, [request.earlier, *scans])
             for key, value in each.conventions.items()
         },
     )
+
+
+def _set_splits(sections: Sequence[Scanned], request: Request) -> None:
+    if request.keeps_splits:
+        tell_splits(sections, request.requires_splits)
+        return
+    for each in sections:
+        each.split = each.file.split
+    if request.notes_splits:
+        with suppress(DataError):
+            tell_splits(sections, False)

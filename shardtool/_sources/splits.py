@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from shardtool._core.errors import DataError
 from shardtool._core.words import listed
-from shardtool._options.ordering import split_name_fault
+from shardtool._options.splits import split_name_fault
 from shardtool._sources.discovery.folder_names import SPLIT_WORDS
 from shardtool._sources.discovery.names import ARCHIVE_ENDING
 from shardtool._sources.files import InputFile
@@ -111,11 +111,6 @@ def _told(section: Scanned, by_folder: Mapping[str, str], shared: int = 0) -> st
     return next(
         filter(None, [_recorded(section), section.split, *folders[1:], own, folders[0]]), None
     )
-
-
-def split_of(scanned: Scanned) -> str | None:
-    tell_splits([scanned], True)
-    return scanned.split
 
 
 def tell_splits(sections: Sequence[Scanned], is_required: bool) -> None:

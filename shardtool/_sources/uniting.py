@@ -1,7 +1,7 @@
 """From what each file holds to one sequence of rows, under one schema."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Set
 from functools import cache
 from itertools import groupby
 
@@ -32,14 +32,18 @@ def unite(
     files: list[Scanned], stated: list[Scanned], request: Request
 ) -> tuple[Rows, list[Located]]:
     """`stated` gives the columns of whole datasets, which their shards may lack."""
+    earlier = request.earlier if request.is_appending else None
+    stated = [earlier, *stated] if earlier else stated
     scans, datasets = stated + files, {each.file.place for each in stated}
-    fields, clashing = _united_fields(scans, request.earlier)
+    fields, clashing = _united_fields(scans, earlier)
+    if request.earlier and not earlier:
+        fields = _as_in_training(fields, request.earlier.schema)
     notices = []
     for scanned, lacking in _lacking(scans, request.chosen(list(fields))):
         fields |= {name: fields[name].with_nullable(True) for name in lacking}
-        if scanned is not request.earlier and scanned.file.place.parent not in datasets:
+        if scanned is not earlier and scanned.file.place.parent not in datasets:
             notices.append((scanned.file.name, Notice(_LACKING, lacking)))
-    if len(files) + bool(request.earlier) > 1 and not all(each.file.header for each in files):
+    if len(files) + bool(earlier) > 1 and not all(each.file.header for each in files):
         fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
     partitions = _partition_types(scans)
     source = request.reading.source_column
@@ -51,25 +55,44 @@ def unite(
     for name, kind in partitions.items():
         fields.setdefault(name, pa.field(name, kind))
     names.check_column_count(len(fields), "The input")
-    every = [name for name in fields if not names.is_internal(name)]
-    kept = _kept(every, request)
-    # A step may use a column that is not written, such as the id that decides the split.
-    hidden = request.needed_beside(set(kept), every) | fields.keys() - set(every)
-    sources = (*kept, *sorted(hidden))
+    chosen = request.chosen([name for name in fields if not names.is_internal(name)])
     unreadable = {name: why for scanned in scans for name, why in scanned.unreadable.items()}
-    if problems := {name: unreadable[name] for name in sources if name in unreadable}:
+    if problems := {name: why for name, why in unreadable.items() if name in chosen}:
         raise unusable(problems)
+    # A column that no step needs was not parsed. It keeps its name, so that steps can drop it.
+    schema = pa.schema(
+        field if name in chosen or names.is_internal(name) else pa.field(name, pa.null())
+        for name, field in fields.items()
+    )
     selection = Selection(
-        pa.schema(fields[name] for name in sources),
-        sources,
-        unwritten=frozenset(fields.keys() - kept),
-        clashes=tuple((name, clashing[name]) for name in sources if name in clashing),
-        meanings=_meanings(files, sources),
+        schema,
+        tuple(fields),
+        clashes=tuple((name, why) for name, why in clashing.items() if name in chosen),
+        meanings=_meanings(files, chosen),
     )
     return Rows(list(_parts(files, partitions, request)), selection), notices
 
 
-def _meanings(scans: list[Scanned], sources: Sequence[str]) -> tuple[tuple[str, Meaning], ...]:
+def _as_in_training(fields: dict[str, pa.Field], training: pa.Schema) -> dict[str, pa.Field]:
+    """New rows come in the order of the training columns, and in their types where those fit."""
+    found = {}
+    for old in training:
+        if new := fields.get(old.name):
+            found[old.name] = new.with_type(_training_type(old.type, new.type))
+    return found | {name: field for name, field in fields.items() if name not in found}
+
+
+def _training_type(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+    is_alike = any(test(old) and test(new) for test in (pa.types.is_floating, pa.types.is_integer))
+    if is_alike or (pa.types.is_integer(new) and (pa.types.is_floating(old) or old == pa.string())):
+        return old
+    try:
+        return unify(old, new)
+    except ValueError:  # A step that has learnt about this column will refuse it.
+        return new
+
+
+def _meanings(scans: list[Scanned], sources: Set[str]) -> tuple[tuple[str, Meaning], ...]:
     """The same integer must stand for the same class in every input."""
     first: dict[str, tuple[Meaning, str]] = {}
     for scanned in scans:
@@ -81,23 +104,6 @@ def _meanings(scans: list[Scanned], sources: Sequence[str]) -> tuple[tuple[str, 
                     f"in {where}. Convert what they were made from together, or --drop it."
                 )
     return tuple((name, meaning) for name, (meaning, _) in first.items() if name in sources)
-
-
-def _kept(every: list[str], request: Request) -> list[str]:
-    def of_inputs(patterns: tuple[str, ...]) -> list[str]:
-        found = names.separated(patterns, known)
-        return [each for each in found if each in known or each.strip() not in request.made]
-
-    known, keep = set(every), request.columns.keep
-    kept = names.match(of_inputs(keep), every, "--columns") if keep else every
-    drop = of_inputs(request.columns.drop)
-    # A column that an earlier run dropped need not be in the files that are appended.
-    dropped = set(
-        names.match_some(drop, every) if request.earlier else names.match(drop, every, "--drop")
-    )
-    if every and dropped.issuperset(kept) and not request.made:
-        raise UsageError("--drop leaves no column.")
-    return [name for name in kept if name not in dropped]
 
 
 def _with_room_for_categories(field: pa.Field) -> pa.Field:
@@ -166,7 +172,7 @@ def _parts(
     scans: list[Scanned], partitions: dict[str, pa.DataType], request: Request
 ) -> Iterator[Part]:
     def folder_of(file: InputFile) -> Place | None:
-        if not request.reading.embed or file.spool or file.is_copy:
+        if file.spool or file.is_copy:
             return None
         return file.place if file.listing else shared(file.place.parent)
 

@@ -12,10 +12,11 @@ from shardtool._core.arrow.schema import plain_type
 from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import counted
+from shardtool._dataset.manifest import BAD
 from shardtool._rows.materialise import numbered
 from shardtool._rows.rejects import Rejects, check_bad_rows
 from shardtool._rows.rows import Rows
-from shardtool._steps.ledger import BAD, Ledger
+from shardtool._steps.execution import Execution
 
 _KEPT, _REASON, _CONTENT = (f"{names.INTERNAL}{name}" for name in ("kept", "reason", "content"))
 FAULTS = pa.schema([(_KEPT, pa.bool_()), (_REASON, pa.string()), (_CONTENT, pa.binary())])
@@ -39,24 +40,24 @@ def faults_in(batch: pa.RecordBatch, found: Iterable[BadValue], is_listed: bool)
     return pa.record_batch([reason.is_null(), reason, content], schema=FAULTS)
 
 
-def without_bad_rows(rows: Rows, faults: Rows, most: int | None, ledger: Ledger) -> Rows:
-    context, examples = ledger.workers.context, list[str]()
+def without_bad_rows(rows: Rows, faults: Rows, execution: Execution) -> Rows:
+    context, examples = execution.context, list[str]()
     rejects = Rejects(context.scratch)
     for number, file, row, reason, content in _each_fault(rows, faults, context):
         if len(examples) < _SHOWN:
             examples.append(f"{file}, row {row:,}, {reason}")
-        if ledger.rejects is not None:
+        if execution.rejects is not None:
             rejects.add(number, content.decode(), file=file, row=row, reason=reason)
         elif len(examples) == _SHOWN:
             break
-    if ledger.rejects is not None:
-        ledger.rejects += rejects.files()
-    left = ledger.kept(rows, faults.only([_KEPT]), BAD)
+    if execution.rejects is not None:
+        execution.rejects.extend(rejects.files())
+    left = execution.kept(rows, faults.only([_KEPT]), BAD)
     count = len(rows) - len(left)
-    shown = "; ".join(examples) + "; and more" * (count > _SHOWN)
-    check_bad_rows(ledger.dropped[BAD], most, shown)
+    shown = "; ".join(examples) + ("; and more" if count > _SHOWN else "")
+    check_bad_rows(execution.dropped[BAD], execution.most_bad_rows, shown)
     if count:
-        ledger.tell(f"Skipped {counted(count, 'bad row')} ({shown}).")
+        execution.tell(f"Skipped {counted(count, 'bad row')} ({shown}).")
     return left
 
 

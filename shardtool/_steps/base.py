@@ -1,71 +1,128 @@
-"""What a step is."""
+"""What a step is: a frozen value whose fields are its settings, with one method that plans it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from shardtool._options.spec import Spec
+from shardtool._core.classes import frozen
+from shardtool._core.memory import Terms
+from shardtool._core.names import match_any
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.stretch import Stretch
-from shardtool._steps.earlier import Earlier
-from shardtool._steps.ledger import BAD, Ledger
+from shardtool._rows.views import Change, mapped
+from shardtool._steps.execution import Execution
+from shardtool._steps.spelling import settings_of, spelled
+
+if TYPE_CHECKING:
+    from shardtool._steps.environment import Environment
+    from shardtool._steps.shape import Shape
 
 
 class Step(ABC):
-    """Takes Rows and gives Rows.
+    """The first field of a subclass is its main argument, and its docstring is its help."""
 
-    It is made before any input is read, and then refuses what it can. `columns` is called once
-    the input's columns are known, and `apply` last.
-    """
+    name: ClassVar[str]  # Stored recipes use this name, so it never changes.
+    example: ClassVar[str]
+    takes_expression: ClassVar[bool] = False  # All that follows its name is one argument.
+    makes_columns: ClassVar[bool] = True  # `prepare` passes over a step that does not.
+    makes_splits: ClassVar[bool] = False
+    moves_rows: ClassVar[bool] = False
+    learns: ClassVar[bool] = False
+    uses_seed: ClassVar[bool] = False
+    runs_code: ClassVar[bool] = False
+    # Its threads allocate so much that they would mostly wait for the lock of one shared heap.
+    allocates_on_threads: ClassVar[bool] = False
+    # Such a step reads files that the rows name, so only running it tells if they have changed.
+    opens_files: ClassVar[bool] = False
 
-    # What it says of itself when it is made.
-    uses: Sequence[str] = ()  # patterns of columns, which are read even if they are not written
-    keys: Sequence[str] = ()  # the same, where a pattern takes in unwritten columns too
-    makes: Sequence[str] = ()  # new names, which --columns and --drop may hold
-    fingerprint: Sequence[Any] = ()  # of the files that it reads, for the job's identity
-    resident = 0  # bytes that its libraries take in each process
-    memory = 0  # bytes that it holds in each process, beside the batches that pass through it
-    has_pass = False  # it reads the rows when it is applied
-    sorts = False
-    finds_bad_rows = False  # so it runs even to see whether a dataset is up to date
-    is_slow = False  # so --dry-run stops before it
-
-    # Known from `columns` on.
-    says = ""  # what it does, for --dry-run; empty if it has nothing to do
-    notice = ""  # of a change that no option names
-    after: Selection
-    used_later: Sequence[str] = ()
-
-    def __init__(self, spec: Spec, storage: Mapping[str, Any] | None, base: Earlier | None) -> None:
-        """`base` is the dataset that the rows are appended to."""
-        self.spec, self.storage, self.base = spec, storage, base
-        self.prepare()
-
-    def first_number(self, *past: str) -> int:
-        """Of the first row that reaches it, after those that the base had let past these steps."""
-        return self.base.rows_past(BAD, *past) if self.base else 0
-
-    @staticmethod
-    @abstractmethod
-    def is_asked(spec: Spec) -> bool: ...
-
-    def prepare(self) -> None:  # noqa: B027 - most steps have nothing to do here
-        """Raises UsageError."""
+    def __str__(self) -> str:
+        return spelled(self)
 
     @abstractmethod
-    def columns(self, before: Selection) -> Selection:
-        """Those of its output. Raises UsageError."""
+    def plan(self, before: "Shape", environment: "Environment") -> "StepPlan":
+        """Say what the step will do to rows of this shape. Raises UsageError."""
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        """This is all for a step that changes only names and types.
+    @property
+    def reads(self) -> Sequence[str]:
+        """The patterns of the columns whose values it looks at."""
+        return ()
 
-        One that adds columns returns `mapped(...)` or `beside(...)`, one that leaves rows out
-        `ledger.kept(...)`, and one that makes other rows `materialise(...)`.
-        """
-        return Rows(rows.parts, self.after)
+    @property
+    def forgets_inputs(self) -> bool:
+        """Whether the rows that leave it can no longer tell which file they came from."""
+        return self.moves_rows and not self.makes_splits
 
-    def apply_to_splits(self, stretches: list[Stretch], ledger: Ledger) -> list[Stretch]:
-        """Until the rows are put in order, they are all in one stretch."""
-        return [replace(each, rows=self.apply(each.rows, ledger)) for each in stretches]
+    @property
+    def new_names(self) -> Sequence[str]:
+        """The names that its settings give to columns."""
+        return ()
+
+    def needs(self, wanted: set[str], names: Sequence[str]) -> set[str]:
+        """Which of `names` must reach this step, if the `wanted` columns are to leave it."""
+        return wanted | match_any(self.reads, names)
+
+    def libraries(self, environment: "Environment") -> Terms:
+        """The memory that each process needs for this step, whatever the rows are."""
+        return {}
+
+    def fingerprint(self, environment: "Environment") -> Any:
+        """What tells the job's identity that a file which this step names has changed."""
+        return None
+
+    def as_stored(self, environment: "Environment") -> Self:
+        """The step as a dataset keeps it, with no credential and no absolute path."""
+        return self.with_paths(environment.portable)
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """By field, the files that its settings name."""
+        named = (name for name, each in settings_of(type(self)).items() if each.is_path)
+        return {name: path for name in named if (path := getattr(self, name)) is not None}
+
+    def with_paths(self, convert: Callable[[str], str | None]) -> Self:
+        return replace(self, **{name: convert(path) for name, path in self.paths.items()})  # type: ignore[type-var]
+
+
+def _as_they_are(rows: Rows, execution: Execution) -> Rows:
+    return rows
+
+
+@frozen
+class StepPlan:
+    step: Step | None  # Its patterns are resolved. What the job adds by itself has no step.
+    after: "Shape"
+    # It gets only the columns that are still needed, and may leave more than those.
+    run: Callable[[Rows, Execution], Rows] = _as_they_are
+    # For each column that it adds or replaces, these are the columns that it comes from.
+    makes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # This computes some of those for `prepare`. Without it, they are their sources, renamed.
+    serve: Callable[[list[str]], Change] | None = None
+    keys: Sequence[str] = ()  # It needs these columns too, beside those that its step names.
+    memory: int = 0  # Each process holds this much, beside the batches that pass through.
+    row_copies: int = 0  # It holds a heavy row so many times, if that is more than most steps do.
+    reads_spelling: bool = False  # It changes only names and types, so readers can do its work.
+    has_pass: bool = False
+    sorts: bool = False
+    drops_rows: bool = False
+    finds_bad_rows: bool = False
+    is_slow: bool = False  # A dry run stops before it.
+    replaces_previous: bool = False  # Its sort does the work of the step before it too.
+    notice: str = ""
+
+
+def row_by_row(
+    step: Step | None,
+    after: "Shape",
+    change: Change,
+    makes: Mapping[str, Sequence[str]] | None = None,
+    **more: Any,
+) -> StepPlan:
+    """The plan for a change that is cheap enough to compute whenever its rows are read."""
+    new = [after.schema.field(name) for name in change.makes]
+
+    def run(rows: Rows, execution: Execution) -> Rows:
+        return mapped(rows, change, rows.selection.changed(new))
+
+    makes = makes or dict.fromkeys(change.makes, change.needs)
+    more.setdefault("serve", lambda names: change)
+    return StepPlan(step, after, run, makes, **more)

@@ -1,69 +1,125 @@
-"""--collect, --last and --min-group"""
+"""The step that makes one row of each group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import CHUNK_BYTES, Scale
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.memory import READING_COPIES
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import counted, listed
-from shardtool._options.spec import Spec
-from shardtool._rows import references
+from shardtool._core.words import counted
+from shardtool._options.declare import names, option
 from shardtool._rows.materialise import materialise, task_count
+from shardtool._rows.order.keys import SPLIT, Key
 from shardtool._rows.piece import Piece
+from shardtool._rows.references import PREFIX
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
+from shardtool._rows.splits import GROUP_START, by_split, in_split, without
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import Ledger
+from shardtool._rows.views import Change
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.ordering import (
+    ORDER_HELP,
+    in_key_order,
+    patterns_in,
+    sort_columns,
+    spelled_order,
+)
+from shardtool._steps.shape import Shape
 
 
+@frozen
 class Collect(Step):
-    is_slow = True
+    """Make one row of each group, with these columns as lists.
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.collect)
+    Each other column keeps its last value. A group never spans two splits.
+    """
 
-    def prepare(self) -> None:
-        self.uses = self.spec.preparing.collect
+    name, example = "collect", "collect item_id,price by=user_id order=time last=50"
+    moves_rows = True
 
-    def columns(self, before: Selection) -> Selection:
-        asked, known = self.spec.preparing, before.renamed
-        keys = {known[name] for name in names.match_any(self.spec.order.group_by, list(known))}
-        found = [name for name in before.pick(self.uses, "--collect") if name not in keys]
+    columns: tuple[str, ...] = names("The columns that become lists.", is_required=True)
+    by: tuple[str, ...] = names("The key of a group.", is_required=True)
+    order: tuple[str, ...] = names(f"The order within a group. {ORDER_HELP}")
+    last: int | None = option(
+        "Keep only a group's last N rows. A group may then be larger than memory.", "N", least=1
+    )
+    least: int | None = option("Drop the groups of fewer rows.", "N", least=1, keyword="min")
+
+    @property
+    def reads(self) -> Sequence[str]:
+        """The collected columns only move, so their files can stay unread."""
+        return [*self.by, *patterns_in(self.order)]
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        key = Key(before.keys(self.by, self.name), sort_columns(self.order, before, self.name))
+        found = tuple(n for n in before.pick(self.columns, self.name) if n not in key.group_by)
         if not found:
-            raise UsageError(
-                "--collect names only --group-by's columns, which have one value in a group."
-            )
-        self.says = (
-            f"collect {listed(found)} for each group"
-            + f", from its last {asked.last} rows" * bool(asked.last)
-        )
-        self.says += f", if it has {asked.min_group} or more" * bool(asked.min_group)
-        found += [n for name in found if (n := references.PREFIX + name) in before.schema.names]
-        self._lists = _Lists(frozenset(found), asked.last or 2**62, asked.min_group or 1)
-        return before.changed([pa.field(n, pa.list_(before.plain.field(n).type)) for n in found])
+            raise UsageError("collect names only the key, which has one value in a group.")
+        known = before.grouping or Key()
+        is_grouped = known.group_by == key.group_by and key.sort_by in ((), known.sort_by)
+        as_lists = frozenset([*found, *(PREFIX + name for name in found)])
+        lists = _Lists(as_lists, self.last or 2**62, self.least or 1)
 
-    def apply_to_splits(self, stretches: list[Stretch], ledger: Ledger) -> list[Stretch]:
-        workers, lists, done = ledger.workers, self._lists, []
-        workers.reporter.step("Collecting", rows=sum(len(each.rows) for each in stretches))
-        for stretch in stretches:
-            for sizes in stretch.group_sizes(workers.context):
-                is_small = sizes < lists.least
-                ledger.dropped["min_group"] += int(sizes[is_small].sum())
-                ledger.dropped["last"] += int((sizes[~is_small] - lists.last).clip(0).sum())
-            tasks = stretch.at_groups(task_count(workers), workers.context)
-            rows = materialise(tasks, lists, self.after.schema, workers)
-            done.append(Stretch(stretch.split, 0, Rows(rows.parts, self.after)))
-        return done
+        def run(rows: Rows, execution: Execution) -> Rows:
+            rows = rows if is_grouped else in_key_order(key, rows, execution)
+            return _collected(lists, rows, execution)
+
+        def serve(wanted: list[str]) -> Change:
+            needs = list(dict.fromkeys([*wanted, *keys]))
+            return Change(needs, wanted, partial(_served, replace(lists, least=1), key))
+
+        # The lists hold the same ids, classes and files as the single values did.
+        columns = before.columns.changed(lists.fields_of(before.columns.plain))
+        columns = replace(columns, meanings=before.columns.meanings)
+        keys = (*key.group_by, *dict(key.sort_by))
+        return StepPlan(
+            replace(self, columns=found, by=key.group_by, order=spelled_order(key)),
+            replace(before, columns=columns, grouping=None, splits_by_row=False),
+            run,
+            {name: (name, *keys) for name in before.names},
+            serve,
+            sorts=not is_grouped,
+            drops_rows=True,
+            is_slow=True,
+        )
+
+
+def _collected(lists: "_Lists", rows: Rows, execution: Execution) -> Rows:
+    workers, parts = execution.workers, []
+    before = without(rows, SPLIT, GROUP_START).selection
+    schema = before.changed(lists.fields_of(before.plain)).schema
+    splits = by_split(rows, list(execution.splits), workers)
+    workers.reporter.step("Collecting", rows=len(rows))
+    for own in splits:
+        for sizes in own.group_sizes(workers.context):
+            is_small = sizes < lists.least
+            execution.dropped["min_group"] += int(sizes[is_small].sum())
+            execution.dropped["last"] += int((sizes[~is_small] - lists.last).clip(0).sum())
+        tasks = own.at_groups(task_count(workers), workers.context)
+        parts += in_split(materialise(tasks, lists, schema, workers), own.split).parts
+    return Rows(parts, Selection.whole(schema))
+
+
+def _served(
+    lists: "_Lists", key: Key, batch: pa.RecordBatch, first: int, context: Context
+) -> Iterator[pa.RecordBatch]:
+    """The groups come in the order of their first rows, which a caller can foresee."""
+    order, starts = key.sort(key.attach(batch, 0))
+    assert starts is not None
+    groups = sorted(np.split(order, np.flatnonzero(starts)[1:]), key=np.min)
+    kept = [group[-lists.last :] for group in groups]
+    yield lists.as_lists(batch.take(np.concatenate(kept)), np.array(list(map(len, kept))))
 
 
 @frozen
@@ -71,6 +127,9 @@ class _Lists:
     columns: frozenset[str]
     last: int
     least: int
+
+    def fields_of(self, schema: pa.Schema) -> list[pa.Field]:
+        return [pa.field(f.name, pa.list_(f.type)) for f in schema if f.name in self.columns]
 
     def __call__(self, stretch: Stretch, context: Context) -> Piece:
         heaviest = [0]
@@ -98,15 +157,15 @@ class _Lists:
             held.append(batch if is_kept.all() else batch.filter(pa.array(is_kept)))
             if len(ended := lengths[(stops <= len(batch)) & (lengths > 0)]):
                 rows, held = arrays.one_batch(held), []
-                yield self._as_lists(rows[: ended.sum()], ended)
+                yield self.as_lists(rows[: ended.sum()], ended)
                 held.append(rows[ended.sum() :])
             elif count := sum(map(len, held)):
                 size = sum(each.nbytes for each in held) * int(lengths[-1]) // count
-                where = f"Without a smaller --last, a group of {counted(int(lengths[-1]), 'row')}"
+                where = f"Without a smaller last=, a group of {counted(int(lengths[-1]), 'row')}"
                 context.check_row(size, where, (READING_COPIES + 1) * size)
             held = list(filter(len, held))
 
-    def _as_lists(self, rows: pa.RecordBatch, lengths: np.ndarray) -> pa.RecordBatch:
+    def as_lists(self, rows: pa.RecordBatch, lengths: np.ndarray) -> pa.RecordBatch:
         last_rows = pa.array(np.cumsum(lengths) - 1)
         columns = [
             arrays.make_list(pa.list_(column.type), lengths, column, None)

@@ -1,22 +1,21 @@
-"""--dedupe"""
+"""The step that keeps the first row of each key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import names
 from shardtool._core.arrow import arrays, jsontext
 from shardtool._core.arrow.blocks import Scale, blocks
-from shardtool._core.arrow.meanings import WRAPPED_FILE
 from shardtool._core.arrow.schema import is_nested, walk
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import SideFile
-from shardtool._dataset.side_tables import KEYS, read_table, tables_in
-from shardtool._options.spec import Spec
-from shardtool._rows.materialise import Workers, as_rows, materialise, task_count
+from shardtool._dataset.side_tables import KEYS, read_table
+from shardtool._options.declare import names
+from shardtool._rows.materialise import as_rows, materialise, task_count
 from shardtool._rows.order import in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.piece import Piece
@@ -25,79 +24,73 @@ from shardtool._rows.scatter import ROW, scattered, with_row_numbers
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
-from shardtool._rows.views import Change, chained, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.earlier import Earlier
-from shardtool._steps.ledger import MASK, Ledger
+from shardtool._rows.views import MASK, Change, chained, mapped
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.shape import Shape
+from shardtool._steps.stored import StoredDataset
 
 _PAIRS = pa.schema([ROW, *MASK])
 
 
+@frozen
 class Dedupe(Step):
-    has_pass = sorts = True
+    """Keep the first row of each key, over all splits.
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.dedupe)
+    The keys themselves are compared, and not only their hashes. Two nulls count as equal.
+    """
 
-    def prepare(self) -> None:
-        self.uses = self.spec.preparing.dedupe
+    name, example, makes_columns = "dedupe", "dedupe user_id,item_id", False
 
-    def columns(self, before: Selection) -> Selection:
-        self._key = tuple(before.pick(self.uses, "--dedupe"))
-        self.says = f"keep the first row of each {listed(self._key)}"
-        self._is_in_shards = self._reaches_the_shards(before)
-        return before
+    columns: tuple[str, ...] = names("The key. * compares whole rows.", is_required=True)
 
-    def _reaches_the_shards(self, before: Selection) -> bool:
-        """Whether they will hold the key of every row that is kept here, as it is here."""
-        asked, encoding = self.spec.preparing, self.spec.encoding
-        used = names.match_any(self.used_later, list(before.renamed))
-        touched = before.hidden.union(map(before.renamed.__getitem__, used))
-        kinds = {inner for kind in before.only(self._key).plain.types for inner in walk(kind)}
-        is_rounded = encoding.format == "tfrecord" and not encoding.lossless
-        return touched.isdisjoint(self._key) and not (
-            asked.collect
-            or asked.pack
-            or encoding.reader
-            or WRAPPED_FILE in kinds
-            or (is_rounded and pa.float64() in kinds)
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.columns
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        key = before.pick(self.columns, self.name)
+        run = partial(_first_rows, key, environment.base)
+        return StepPlan(Dedupe(key), before, run, has_pass=True, sorts=True, drops_rows=True)
+
+
+def _first_rows(
+    key: tuple[str, ...], base: StoredDataset | None, rows: Rows, execution: Execution
+) -> Rows:
+    """Only keys and row numbers are sorted."""
+    workers, keys = execution.workers, rows.only(key)
+    tables = base.manifest.kept_keys.get(execution.place, []) if base else []
+    is_in_shards = execution.stored_as_is.issuperset(key)
+    if base:
+        schema = keys.selection.plain
+        keys = chained([*_held(base, tables, is_in_shards, schema, workers.context), keys])
+    ordered = in_order(with_row_numbers(_flattened(keys)), Key(key), [ROW.name], workers)
+    tasks = ordered.at_groups(task_count(workers), workers.context)
+    is_first = scattered(materialise(tasks, _repeats, _PAIRS, workers), len(keys), True, workers)
+    left = execution.kept(rows, is_first.between(len(keys) - len(rows), len(keys)), Dedupe.name)
+    if execution.expects_appends and len(left) and (tables or not is_in_shards):
+        execution.kept_keys[execution.place] = [execution.keep_table(KEYS, left.only(key))]
+    return left
+
+
+def _held(
+    base: StoredDataset, tables: list[str], is_in_shards: bool, schema: pa.Schema, context: Context
+) -> Iterator[Rows]:
+    """The keys that the dataset has already."""
+    has_doubles = any(pa.float64() in walk(kind) for kind in schema.types)
+    if not tables and (not is_in_shards or (has_doubles and base.manifest.rounds_doubles)):
+        raise UsageError(
+            f"dedupe: the shards of {base.folder} do not hold {listed(schema.names)} as it was "
+            "read, and no list of the keys was kept. Make the dataset in an empty folder "
+            "with --append, which keeps one."
         )
-
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        """Only keys and row numbers are sorted. The sort compares the keys, and not just hashes."""
-        workers, keys = ledger.workers, rows.only(self._key)
-        tables = tables_in(self.base.manifest, KEYS) if self.base else []
-        if self.base:
-            keys = chained([*self._held(self.base, tables, keys.selection.plain, workers), keys])
-        ordered = in_order(with_row_numbers(_flattened(keys)), Key(self._key), [ROW.name], workers)
-        tasks = ordered.at_groups(task_count(workers), workers.context)
-        is_first = scattered(
-            materialise(tasks, _repeats, _PAIRS, workers), len(keys), True, workers
-        )
-        left = ledger.kept(rows, is_first.between(len(keys) - len(rows), len(keys)), "dedupe")
-        if ledger.expects_appends and len(left) and (tables or not self._is_in_shards):
-            ledger.keep_table(KEYS, left.only(self._key))
-        return left
-
-    def _held(
-        self, base: Earlier, tables: list[SideFile], schema: pa.Schema, workers: Workers
-    ) -> Iterator[Rows]:
-        """The keys that the dataset has already."""
-        context = workers.context
-        if not tables and not self._is_in_shards:
-            raise UsageError(
-                f"--dedupe: the shards of {base.folder} do not hold {listed(self._key)} as it was "
-                "read, and no list of the keys was kept. Make the dataset in an empty folder "
-                "with --append, which keeps one."
-            )
-        if not tables:
-            yield base.rows(schema, context)
-        for side in tables:
-            batches = read_table(base.folder, side, "a list of keys")
-            piece = stage(map(serialize, batches), context)
-            parts = as_rows([piece], piece.schemas[0], side.path).parts
-            yield Rows(parts, Selection.whole(schema))
+    if not tables:
+        yield base.rows(schema, context)
+    for name in tables:
+        batches = read_table(base.folder, base.manifest.side_file(name), "a list of keys")
+        piece = stage(map(serialize, batches), context)
+        yield Rows(as_rows([piece], piece.schemas[0], name).parts, Selection.whole(schema))
 
 
 def _flattened(keys: Rows) -> Rows:

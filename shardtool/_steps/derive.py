@@ -1,52 +1,44 @@
-"""--derive"""
+"""The step that computes a column with an expression."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
 
-from shardtool._core import names
-from shardtool._core.memory import SQL_ENGINE
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
-from shardtool._options.spec import Spec
-from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.expression import Bound, Expression
-from shardtool._steps.ledger import Ledger
+from shardtool._options.declare import definitions
+from shardtool._rows.views import Change
+from shardtool._steps.base import StepPlan, row_by_row
+from shardtool._steps.environment import Environment
+from shardtool._steps.expression import Bound
+from shardtool._steps.expression_step import ExpressionStep
+from shardtool._steps.shape import Shape
 
 
-class Derive(Step):
-    resident = SQL_ENGINE
+@frozen
+class Derive(ExpressionStep):
+    """Add or replace a column with an expression in DuckDB's SQL."""
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.derive)
+    name, example = "derive", "derive log_price=ln(price + 1)"
 
-    def prepare(self) -> None:
-        asked = self.spec.preparing.derive
-        self._expressions = [(name, Expression(text, "--derive")) for name, text in asked]
-        self.keys = [pattern for _, each in self._expressions for pattern in each.patterns]
-        self.makes = [name for name, _ in asked]
+    definition: tuple[tuple[str, str], ...] = definitions(
+        "The column's name, and what it holds.", "NAME=SQL", is_required=True
+    )
 
-    def columns(self, before: Selection) -> Selection:
-        self.says = "derive " + "; ".join(f"{name} = {e.text}" for name, e in self._expressions)
-        # Where the input has such a column, that is the one which --drop means.
-        dropped = {name.strip() for name in names.separated(self.spec.columns.drop, self.makes)}
-        hidden, self._changes = dropped - before.unwritten, []
-        for name, expression in self._expressions:
-            bound = expression.bind(before)
-            before = before.changed([pa.field(name, bound.type)], hidden)
-            compute = partial(_derived, name, bound)
-            change = Change(bound.needs, [name], compute, usual_bytes=8, ignores_numbers=True)
-            self._changes.append((change, before))
-        return before
+    @property
+    def sql(self) -> str:
+        return self.definition[0][1]
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        for change, after in self._changes:
-            rows = mapped(rows, change, after)
-        return rows
+    @property
+    def new_names(self) -> Sequence[str]:
+        return [self.definition[0][0]]
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        (name,), bound = self.new_names, self.expression.bind(before.columns)
+        compute = partial(_derived, name, bound)
+        change = Change(bound.needs, [name], compute, usual_bytes=8, ignores_numbers=True)
+        return row_by_row(self, before.changed([pa.field(name, bound.type)]), change)
 
 
 def _derived(

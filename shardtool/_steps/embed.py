@@ -1,64 +1,156 @@
-"""The second half of --embed: read the files. This comes late, as it makes rows heavy."""
+"""The step that replaces paths by their files' bytes. It only finds the files: see files.py."""
 
-from collections.abc import Iterator
+import os
+import secrets
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
+from shardtool._core.arrow import arrays
 from shardtool._core.arrow.meanings import ANY_FILE, Meaning
+from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
+from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
-from shardtool._core.words import listed
-from shardtool._options.spec import Spec
+from shardtool._options.declare import names, path
 from shardtool._rows import references
+from shardtool._rows.materialise import computed, numbered
+from shardtool._rows.order import hashing
 from shardtool._rows.references import PREFIX, REFERENCE
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import Ledger
+from shardtool._rows.views import Change, beside
+from shardtool._steps.bad_rows import without_bad_rows
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import EmbeddedFiles, Execution
+from shardtool._steps.find_files import Finder
+from shardtool._steps.shape import Shape
 
 
+@frozen
 class Embed(Step):
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        """A folder of media also puts its bytes off, if its rows are to move."""
-        return bool(spec.reading.embed) or spec.order.moves_rows
+    """Replace paths by the bytes of their files.
 
-    def prepare(self) -> None:
-        self.uses = self.spec.reading.embed
+    The files are read only when a later step or the writer needs them, so a shuffle moves just
+    their names.
+    """
 
-    def columns(self, before: Selection) -> Selection:
-        files = [field for field in before.schema if field.name.startswith(PREFIX)]
-        self._files = [field.name for field in files]
-        self.names = [name.removeprefix(PREFIX) for name in self._files]
-        if not files:
-            return before
-        self.says = f"read the files of {listed(self.names)}"
-        new = [pa.field(name, _as_bytes(f.type)) for name, f in zip(self.names, files, strict=True)]
-        after = before.changed(new, before.hidden, gone=self._files)
-        meanings = dict.fromkeys(self.names, Meaning(ANY_FILE)) | dict(after.meanings)
-        return replace(after, meanings=tuple(meanings.items()))
+    name, example, opens_files = "embed", "embed image root=photos", True
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        found = ledger.embedded
-        compute = partial(_contents, self.names, found.stores)
-        return mapped(
-            rows,
-            Change(self._files, self.names, compute, found.usual_bytes, found.most_bytes),
-            self.after,
+    columns: tuple[str, ...] = names("Columns of paths, or of lists of them.", is_required=True)
+    root: str | None = path(
+        "Where the paths start, and must stay. The default is the folder of the row's input.", "DIR"
+    )
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.columns
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        paths, root = before.pick(self.columns, self.name), self._root(before, environment)
+        fields = [pa.field(PREFIX + f.name, _reference_type(f)) for f in before.plain(paths)]
+        after = before.changed(
+            [pa.field(name, _as_bytes(f.type)) for name, f in zip(paths, fields, strict=True)]
         )
+        meanings = dict.fromkeys(paths, Meaning(ANY_FILE)) | dict(after.columns.meanings)
+        columns = replace(after.columns, meanings=tuple(meanings.items()))
+
+        def serve(wanted: list[str]) -> Change:
+            folder = root or Place(os.getcwd())
+            own = [field for field in fields if field.name.removeprefix(PREFIX) in wanted]
+            wanted = [field.name.removeprefix(PREFIX) for field in own]
+            finder = Finder(wanted, own, [folder], [0], [references.store_of(folder)])
+            return Change(wanted, wanted, partial(_served, finder))
+
+        return StepPlan(
+            replace(self, columns=paths),
+            replace(after, columns=columns, unread=after.unread.union(paths)),
+            partial(_with_references, list(paths), fields, root, environment.skips_bad_rows),
+            {name: (name,) for name in paths},
+            serve,
+            has_pass=True,
+            drops_rows=environment.skips_bad_rows,
+            finds_bad_rows=True,
+        )
+
+    def _root(self, before: Shape, environment: Environment) -> Place | None:
+        """It is None where the rows still know their inputs' folders."""
+        if self.root is not None:
+            root = Place.parse(self.root, environment.storage)
+            if root.is_local and not os.path.isdir(root.path):
+                raise UsageError(f"embed: the root {root} is not a folder.")
+            return root
+        if not (moved := [step for step in before.history if step.forgets_inputs]):
+            return None
+        if len(environment.input_folders) > 1:
+            raise UsageError(
+                f"embed: the inputs lie in several folders, and after '{moved[0]}' a row no longer "
+                "knows its own. Put embed first, or give it root=DIR."
+            )
+        return next(iter(environment.input_folders), None)
+
+
+def _reference_type(column: pa.Field) -> pa.DataType:
+    if column.type in (pa.string(), pa.null()):
+        return REFERENCE
+    if column.type == pa.list_(pa.string()):
+        return pa.list_(REFERENCE)
+    raise UsageError(
+        f"embed needs paths, and {column.name!r} is {format_type(column.type)}. "
+        "A cast or derive can make text of it."
+    )
 
 
 def _as_bytes(kind: pa.DataType) -> pa.DataType:
-    return pa.binary() if kind == REFERENCE else pa.list_(_as_bytes(kind.value_type))
+    return pa.binary() if kind == REFERENCE else pa.list_(pa.binary())
 
 
-def _contents(
-    columns: list[str], stores: list[Place], batch: pa.RecordBatch, first: int, context: Context
+def _with_references(
+    paths: list[str],
+    fields: list[pa.Field],
+    root: Place | None,
+    skips: bool,
+    rows: Rows,
+    execution: Execution,
+) -> Rows:
+    roots = [root or part.origin.folder or Place(os.getcwd()) for part in rows.parts]
+    embedded, is_listed = execution.embedded, execution.rejects is not None
+    embedded.stores = list(dict.fromkeys([*embedded.stores, *map(references.store_of, roots)]))
+    finder = Finder(paths, fields, roots, rows.edges, embedded.stores, skips, is_listed)
+    given = rows if is_listed else rows.only(paths)
+    found = computed(given, finder, finder.schema, execution.workers, "Finding files")
+    files = found.only([field.name for field in fields])
+    _add_up(files, embedded, execution.context)
+    return without_bad_rows(beside(rows, files, rows.selection.changed(fields)), found, execution)
+
+
+def _add_up(files: Rows, embedded: EmbeddedFiles, context: Context) -> None:
+    """The digest adds up a hash for each file, so that it does not depend on the batches."""
+    digest, total, most = int(embedded.digest or "0", 16), 0, 0
+    for batch, first in numbered(files.read(context), 0):
+        sizes = np.sum([references.file_sizes(column) for column in batch.columns], axis=0)
+        total, most = total + int(sizes.sum()), max(most, int(sizes.max()))
+        for column in batch.columns:
+            rows = np.arange(first, first + len(batch), dtype=np.uint64)
+            if column.type != REFERENCE:
+                lengths, column = arrays.list_parts(column)
+                rows = np.repeat(rows, lengths)
+            marks = [arrays.numbers(each).astype(np.uint64) for each in column.flatten()[2:4]]
+            if references.NO_STAMP in marks[1]:  # Such a file may always have changed.
+                digest += secrets.randbits(64)
+            digest += int(hashing.mix(hashing.combine([rows, *marks])).sum())
+    embedded.digest = f"{digest % 2**64:016x}"
+    embedded.usual_bytes += total / max(1, len(files))
+    embedded.most_bytes += most
+
+
+def _served(
+    finder: Finder, batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
-    return (
-        pa.record_batch(each, columns)
-        for each in references.contents(batch.columns, stores, context)
-    )
+    for found in finder(batch, first, context):
+        for each in references.contents(found.columns[: len(finder.paths)], finder.stores, context):
+            yield pa.record_batch(each, finder.paths)

@@ -1,8 +1,7 @@
-"""The first half of --embed: find the files, so that rows can move without their bytes."""
+"""Finding the files that a column of paths names, without ever leaving the folder they start in."""
 
 import os
 import posixpath
-import secrets
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from urllib.parse import quote
@@ -13,105 +12,36 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Scale, blocks
 from shardtool._core.arrow.schema import is_listlike
-from shardtool._core.arrow.typetext import format_type
 from shardtool._core.classes import frozen
-from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._core.storage.secrets import public_url
-from shardtool._core.words import MB, brief, listed
-from shardtool._options.spec import Spec
+from shardtool._core.words import MB, brief
 from shardtool._rows import references
-from shardtool._rows.materialise import computed, numbered
-from shardtool._rows.order import hashing
-from shardtool._rows.references import PREFIX, REFERENCE
-from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import beside
-from shardtool._steps.bad_rows import FAULTS, faults_in, without_bad_rows
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import Embedded, Ledger
+from shardtool._rows.materialise import numbered
+from shardtool._rows.references import REFERENCE
+from shardtool._steps.bad_rows import FAULTS, faults_in
 
-_WEIGHT = MB // 8  # of the paths that are held as Python objects at a time
-
-
-class FindFiles(Step):
-    has_pass = finds_bad_rows = True
-
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.reading.embed)
-
-    def prepare(self) -> None:
-        self.uses, named = self.spec.reading.embed, self.spec.reading.embed_root
-        self._root = None if named is None else Place.parse(named, self.storage)
-        if self._root and self._root.is_local and not os.path.isdir(self._root.path):
-            raise UsageError(f"--embed-root: {self._root} is not a folder.")
-
-    def columns(self, before: Selection) -> Selection:
-        self._paths = before.pick(self.uses, "--embed")
-        self._fields = [
-            pa.field(PREFIX + n, _reference_type(before.plain.field(n))) for n in self._paths
-        ]
-        self.says = f"find the files that {listed(self._paths)} names"
-        return before.changed(self._fields)
-
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        how, workers = self.spec.reading, ledger.workers
-        roots = [self._root or part.origin.folder or Place(os.getcwd()) for part in rows.parts]
-        stores = list(dict.fromkeys(map(references.store_of, roots)))
-        is_listed = ledger.rejects is not None
-        finder = _Finder(
-            self._paths, self._fields, roots, rows.edges, stores, how.skip_bad_rows, is_listed
-        )
-        schema = pa.schema([*self._fields, *FAULTS])
-        found = computed(
-            rows if is_listed else rows.only(self._paths), finder, schema, workers, "Finding files"
-        )
-        files = found.only([field.name for field in self._fields])
-        ledger.embedded = _summary(files, stores, workers.context)
-        return without_bad_rows(beside(rows, files, self.after), found, how.max_bad_rows, ledger)
-
-
-def _reference_type(column: pa.Field) -> pa.DataType:
-    if column.type in (pa.string(), pa.null()):
-        return REFERENCE
-    if column.type == pa.list_(pa.string()):
-        return pa.list_(REFERENCE)
-    raise UsageError(
-        f"--embed needs paths, and {column.name!r} is {format_type(column.type)}. "
-        "--cast or --derive can make text of it."
-    )
-
-
-def _summary(files: Rows, stores: list[Place], context: Context) -> Embedded:
-    """The digest adds up a hash for each file, so that it does not depend on the batches."""
-    digest = total = most = 0
-    for batch, first in numbered(files.read(context), 0):
-        sizes = np.sum([references.file_sizes(column) for column in batch.columns], axis=0)
-        total, most = total + int(sizes.sum()), max(most, int(sizes.max()))
-        for column in batch.columns:
-            rows = np.arange(first, first + len(batch), dtype=np.uint64)
-            if column.type != REFERENCE:
-                lengths, column = arrays.list_parts(column)
-                rows = np.repeat(rows, lengths)
-            marks = [arrays.numbers(each).astype(np.uint64) for each in column.flatten()[2:]]
-            if references.NO_STAMP in marks[1]:  # such a file may always have changed
-                digest += secrets.randbits(64)
-            digest += int(hashing.mix(hashing.combine([rows, *marks])).sum())
-    return Embedded(stores, f"{digest % 2**64:016x}", total / max(1, len(files)), most)
+_WEIGHT = MB // 8  # Paths of this weight are held as Python objects at a time.
 
 
 @frozen
-class _Finder:
+class Finder:
+    """It gives a reference for each path, and the columns of FAULTS."""
+
     paths: list[str]
     fields: list[pa.Field]
-    roots: list[Place]  # of each part
-    edges: list[int]  # of the parts
+    roots: list[Place]  # Each part of the rows has its own.
+    edges: list[int]  # The parts start at these rows.
     stores: list[Place]
-    skips: bool
-    is_listed: bool
+    skips: bool = False
+    is_listed: bool = False
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.fields, *FAULTS])
 
     def __call__(
         self, batch: pa.RecordBatch, first: int, context: Context
@@ -126,7 +56,7 @@ class _Finder:
                 bad = min(faults, key=lambda fault: fault.row)
                 raise BadValue(at + bad.row, bad.column, bad.problem, bad.hint)
             found += faults_in(rows, faults, self.is_listed).columns
-            yield pa.record_batch(found, schema=pa.schema([*self.fields, *FAULTS]))
+            yield pa.record_batch(found, schema=self.schema)
 
     def _references(
         self, column: pa.Array, name: str, roots: list["_Root"], faults: list[BadValue]
@@ -193,15 +123,16 @@ class _Root:
         if not path.startswith(self._inside):
             raise LookupError(
                 f"leads out of {self._shown}",
-                "--embed-root names the folder that paths must stay in.",
+                "--embed-root, or root= in a step, names the folder that paths must stay in.",
             )
         found = self._backend.stat(path)
         if found is None or found.is_folder or (found.is_stream and self._place.is_local):
             problem = f"is missing from {self._shown}" if found is None else "is not a file"
-            hint = "Folders are separated by '/', not by backslashes. " * ("\\" in text)
+            hint = "Folders are separated by '/', not by backslashes. " if "\\" in text else ""
             raise LookupError(
                 problem,
-                f"{hint}--embed-root says where paths start, and --skip-bad-rows drops such rows.",
+                f"{hint}--embed-root, or root= in a step, says where paths start. "
+                "--skip-bad-rows drops such rows.",
             )
         return self._store, path, found
 

@@ -1,90 +1,76 @@
-"""What --categorify and --standardize share: the rows to learn from, or what was learnt before."""
+"""What the steps that learn have in common: the rows to learn from, or what was learnt before."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-
-from shardtool._core import names
-from shardtool._core.arrow import arrays
-from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, UsageError
-from shardtool._core.runtime.context import Context
-from shardtool._core.storage import Place
+from shardtool._core.names import unknown
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import MANIFEST, Manifest, read_manifest
-from shardtool._options.spec import Spec
-from shardtool._rows.materialise import computed
-from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
-from shardtool._rows.views import masked
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import MASK, Ledger
+from shardtool._rows.splits import GROUP_START, only_split, without
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.shape import Shape
+
+FIT_HELP = "The split to learn from. The default is train."
+_TRAINING = re.compile(r"train(ing|val|set|data)?\d*([-_].+)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"[-_](test|val|dev|eval|holdout)", re.IGNORECASE)
 
 
-@frozen
-class Learnt:
-    """The dataset that --fitted names, or else the one that is appended to."""
-
-    folder: Place
-    manifest: Manifest
-
-    @classmethod
-    def of(cls, step: Step) -> "Learnt | None":
-        if (named := step.spec.preparing.fitted) is None:
-            return cls(step.base.folder, step.base.manifest) if step.base else None
-        folder = Place.parse(named, step.storage)
-        manifest = read_manifest(folder := folder.parent if folder.name == MANIFEST else folder)
-        if manifest is None or not manifest.fitted:
-            raise UsageError(
-                f"--fitted: {folder} is not a dataset made with --categorify or --standardize."
-            )
-        return cls(folder, manifest)
-
-    def with_key(self, key: str) -> dict[str, dict[str, Any]]:
-        return {name: entry for name, entry in self.manifest.fitted.items() if key in entry}
-
-    def check_has(self, columns: Sequence[str], key: str, flag: str) -> None:
-        known = self.with_key(key)
-        if lacking := [name for name in columns if name not in known]:
-            raise UsageError(
-                f"{self.folder} has not applied {flag} to {listed(lacking)}, "
-                f"but to {listed(known) or 'nothing'}."
-            )
-
-
-def reuses_all(spec: Spec) -> bool:
-    """--fitted alone applies all that its dataset learnt."""
-    asked = spec.preparing
-    return asked.fitted is not None and not (asked.categorify or asked.standardize)
-
-
-def check_fit_on(spec: Spec, splits: Sequence[str]) -> None:
-    if splits and spec.preparing.fit_on not in (None, *splits):
-        raise names.unknown(str(spec.preparing.fit_on), splits, "--fit-on", "split")
-
-
-def rows_to_learn_from(rows: Rows, spec: Spec, ledger: Ledger) -> Rows:
-    if not (splits := list(ledger.splits)):
-        return rows
-    check_fit_on(spec, splits)
-    name = spec.preparing.fit_on or next((n for n in splits if n.lower() == "train"), splits[0])
-    if spec.order.splits_by_file:
-        own = Rows([part for part in rows.parts if part.origin.split == name], rows.selection)
-    else:
-        is_own = partial(_is_in_split, splits.index(name))
-        own = masked(
-            rows, computed(rows.only([SPLIT.name]), is_own, MASK, ledger.workers, "Splitting")
+def split_to_learn_from(splits: Sequence[str], asked: str | None, step: str) -> str | None:
+    if not splits:
+        if asked is not None:
+            raise UsageError(f"{step} is to learn from a split, and this job makes none.")
+        return None
+    if asked is not None:
+        if asked not in splits:
+            raise unknown(asked, splits, step, "split")
+        return asked
+    found = [name for name in splits if name.lower() == "train"] or [
+        name for name in splits if _TRAINING.fullmatch(name) and not _HELD_OUT.search(name)
+    ]
+    if len(found) != 1:
+        raise UsageError(
+            f"{step} cannot tell which of the splits {listed(splits)} is for training. Name it "
+            "with --fit-on SPLIT, or with fit=SPLIT in a step."
         )
-    if len(rows) and not len(own):
+    return found[0]
+
+
+def earlier_entries(
+    step: str,
+    fact: str,
+    keys: Mapping[str, str],
+    fit: str | None,
+    before: Shape,
+    environment: Environment,
+) -> dict[str, dict[str, Any]] | None:
+    """By column, what the fitted dataset learnt. It is None where the step must learn."""
+    if environment.fitted is None:
+        if before.splits is not None:
+            split_to_learn_from(before.splits, fit, step)
+        return None
+    folder, learnt = environment.fitted.folder, environment.fitted.manifest.fitted
+    known = {key: entry for key, entry in learnt.items() if fact in entry}
+    if lacking := [name for name, key in keys.items() if key not in known]:
+        if environment.is_serving:  # A later job dropped these columns, and no caller gets them.
+            return {name: known[key] for name, key in keys.items() if key in known}
+        raise UsageError(
+            f"{folder} has not applied {step} to {listed(lacking)}, "
+            f"but to {listed(known) or 'nothing'}."
+        )
+    return {name: known[key] for name, key in keys.items()}
+
+
+def rows_to_learn_from(rows: Rows, fit: str | None, step: str, execution: Execution) -> Rows:
+    splits = list(execution.splits)
+    if not len(rows) or (name := split_to_learn_from(splits, fit, step)) is None:
+        return rows
+    own = only_split(without(rows, GROUP_START), splits, name, execution.workers)
+    if not len(own):
         raise DataError(
-            f"The split {name!r} has no rows to learn from. Choose another with --fit-on."
+            f"The split {name!r} has no rows to learn from. Choose another with --fit-on SPLIT, "
+            "or with fit=SPLIT in a step."
         )
     return own
-
-
-def _is_in_split(
-    split: int, batch: pa.RecordBatch, first: int, context: Context
-) -> Iterator[pa.RecordBatch]:
-    yield pa.record_batch([arrays.numbers(batch.column(0)) == split], schema=MASK)

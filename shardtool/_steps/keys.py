@@ -1,41 +1,22 @@
-"""Columns that serve as keys."""
+"""Hashes of keys, and the points from 0 to 1 that decide a row's split or its place in a sample."""
 
-from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import names
-from shardtool._core.arrow.schema import is_nested
-from shardtool._core.errors import UsageError
-from shardtool._core.words import listed
 from shardtool._rows.order import hashing
-from shardtool._rows.selection import Selection
-
-
-def flat(columns: Selection, found: Iterable[str], flag: str) -> tuple[str, ...]:
-    found = tuple(found)
-    if nested := [name for name in found if is_nested(columns.plain.field(name).type)]:
-        raise UsageError(f"{flag}: {listed(nested)} is nested. Use --cast to make it json.")
-    return found
-
-
-def key_columns(columns: Selection, patterns: Sequence[str], flag: str) -> tuple[str, ...]:
-    """A pattern takes in unwritten columns too, as in `Step.keys`."""
-    known = columns.renamed
-    matches = names.match(patterns, list(known), flag)
-    return flat(columns, dict.fromkeys(known[name] for name in matches), flag)
 
 
 def hashes_of(batch: pa.RecordBatch, first_row: int) -> np.ndarray:
-    """Of each row's columns; or its number, where there are none."""
+    """A hash of each row's columns. With no column, the row's number stands in for it."""
     if not batch.num_columns:
         return np.arange(first_row, first_row + len(batch), dtype=np.uint64)
     return hashing.combine(list(map(hashing.hash_meanings, batch.columns)))
 
 
 def as_points(hashes: np.ndarray) -> np.ndarray:
-    """Evenly spread from 0 to below 1."""
+    """The points are evenly spread from 0 to below 1."""
     return (hashing.mix(hashes) >> 11) / 2**53
 
 
@@ -44,3 +25,8 @@ def salted(hashes: np.ndarray, salt: str) -> np.ndarray:
         return hashes
     word = hashing.hash_bytes(pa.array([salt.encode(errors="surrogateescape")]))
     return hashing.seeded(hashes, int(word[0]))
+
+
+def splits_at(points: np.ndarray, fractions: list[float]) -> np.ndarray:
+    edges = np.array(list(accumulate(fractions)))
+    return np.searchsorted(edges / edges[-1], points, "right").astype(np.uint16)

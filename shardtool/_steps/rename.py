@@ -1,37 +1,51 @@
-"""--rename"""
+"""The step that gives columns other names."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 
-import pyarrow as pa
-
-from shardtool._core import names
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
+from shardtool._core.names import unknown
 from shardtool._core.words import listed
-from shardtool._options.spec import Spec
-from shardtool._rows.selection import Selection
-from shardtool._steps.base import Step
+from shardtool._options.declare import pairs
+from shardtool._rows.references import PREFIX
+from shardtool._rows.rows import Rows
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.shape import Shape
 
 
+@frozen
 class Rename(Step):
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.columns.rename)
+    """Give columns other names.
 
-    def columns(self, before: Selection) -> Selection:
-        self.says = "rename " + ", ".join(map("=".join, self.spec.columns.rename))
-        renamed = {name: name for name in before.written.values()}
-        for old, new in self.spec.columns.rename:
-            if old not in renamed:
-                raise names.unknown(old, list(renamed), "--rename")
-            renamed[old] = new
-        taken = Counter(renamed.values())
+    The pairs of one step apply at once, so two columns can swap their names.
+    """
+
+    name, example = "rename", "rename path=image"
+
+    changes: tuple[tuple[str, str], ...] = pairs("One pair or more.", "OLD=NEW", is_required=True)
+
+    @property
+    def new_names(self) -> Sequence[str]:
+        return [new for _, new in self.changes]
+
+    def needs(self, wanted: set[str], names: Sequence[str]) -> set[str]:
+        new = dict(self.changes)
+        return {name for name in names if new.get(name, name) in wanted}
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        new = dict(self.changes)
+        if lacking := new.keys() - set(before.names):
+            raise unknown(min(lacking), before.names, self.name)
+        taken = Counter(new.get(name, name) for name in before.names)
         if repeated := [name for name, count in taken.items() if count > 1]:
-            raise UsageError(f"--rename gives two columns the name {listed(repeated)}.")
-        # A key that is not written gives way to the column that takes its name.
-        kept = {
-            source: field.with_name(renamed.get(field.name, field.name))
-            for source, field in zip(before.sources, before.schema, strict=True)
-            if field.name in renamed or field.name not in taken
-        }
-        return replace(before, schema=pa.schema(kept.values()), sources=tuple(kept))
+            raise UsageError(f"rename gives two columns the name {listed(repeated)}.")
+        references = {PREFIX + old: PREFIX + name for old, name in new.items()}
+
+        def run(rows: Rows, execution: Execution) -> Rows:
+            return Rows(rows.parts, rows.selection.with_names(new | references))
+
+        makes = {name: (old,) for old, name in new.items()}
+        return StepPlan(self, before.with_names(new), run, makes, reads_spelling=True)

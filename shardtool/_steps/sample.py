@@ -1,40 +1,58 @@
-"""--sample"""
+"""The step that keeps a random part of the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
+from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
-from shardtool._options.spec import Spec
+from shardtool._options.declare import names, option
+from shardtool._options.values import as_fraction
 from shardtool._rows.materialise import computed
 from shardtool._rows.order import hashing
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._steps.base import Step
-from shardtool._steps.keys import as_points, hashes_of, key_columns
-from shardtool._steps.ledger import MASK, Ledger
+from shardtool._rows.views import MASK
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.keys import as_points, hashes_of
+from shardtool._steps.shape import Shape
 
 
+@frozen
 class Sample(Step):
-    has_pass = True
+    """Keep about this part of the rows, chosen by --seed."""
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return spec.preparing.sample is not None
+    name, example = "sample", "sample 0.1 by=user_id"
+    makes_columns, uses_seed = False, True
 
-    def columns(self, before: Selection) -> Selection:
-        self._key = key_columns(before, self.spec.order.group_by, "--group-by")
-        self.says = (
-            f"sample {self.spec.preparing.sample:g} of the {'groups' if self._key else 'rows'}"
+    fraction: float = option(
+        "Above 0, and up to 1.",
+        "FRACTION",
+        parse=lambda given, declared: as_fraction(given, declared.flag),
+        is_required=True,
+    )
+    by: tuple[str, ...] = names("Keep or drop all rows of a key together.")
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.by
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        key = before.keys(self.by, self.name)
+        # The keys that an earlier job kept would all be drawn again with its seed.
+        seed = environment.seed_for(
+            before.count_of(Sample) + (before.upstream_samples if key else 0)
         )
-        return before
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        fraction, seed = self.spec.preparing.sample or 0, self.spec.order.seed
-        compute = partial(_is_drawn, fraction, seed, self.first_number("where"))
-        mask = computed(rows.only(self._key), compute, MASK, ledger.workers, "Sampling")
-        return ledger.kept(rows, mask, "sample")
+        def run(rows: Rows, execution: Execution) -> Rows:
+            compute = partial(_is_drawn, self.fraction, seed, execution.first_row)
+            mask = computed(rows.only(key), compute, MASK, execution.workers, "Sampling")
+            return execution.kept(rows, mask, self.name)
+
+        return StepPlan(replace(self, by=key), before, run, has_pass=True, drops_rows=True)
 
 
 def _is_drawn(

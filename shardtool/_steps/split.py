@@ -1,57 +1,80 @@
-"""--split"""
+"""The step that sends rows to splits by fractions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 
-import numpy as np
 import pyarrow as pa
 
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import listed
-from shardtool._options.spec import Spec
+from shardtool._options.declare import names, option
+from shardtool._options.splits import as_fractions
 from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.keys import as_points, hashes_of, key_columns, salted
-from shardtool._steps.ledger import Ledger
+from shardtool._rows.views import Change, beside, mapped
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.keys import as_points, hashes_of, salted, splits_at
+from shardtool._steps.shape import Shape
+from shardtool._steps.stratify import stratified
 
-BEFORE_THE_SPLIT = ("where", "sample", "dedupe")  # the steps that drop rows
 
-
+@frozen
 class Split(Step):
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.order.splits) and not spec.order.stratify
+    """Send each row to a split, by fractions that add up to 1.
 
-    def prepare(self) -> None:
-        self.keys = self.spec.order.split_key
+    A hash of the key, or else of the row's number, decides. The seed plays no part, so a new
+    shuffle moves no row to another split.
+    """
 
-    def columns(self, before: Selection) -> Selection:
-        order = self.spec.order
-        group_by = key_columns(before, order.group_by, "--group-by")
-        self._key = key_columns(before, order.split_key, "--split-key") or group_by
-        if group_by and not set(self._key) <= set(group_by):
+    name, example = "split", "split train=0.9,val=0.1 by=user_id"
+    makes_columns, makes_splits, moves_rows = False, True, True
+
+    fractions: tuple[tuple[str, float], ...] = option(
+        "The splits' names and fractions.",
+        "NAME=PART,...",
+        default=(),
+        parse=as_fractions,
+        is_required=True,
+    )
+    by: tuple[str, ...] = names("Keep the rows of each key in one split.")
+    stratify: tuple[str, ...] = names("Divide each class by the fractions, to within one row.")
+    salt: str = option("Use another hash, to split a split again.", "TEXT", default="")
+
+    def __post_init__(self) -> None:
+        if self.by and self.stratify:
             raise UsageError(
-                "--split-key must name columns of --group-by, or a group could straddle splits."
+                "split: stratify deals out single rows, and a key keeps its rows in one split. "
+                "Keep one."
             )
-        self.says = f"split by a hash of {listed(self._key) or 'the row number'}"
-        return before.changed([SPLIT])
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        order = self.spec.order
-        ledger.splits = dict(order.splits)
-        offset = self.first_number(*BEFORE_THE_SPLIT)
-        compute = partial(_splits, list(ledger.splits.values()), order.split_salt, offset)
-        return mapped(rows, Change(self._key, [SPLIT.name], compute), self.after)
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.by + self.stratify
 
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        key, classes = before.keys(self.by, self.name), before.keys(self.stratify, self.name)
+        shares = dict(self.fractions)
 
-def splits_at(points: np.ndarray, fractions: list[float]) -> np.ndarray:
-    edges = np.array(list(accumulate(fractions)))
-    return np.searchsorted(edges / edges[-1], points, "right").astype(np.uint16)
+        def run(rows: Rows, execution: Execution) -> Rows:
+            execution.splits.update(shares)
+            how = list(shares.values()), self.salt, execution.first_row
+            after = rows.selection.changed([SPLIT])
+            if classes:
+                return beside(rows, stratified(rows.only(classes), *how, execution.workers), after)
+            change = Change(key, [SPLIT.name], partial(_splits, *how), ignores_numbers=bool(key))
+            return mapped(rows, change, after)
+
+        return StepPlan(
+            replace(self, by=key, stratify=classes),
+            replace(before, splits=tuple(shares), splits_by_row=True),
+            run,
+            has_pass=bool(classes),
+            sorts=bool(classes),
+        )
 
 
 def _splits(
@@ -62,6 +85,5 @@ def _splits(
     first: int,
     context: Context,
 ) -> Iterator[pa.RecordBatch]:
-    """No seed here, or a new shuffle would move test rows into train."""
     points = as_points(salted(hashes_of(batch, offset + first), salt))
     yield pa.record_batch([splits_at(points, fractions)], [SPLIT.name])

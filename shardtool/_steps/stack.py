@@ -1,6 +1,6 @@
-"""--stack"""
+"""The step that joins columns of numbers into a tensor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -11,59 +11,97 @@ from shardtool._core.arrow.conform import FAILURES, first_failure
 from shardtool._core.arrow.schema import is_number
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, UsageError
+from shardtool._core.names import separated
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import listed
-from shardtool._options.spec import Spec
-from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import Ledger
+from shardtool._options.declare import definitions
+from shardtool._rows.views import Change
+from shardtool._steps import parse_step
+from shardtool._steps.base import Step, StepPlan, row_by_row
+from shardtool._steps.environment import Environment
+from shardtool._steps.shape import Shape
+from shardtool._steps.spelling import in_lists
 
 
+@frozen
 class Stack(Step):
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.stack)
+    """Replace columns of numbers by one tensor.
 
-    def prepare(self) -> None:
-        self._asked: dict[str, list[str]] = {}
-        for name, patterns in self.spec.preparing.stack:
-            self._asked.setdefault(name, []).append(patterns)
-        self.uses = [pattern for patterns in self._asked.values() for pattern in patterns]
-        self.makes = list(self._asked)
+    A loader handles one tensor much faster than hundreds of columns. A null stays a null inside it.
+    """
 
-    def columns(self, before: Selection) -> Selection:
-        stacks = {name: before.pick(patterns, "--stack") for name, patterns in self._asked.items()}
+    name, example = "stack", "stack x=f_*"
+
+    tensors: tuple[tuple[str, str], ...] = definitions(
+        "The tensor's name and its columns, in order.", "NAME=COLS", is_required=True
+    )
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return [patterns for _, patterns in self.tensors]
+
+    @property
+    def new_names(self) -> Sequence[str]:
+        return list(dict(self.tensors))
+
+    def patterns_for(self, tensor: str) -> list[str]:
+        return [patterns for name, patterns in self.tensors if name == tensor]
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        stacks = {
+            name: _as_in_training(
+                name, before.pick(self.patterns_for(name), self.name), environment
+            )
+            for name in self.new_names
+        }
         gone = {column for columns in stacks.values() for column in columns}
-        if taken := stacks.keys() & set(before.written.values()) - gone:
-            raise UsageError(f"--stack: there is a column {listed(taken)} already.")
-        fields = [
-            pa.field(name, _tensor_for(before.only(own).plain)) for name, own in stacks.items()
-        ]
-        self._change = Change(
-            sorted(gone), list(stacks), partial(_stacked, stacks, pa.schema(fields))
-        )
-        self.says = "stack " + "; ".join(
-            f"{listed(own, 4)} as {name}" for name, own in stacks.items()
-        )
-        return before.changed(fields, gone=gone)
+        if taken := stacks.keys() & set(before.names) - gone:
+            raise UsageError(f"stack: there is a column {listed(taken)} already.")
+        schema = pa.schema((name, _tensor_for(before.plain(own))) for name, own in stacks.items())
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        return mapped(rows, self._change, self.after)
+        def change_for(wanted: list[str]) -> Change:
+            needs = list(dict.fromkeys(column for name in wanted for column in stacks[name]))
+            compute = partial(_stacked, stacks, pa.schema(map(schema.field, wanted)))
+            return Change(needs, wanted, compute, ignores_numbers=True)
+
+        resolved = Stack(tuple((n, word) for n, own in stacks.items() for word in in_lists(own)))
+        after = before.changed(list(schema), gone)
+        return row_by_row(resolved, after, change_for(list(stacks)), stacks, serve=change_for)
+
+
+def _as_in_training(tensor: str, columns: Sequence[str], environment: Environment) -> list[str]:
+    """A model knows a feature by its position alone, so new rows must fill the same positions."""
+    stored = environment.fitted.manifest.all_steps if environment.fitted else []
+    stacks = [parse_step(text) for text in stored if text.startswith(f"{Stack.name} ")]
+    known = [
+        separated(step.patterns_for(tensor), set(columns))
+        for step in stacks
+        if isinstance(step, Stack) and tensor in step.new_names
+    ]
+    if not known or list(columns) in known:
+        return list(columns)
+    for own in known:
+        if set(own) == set(columns):
+            return own
+    assert environment.fitted
+    raise UsageError(
+        f"stack: {tensor!r} has other columns here than in {environment.fitted.folder}. They "
+        f"differ in {listed(sorted(set(columns) ^ set(known[0])))}."
+    )
 
 
 def _tensor_for(columns: pa.Schema) -> pa.DataType:
     if wrong := [f.name for f in columns if not (is_number(f.type) or f.type == pa.bool_())]:
         raise UsageError(
-            f"--stack takes numbers, and not {listed(wrong)}. See --cast and --categorify."
+            f"stack takes numbers, and not {listed(wrong)}. Cast or categorify them first."
         )
     kind = reduce(
         unify, [kind for kind in dict.fromkeys(columns.types) if is_number(kind)] or [pa.bool_()]
     )
     if pa.types.is_decimal(kind):
-        raise UsageError("--stack: no type holds both uint64 and negative integers. Use --cast.")
+        raise UsageError("stack: no type holds both uint64 and negative integers. Cast them first.")
     return pa.fixed_shape_tensor(kind, [len(columns)])
 
 
@@ -101,7 +139,5 @@ def _widened(column: pa.Array, name: str, kind: pa.DataType) -> pa.Array:
         return column.cast(kind)
     except FAILURES:
         row = first_failure(column, lambda part: part.cast(kind))
-        problem = (
-            f"--stack would round {column[row]} as {format_type(kind)}. Use --cast to allow that."
-        )
+        problem = f"stack would round {column[row]} as {format_type(kind)}. Cast it to allow that."
         raise BadValue(row, name, problem) from None

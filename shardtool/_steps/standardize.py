@@ -1,125 +1,126 @@
-"""--standardize"""
+"""The step that scales numbers to a mean of 0 and a deviation of 1."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
-from itertools import compress, groupby
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Cutter, Scale
 from shardtool._core.arrow.schema import is_number
 from shardtool._core.arrow.typetext import format_type, parse_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, DataError, UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import listed
-from shardtool._options.spec import Spec
+from shardtool._options.declare import names, option
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
 from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.fitting import Learnt, check_fit_on, reuses_all, rows_to_learn_from
-from shardtool._steps.ledger import Ledger
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.fitting import FIT_HELP, earlier_entries, rows_to_learn_from
+from shardtool._steps.shape import Shape
 
 _BLOCK_VALUES = 1 << 19
+_MEMORY = 4 * 8 * _BLOCK_VALUES
 _LEAST_BLOCK_ROWS = 64
 _TASK_BLOCKS = 64
 _FLOATS = (pa.float16(), pa.float32(), pa.float64())
+_Entries = dict[str, dict[str, Any]]  # Each column has its mean and std here.
 
 
+@frozen
 class Standardize(Step):
-    has_pass, memory = True, 4 * 8 * _BLOCK_VALUES
+    """Compute (x - mean) / std for columns of single numbers.
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.standardize) or reuses_all(spec)
+    It works in float64, and narrows only the result. A constant column becomes 0, and a null stays
+    null. The dataset keeps the means and deviations.
+    """
 
-    def prepare(self) -> None:
-        check_fit_on(self.spec, list(dict(self.spec.order.splits)))
-        self._earlier = Learnt.of(self)
-        asked = self.spec.preparing.standardize
-        if self._earlier:
-            self.fingerprint = [learnt := self._earlier.with_key("mean")]
-            asked = asked or tuple((name, entry["type"]) for name, entry in learnt.items())
-        self._asked = [(pattern, _float_type(text)) for pattern, text in asked]
-        self.uses = [pattern for pattern, _ in asked]
+    name, example, learns = "standardize", "standardize f_* type=float16", True
 
-    def columns(self, before: Selection) -> Selection:
-        by_type = groupby(self._asked, lambda each: each[1])
-        types = {
-            n: kind
-            for kind, run in by_type
-            for n in before.pick([p for p, _ in run], "--standardize")
-        }
-        if not types:
-            return before
-        if wrong := [f.name for f in before.only(list(types)).plain if not _is_scalable(f.type)]:
+    columns: tuple[str, ...] = names("Names or patterns.", is_required=True)
+    type: str = option("float16, float32 (the default) or float64.", "TYPE", default="float32")
+    fit: str | None = option(FIT_HELP, "SPLIT")
+
+    def __post_init__(self) -> None:
+        _float_type(self.type)
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.columns
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        columns, kind = before.pick(self.columns, self.name), _float_type(self.type)
+        if wrong := [field.name for field in before.plain(columns) if not _is_scalable(field.type)]:
             raise UsageError(
-                f"--standardize takes columns of single numbers, and not {listed(wrong)}."
+                f"standardize takes columns of single numbers, and not {listed(wrong)}."
             )
-        if twice := types.keys() & names.match_any(self.spec.preparing.categorify, list(types)):
-            raise UsageError(f"--categorify and --standardize both name {listed(sorted(twice))}.")
-        if self._earlier:
-            self._earlier.check_has(list(types), "mean", "--standardize")
-        self._schema, self.says = pa.schema(types.items()), f"standardize {listed(types)}"
-        return before.changed(list(self._schema), before.hidden)
+        keys, new = before.keys_for(columns), [pa.field(name, kind) for name in columns]
+        earlier = earlier_entries(self.name, "mean", keys, self.fit, before, environment)
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        columns = self._schema.names
-        if self._earlier:
-            learnt = self._earlier.with_key("mean")
-            mean, std = (
-                np.array([learnt[n][key] for n in columns], float) for key in ("mean", "std")
+        def run(rows: Rows, execution: Execution) -> Rows:
+            entries = earlier or _fit(
+                rows_to_learn_from(rows, self.fit, self.name, execution).only(columns), execution
             )
-        else:
-            mean, std = _fit(rows_to_learn_from(rows, self.spec, ledger).only(columns), ledger)
-        for field, *facts in zip(self._schema, mean.tolist(), std.tolist(), strict=True):
-            ledger.fitted[field.name] = {
-                "mean": facts[0],
-                "std": facts[1],
-                "type": format_type(field.type),
-            }
-        return mapped(
-            rows, Change(columns, columns, partial(_scaled, self._schema, mean, std)), self.after
+            for name, entry in entries.items():
+                execution.fitted[keys[name]] = entry | {"type": format_type(kind)}
+            return mapped(rows, _scaling(entries, kind, columns), rows.selection.changed(new))
+
+        return StepPlan(
+            replace(self, columns=columns),
+            before.changed(new).having_learnt(keys),
+            run,
+            {name: (name,) for name in columns},
+            partial(_scaling, earlier or {}, kind),
+            memory=_MEMORY,
+            has_pass=True,
         )
+
+
+def _scaling(entries: _Entries, kind: pa.DataType, columns: Sequence[str]) -> Change:
+    mean, std = (np.array([entries[n][key] for n in columns], float) for key in ("mean", "std"))
+    compute = partial(_scaled, pa.schema((name, kind) for name in columns), mean, std)
+    return Change(columns, columns, compute, ignores_numbers=True)
 
 
 def _float_type(text: str) -> pa.DataType:
     with suppress(ValueError):
-        if (
-            kind := parse_type({"halffloat": "float16", "float": "float32"}.get(text, text))
-        ) in _FLOATS:
+        if (kind := parse_type(text)) in _FLOATS:
             return kind
-    raise UsageError(f"--standardize stores float16, float32 or float64, and not {text!r}.")
+    raise UsageError(f"standardize stores float16, float32 or float64, and not {text!r}.")
 
 
 def _is_scalable(kind: pa.DataType) -> bool:
     return is_number(kind) or pa.types.is_decimal(kind) or kind in (pa.bool_(), pa.null())
 
 
-def _matrix(batch: pa.RecordBatch) -> np.ndarray:
-    """A row of float64 for each column, with NaN for a null."""
-    columns = batch.columns
+def _matrix(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray | None]:
+    """A row of float64 for each column, with NaN for a null; and, if any is null, which are not."""
+    columns, shape = batch.columns, (batch.num_columns, len(batch))
     if len(kinds := set(batch.schema.types)) > 1 or not is_number(kinds.pop()):
         columns = [column.cast(pa.float64(), safe=False) for column in columns]
     values = pa.concat_arrays(columns)
     matrix = arrays.numbers(values).astype(np.float64)
-    if (valid := arrays.validity(values)) is not None:
-        matrix[~valid] = np.nan
-    return matrix.reshape(len(columns), len(batch))
+    if (valid := arrays.validity(values)) is None:
+        return matrix.reshape(shape), None
+    matrix[~valid] = np.nan
+    return matrix.reshape(shape), valid.reshape(shape)
 
 
 class _Moments(NamedTuple):
-    """Of each column's finite values."""
+    """These describe each column's finite values."""
 
-    values: np.ndarray  # how many
+    values: np.ndarray  # This counts them.
     mean: np.ndarray
-    squares: np.ndarray  # of the distances from the mean
+    squares: np.ndarray  # This is the sum of their squared distances from the mean.
     low: np.ndarray
     high: np.ndarray
 
@@ -137,7 +138,7 @@ class _Moments(NamedTuple):
             return cls(count, mean, np.square(matrix, out=matrix).sum(1, where=where), low, high)
 
     def merged(self, other: "_Moments") -> "_Moments":
-        """By Chan's formulas, which never subtract two large sums."""
+        """This uses Chan's formulas, which never subtract two large sums."""
         count = self.values + other.values
         share = other.values / count.clip(1)
         with np.errstate(all="ignore"):
@@ -152,9 +153,9 @@ class _Moments(NamedTuple):
             )
 
 
-def _fit(rows: Rows, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
+def _fit(rows: Rows, execution: Execution) -> _Entries:
     """Blocks and tasks have fixed lengths, so the sums are the same under any budget or engine."""
-    columns, workers = rows.schema.names, ledger.workers
+    columns, workers = rows.schema.names, execution.workers
     block = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // len(columns))
     tasks = [
         rows.between(at, at + block * _TASK_BLOCKS)
@@ -167,13 +168,14 @@ def _fit(rows: Rows, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
     mean = np.where(found.low == found.high, found.low, found.mean)
     std = np.where(is_constant, 0, np.sqrt(found.squares / found.values.clip(1)))
     if huge := list(compress(columns, ~np.isfinite(mean + std))):
-        raise DataError(f"--standardize: the squares of {listed(huge)} overflow float64.")
+        raise DataError(f"standardize: the squares of {listed(huge)} overflow float64.")
     if len(rows) and (constant := list(compress(columns, is_constant))):
-        ledger.tell(
-            f"--standardize gives 0 for {listed(constant)}, which do not vary in the rows that it "
+        execution.tell(
+            f"standardize gives 0 for {listed(constant)}, which do not vary in the rows that it "
             "learns from."
         )
-    return mean, std
+    facts = zip(columns, mean.tolist(), std.tolist(), strict=True)
+    return {name: {"mean": middle, "std": spread} for name, middle, spread in facts}
 
 
 def _measured(block: int, rows: Rows, context: Context) -> _Moments:
@@ -181,12 +183,10 @@ def _measured(block: int, rows: Rows, context: Context) -> _Moments:
 
     def measure(batch: pa.RecordBatch) -> _Moments:
         context.advance(len(batch), 0)
-        return _Moments.of(_matrix(batch))
+        return _Moments.of(_matrix(batch)[0])
 
     batches = (cutter.block(block, 2**62).batch for _ in range(0, len(rows), block))
-    return reduce(
-        _Moments.merged, ordered_map(measure, batches, context.threads_for(Standardize.memory * 2))
-    )
+    return reduce(_Moments.merged, ordered_map(measure, batches, context.threads_for(_MEMORY * 2)))
 
 
 def _scaled(
@@ -197,32 +197,36 @@ def _scaled(
     first: int,
     context: Context,
 ) -> Iterator[pa.RecordBatch]:
-    step = max(_LEAST_BLOCK_ROWS, 2 * _BLOCK_VALUES // len(schema))
+    step, kind = max(_LEAST_BLOCK_ROWS, 2 * _BLOCK_VALUES // len(schema)), schema.field(0).type
     for at in range(0, len(batch), step):
         rows = batch.slice(at, step)
-        matrix = _matrix(rows)
+        matrix, valid = _matrix(rows)
         is_flat = np.isfinite(matrix[std == 0])
         with np.errstate(all="ignore"):
             matrix -= mean[:, None]
             matrix /= np.where(std == 0, 1, std)[:, None]
         matrix[std == 0] = np.where(is_flat, 0, matrix[std == 0])
-        stored = {kind: _narrowed(matrix, kind, schema, at) for kind in set(schema.types)}
-        columns = [
-            arrays.from_numbers(stored[kind][number], kind, arrays.validity(column))
-            for number, (column, kind) in enumerate(zip(rows.columns, schema.types, strict=True))
-        ]
+        narrowed = _narrowed(matrix, schema, at)
+        if valid is None:
+            columns = list(map(pa.array, narrowed))
+        else:
+            columns = [
+                arrays.from_numbers(each, kind, own)
+                for each, own in zip(narrowed, valid, strict=True)
+            ]
         yield pa.record_batch(columns, schema=schema)
 
 
-def _narrowed(matrix: np.ndarray, kind: pa.DataType, schema: pa.Schema, first: int) -> np.ndarray:
+def _narrowed(matrix: np.ndarray, schema: pa.Schema, first: int) -> np.ndarray:
+    kind = schema.field(0).type
     with np.errstate(all="ignore"):
         narrowed = matrix.astype(arrays.numpy_type(kind), copy=False)
-    if (infinite := np.isinf(narrowed)).any():
-        for column, row in np.argwhere(infinite & np.isfinite(matrix)).tolist():
-            if schema.field(column).type == kind:
-                problem = (
-                    f"standardized, it is {matrix[column, row]:g}, which overflows "
-                    f"{format_type(kind)}."
-                )
-                raise BadValue(first + row, schema.names[column], problem)
+    if (infinite := np.isinf(narrowed)).any() and (
+        overflows := infinite & np.isfinite(matrix)
+    ).any():
+        column, row = np.argwhere(overflows)[0].tolist()
+        problem = (
+            f"standardized, it is {matrix[column, row]:g}, which overflows {format_type(kind)}."
+        )
+        raise BadValue(first + row, schema.names[column], problem)
     return narrowed

@@ -1,4 +1,4 @@
-"""--stratify"""
+"""Dividing each class among the splits, to within one row."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,54 +9,32 @@ import pyarrow as pa
 from shardtool._core import names
 from shardtool._core.arrow import arrays
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import listed
-from shardtool._options.spec import Spec
-from shardtool._rows.materialise import materialise, task_count
+from shardtool._rows.materialise import Workers, materialise, task_count
 from shardtool._rows.order import hashing, in_order
 from shardtool._rows.order.keys import SPLIT, Key
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import ROW, scattered, with_row_numbers
-from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
-from shardtool._rows.views import Change, beside, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.keys import as_points, flat, salted
-from shardtool._steps.ledger import Ledger
-from shardtool._steps.split import BEFORE_THE_SPLIT, splits_at
+from shardtool._rows.views import Change, mapped
+from shardtool._steps.keys import as_points, salted, splits_at
 
 _TURN = pa.field(f"{names.INTERNAL}turn", pa.uint64())
 
 
-class Stratify(Step):
-    has_pass = sorts = True
-
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.order.stratify)
-
-    def prepare(self) -> None:
-        self.uses = self.spec.order.stratify
-
-    def columns(self, before: Selection) -> Selection:
-        self._classes = flat(before, before.pick(self.uses, "--stratify"), "--stratify")
-        self.says = f"split each class of {listed(self._classes)}"
-        return before.changed([SPLIT])
-
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        order, workers = self.spec.order, ledger.workers
-        ledger.splits = dict(order.splits)
-        classes = with_row_numbers(rows.only(self._classes))
-        offset = self.first_number(*BEFORE_THE_SPLIT)
-        turns = Change([ROW.name], [_TURN.name], partial(_turns, order.split_salt, offset))
-        classes = mapped(classes, turns, classes.selection.changed([_TURN]))
-        key = Key(self._classes, ((_TURN.name, False),))
-        ordered = in_order(classes, key, [ROW.name, _TURN.name], workers)
-        tasks = ordered.at_groups(task_count(workers), workers.context)
-        deal = partial(_dealt, list(ledger.splits.values()))
-        pairs = materialise(tasks, deal, pa.schema([ROW, SPLIT]), workers)
-        return beside(rows, scattered(pairs, len(rows), 0, workers), self.after)
+def stratified(
+    classes: Rows, fractions: list[float], salt: str, first_row: int, workers: Workers
+) -> Rows:
+    """The column SPLIT for rows whose classes are these columns."""
+    key = Key(tuple(classes.schema.names), ((_TURN.name, False),))
+    classes = with_row_numbers(classes)
+    turns = Change([ROW.name], [_TURN.name], partial(_turns, salt, first_row))
+    classes = mapped(classes, turns, classes.selection.changed([_TURN]))
+    ordered = in_order(classes, key, [ROW.name, _TURN.name], workers)
+    tasks = ordered.at_groups(task_count(workers), workers.context)
+    pairs = materialise(tasks, partial(_dealt, fractions), pa.schema([ROW, SPLIT]), workers)
+    return scattered(pairs, len(classes), 0, workers)
 
 
 def _turns(

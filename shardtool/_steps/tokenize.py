@@ -1,10 +1,12 @@
-"""--tokenize"""
+"""The step that turns text into token ids."""
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,74 +14,102 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.classes import frozen
-from shardtool._core.errors import DataError, UsageError
-from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY
+from shardtool._core.errors import TooHeavy, UsageError
+from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY, Terms
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import MB, format_size, listed
-from shardtool._options.spec import Spec
+from shardtool._core.words import MB, format_size
+from shardtool._dataset.side_tables import tokenizer_name
+from shardtool._options.declare import names, path
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.views import beside
-from shardtool._steps.base import Step
-from shardtool._steps.ledger import Ledger
+from shardtool._rows.views import Change, beside
+from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.shape import Shape
 from shardtool._steps.tokenizer import TOKENS, definition_of, tokenizer_of
 
-_TEXT_BYTES = 64_000  # that are tokenised in one call
+_TEXT_BYTES = 64_000  # So much text is tokenised in one call.
 
 
+@frozen
 class Tokenize(Step):
-    is_slow = True
+    """Turn text into a list of int32 token ids.
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.tokenize)
+    The dataset keeps the tokenizer. This needs the extra `text`.
+    """
 
-    def prepare(self) -> None:
-        asked = self.spec.preparing.tokenize
-        self._asked = [(pattern, definition_of(name, self.storage)) for pattern, name in asked]
-        self.uses = [pattern for pattern, _ in asked]
-        self.fingerprint = [(p, hashlib.sha256(text).hexdigest()) for p, text in self._asked]
-        sizes = map(len, {text for _, text in self._asked})
-        self.resident = TOKENIZER_LIBRARY + TOKENIZER_COPIES * sum(sizes)
-        self.memory = _TEXT_BYTES * tokenizer_of(self._asked[0][1]).copies
+    name, example = "tokenize", "tokenize text with=openai-community/gpt2"
+    allocates_on_threads = True
 
-    def columns(self, before: Selection) -> Selection:
-        self._texts = {
-            name: text
-            for pattern, text in self._asked
-            for name in before.pick([pattern], "--tokenize")
-        }
-        for field in before.only(list(self._texts)).plain:
+    columns: tuple[str, ...] = names("Columns of text.", "COL", is_required=True)
+    tokenizer: str = path(
+        "A tokenizer.json, its folder, or a name on Hugging Face.",
+        "TOKENIZER",
+        keyword="with",
+        is_required=True,
+    )
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return self.columns
+
+    def libraries(self, environment: Environment) -> Terms:
+        definition = definition_of(self.tokenizer, environment)
+        copies = TOKENIZER_COPIES * len(definition)
+        return {"tokenizers": TOKENIZER_LIBRARY, tokenizer_name(definition): copies}
+
+    def fingerprint(self, environment: Environment) -> Any:
+        return hashlib.sha256(definition_of(self.tokenizer, environment)).hexdigest()
+
+    def as_stored(self, environment: Environment) -> Self:
+        return self.with_paths(lambda path: tokenizer_name(definition_of(path, environment)))
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        texts = before.pick(self.columns, self.name)
+        for field in before.plain(texts):
             if field.type not in (pa.string(), pa.null()):
                 raise UsageError(
-                    f"--tokenize needs text, and {field.name!r} is {format_type(field.type)}."
+                    f"tokenize needs text, and {field.name!r} is {format_type(field.type)}."
                 )
-        self.says = f"tokenize {listed(self._texts)}"
-        return before.changed([pa.field(name, TOKENS) for name in self._texts])
+        definition, keys = definition_of(self.tokenizer, environment), before.keys_for(texts)
+        new, compute = [pa.field(name, TOKENS) for name in texts], _Tokens(definition)
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        """The tokens are staged, since rows may be read again and this is the costly part."""
-        workers, schema = ledger.workers, self.after.only(list(self._texts)).schema
-        texts = rows.only(schema.names)
-        tokens = computed(texts, _Tokens(self._texts), schema, workers, "Tokenizing")
-        return beside(rows, tokens, self.after)
+        def run(rows: Rows, execution: Execution) -> Rows:
+            """The tokens are staged, since rows may be read again and this is the costly part."""
+            execution.keep_file(file := tokenizer_name(definition), definition)
+            execution.fitted.update({key: {"tokenizer": file} for key in keys.values()})
+            tokens = computed(
+                rows.only(texts), compute, pa.schema(new), execution.workers, "Tokenizing"
+            )
+            return beside(rows, tokens, rows.selection.changed(new))
+
+        after = before.changed(new).having_learnt(keys)
+        return StepPlan(
+            replace(self, columns=texts),
+            replace(after, tokenizers={**after.tokenizers, **dict.fromkeys(texts, self.tokenizer)}),
+            run,
+            {name: (name,) for name in texts},
+            lambda wanted: Change(wanted, wanted, compute),
+            memory=_TEXT_BYTES * tokenizer_of(definition).copies,
+            row_copies=tokenizer_of(definition).copies,
+            is_slow=True,
+        )
 
 
 @frozen
 class _Tokens:
-    definitions: dict[str, bytes]  # by column
+    definition: bytes
 
     def __call__(
         self, batch: pa.RecordBatch, first: int, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        columns = [
-            self._column(name, batch[name].cast(pa.string()), context) for name in self.definitions
-        ]
-        yield pa.record_batch(columns, list(self.definitions))
+        names = batch.schema.names
+        columns = [self._column(name, batch[name].cast(pa.string()), context) for name in names]
+        yield pa.record_batch(columns, names)
 
     def _column(self, name: str, texts: pa.Array, context: Context) -> pa.Array:
-        tokenizer = tokenizer_of(self.definitions[name])
+        tokenizer = tokenizer_of(self.definition)
         total = arrays.edges_of(arrays.lengths(texts) + 8)
         found = []
         for start, stop in pairwise(arrays.cuts_of(total, _TEXT_BYTES).tolist()):
@@ -96,9 +126,7 @@ def _room_for(size: int, copies: int, name: str, context: Context) -> AbstractCo
     """A long text takes many times its size, so threads take turns at those."""
     working = copies * size
     if working > context.whole_memory:
+        problem = f"Column {name!r} has a text of {format_size(size)} to tokenize."
         least = context.budget.least_for(working) // MB
-        raise DataError(
-            f"Column {name!r} has a text of {format_size(size)}. To tokenize it, use --max-memory "
-            f"{least}MB or more."
-        )
+        raise TooHeavy(f"{problem} Use --max-memory {least}MB or more.", problem, size)
     return _ONE_LONG_TEXT if working * context.threads > context.memory // 2 else nullcontext()

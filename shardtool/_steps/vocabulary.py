@@ -1,47 +1,123 @@
-"""A column's values in the order of their ids: counting them, and looking them up."""
+"""Learning a vocabulary: a column's values with their counts, in the order of their ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow import compute as pc
-from shardtool._core.memory import LOOKUP_COPIES, LOOKUP_ENTRY
+from shardtool._core.arrow.conform import conform
+from shardtool._core.arrow.schema import is_listlike, item_type
 from shardtool._core.runtime.context import Context
 from shardtool._rows.materialise import Workers, as_rows, computed, materialise, task_count
-from shardtool._rows.order import in_order
+from shardtool._rows.order import hashing, in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
-from shardtool._rows.scatter import ROW, scattered, with_row_numbers
+from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
+from shardtool._rows.views import Change, mapped
+from shardtool._steps import lookup
 
-# The first two rows of a vocabulary are null, as these ids stand for no value.
-NULL, UNSEEN = 0, 1
+# The first two rows of a vocabulary are null, as the ids 0 and 1 stand for no value.
+UNSEEN = 1
 VALUE, COUNT, ID = "value", pa.field("count", pa.int64()), pa.field("id", pa.int64())
+_RANKING = Key(sort_by=((COUNT.name, True), (VALUE, False)))
 
 
-def learn(values: Rows, workers: Workers) -> Rows:
-    """Each value with its count, from one column named VALUE."""
-    schema = pa.schema([*values.selection.plain, COUNT])
-    partly = computed(values, _counted, schema, workers, "Counting")
+def item_of(kind: pa.DataType) -> pa.DataType:
+    return item_type(kind) if is_listlike(kind) else kind
+
+
+def comparable(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_floating(kind):
+        return pa.float64()
+    return pa.string() if kind == pa.null() else kind
+
+
+def values_in(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A column's values, or its lists' items. All NaNs become one, and so do both zeros."""
+    values = conform(arrays.list_parts(column)[1] if is_listlike(column.type) else column, kind)
+    if not pa.types.is_floating(kind):
+        return values
+    bits = hashing.float_bits(arrays.numbers(values))
+    return arrays.from_numbers(bits.view(np.float64), kind, arrays.validity(values))
+
+
+def values_of(column: Rows, kind: pa.DataType, workers: Workers) -> Rows:
+    """The same for rows of one column, as a column named VALUE."""
+    schema, compute = pa.schema([(VALUE, kind)]), partial(_as_values, kind)
+    if is_listlike(column.selection.plain.field(0).type):
+        return computed(column, compute, schema, workers, "Reading lists")
+    return mapped(column, Change(column.schema.names, [VALUE], compute), Selection.whole(schema))
+
+
+def _as_values(
+    kind: pa.DataType, batch: pa.RecordBatch, first: int, context: Context
+) -> Iterator[pa.RecordBatch]:
+    yield pa.record_batch([values_in(batch.column(0), kind)], [VALUE])
+
+
+def learn(rows: Rows, workers: Workers) -> dict[str, Rows]:
+    """The vocabulary of each column. One pass counts the values of all of them, batch by batch."""
+    context = workers.context
+    schemas = {
+        field.name: pa.schema([(VALUE, comparable(item_of(field.type))), COUNT])
+        for field in rows.selection.plain
+    }
+    lists = pa.schema((name, pa.list_(pa.struct(own))) for name, own in schemas.items())
+    partly = computed(rows, partial(_counted, lists), lists, workers, "Counting")
+    sizes = dict.fromkeys(schemas, 0)
+    for batch in partly.read(context):
+        for name, column in zip(schemas, batch.columns, strict=True):
+            items = column.flatten()
+            sizes[name] += lookup.memory_for(items.nbytes, len(items))
+    found, room = {}, context.reader_bytes
+    for group in lookup.sharing_memory(sizes, room):
+        if sizes[group[0]] > room:
+            found[group[0]] = _ranked_by_sorting(partly.only(group), schemas[group[0]], workers)
+            continue
+        table = pa.Table.from_batches(partly.only(group).read(context), partly.only(group).schema)
+        for name in group:
+            found[name] = [stage(map(serialize, _ranked(table[name], schemas[name])), context)]
+    return {name: _with_reserved_ids(found[name], own, context) for name, own in schemas.items()}
+
+
+def _counted(
+    lists: pa.Schema, batch: pa.RecordBatch, first: int, context: Context
+) -> Iterator[pa.RecordBatch]:
+    """One row, which has for each column a list of its values and their counts."""
+    columns = []
+    for field, column in zip(lists, batch.columns, strict=True):
+        entry = field.type.value_type
+        counts = values_in(column, entry[0].type).drop_null().value_counts()
+        items = pa.StructArray.from_arrays(counts.flatten(), fields=list(entry))
+        columns.append(arrays.make_list(field.type, np.array([len(items)]), items, None))
+    yield pa.record_batch(columns, schema=lists)
+
+
+def _ranked(lists: pa.ChunkedArray, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    values, counts = lists.combine_chunks().flatten().flatten()
+    if len(values):
+        encoded = values.dictionary_encode()
+        totals = np.zeros(len(encoded.dictionary), np.int64)
+        np.add.at(totals, arrays.numbers(encoded.indices), arrays.numbers(counts))
+        batch = pa.record_batch([encoded.dictionary, totals], schema=schema)
+        yield batch.take(_RANKING.sort(batch)[0])
+
+
+def _ranked_by_sorting(lists: Rows, schema: pa.Schema, workers: Workers) -> list[Piece]:
+    partly = computed(lists, _entries, schema, workers, "Counting")
     grouped = in_order(partly, Key((VALUE,)), schema.names, workers)
-    totals = materialise(
-        grouped.at_groups(task_count(workers), workers.context), _summed, schema, workers
-    )
-    ranked = in_order(
-        totals, Key(sort_by=((COUNT.name, True), (VALUE, False))), schema.names, workers
-    )
-    reserved = pa.record_batch([pa.nulls(2, kind) for kind in schema.types], schema=schema)
-    pieces = [stage([serialize(reserved)], workers.context), *(p.piece for p in ranked.rows.parts)]
-    return as_rows(pieces, schema, "the vocabulary")
+    tasks = grouped.at_groups(task_count(workers), workers.context)
+    ranked = in_order(materialise(tasks, _summed, schema, workers), _RANKING, schema.names, workers)
+    return [part.piece for part in ranked.rows.parts]
 
 
-def _counted(batch: pa.RecordBatch, first: int, context: Context) -> Iterator[pa.RecordBatch]:
-    yield pa.record_batch(batch.column(0).drop_null().value_counts().flatten(), [VALUE, COUNT.name])
+def _entries(batch: pa.RecordBatch, first: int, context: Context) -> Iterator[pa.RecordBatch]:
+    yield pa.record_batch(batch.column(0).flatten().flatten(), [VALUE, COUNT.name])
 
 
 def _summed(stretch: Stretch, context: Context) -> Piece:
@@ -58,51 +134,6 @@ def _summed(stretch: Stretch, context: Context) -> Piece:
     return stage(spans(), context)
 
 
-def look_up(values: Rows, vocabulary: Rows, workers: Workers) -> Rows:
-    """The id of each value. Both have the same selection, of the one column VALUE."""
-    context = workers.context
-    table = LOOKUP_COPIES * vocabulary.size + LOOKUP_ENTRY * len(vocabulary)
-    if table * context.threads > (context.memory - values.memory) // 2:
-        return _joined(values, vocabulary, workers)
-    # Arrow builds its table anew for each batch, so a batch is to be about as long.
-    return computed(
-        values, _InMemory(vocabulary), pa.schema([ID]), workers, "Encoding", vocabulary.size
-    )
-
-
-class _InMemory:
-    def __init__(self, vocabulary: Rows) -> None:
-        self._vocabulary, self._known = vocabulary, None
-
-    def __call__(
-        self, batch: pa.RecordBatch, first: int, context: Context
-    ) -> Iterator[pa.RecordBatch]:
-        if self._known is None:
-            self._known = pa.concat_arrays([b.column(0) for b in self._vocabulary.read(context)])
-        ids = pc.index_in(batch.column(0), self._known).fill_null(UNSEEN)
-        yield pa.record_batch([ids.cast(ID.type)], [ID.name])
-
-
-def _joined(values: Rows, vocabulary: Rows, workers: Workers) -> Rows:
-    """Sorted together, each value follows its entry. An entry's row number is its id."""
-    both = Rows(vocabulary.parts + values.parts, values.selection)
-    grouped = in_order(with_row_numbers(both), Key((VALUE,)), [ROW.name], workers)
-    tasks = grouped.at_groups(task_count(workers), workers.context)
-    pairs = materialise(tasks, partial(_ids, len(vocabulary)), pa.schema([ROW, ID]), workers)
-    return scattered(pairs, len(values), UNSEEN, workers)
-
-
-def _ids(entries: int, stretch: Stretch, context: Context) -> Piece:
-    def spans() -> Iterator[Span]:
-        carried = 0
-        for batch, edges in stretch.in_groups(context):
-            numbers, inside = arrays.numbers(batch.column(0)), edges.clip(0, len(batch))
-            firsts = numbers[inside[:-1]]
-            firsts[0] = carried if edges[0] < 0 else firsts[0]
-            carried, ids = firsts[-1], np.repeat(firsts, np.diff(inside))
-            is_seen = (numbers >= entries) & (ids < entries)
-            yield serialize(
-                pa.record_batch([numbers[is_seen] - entries, ids[is_seen]], [ROW.name, ID.name])
-            )
-
-    return stage(spans(), context)
+def _with_reserved_ids(pieces: Iterable[Piece], schema: pa.Schema, context: Context) -> Rows:
+    reserved = pa.record_batch([pa.nulls(2, kind) for kind in schema.types], schema=schema)
+    return as_rows([stage([serialize(reserved)], context), *pieces], schema, "the vocabulary")

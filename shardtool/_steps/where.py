@@ -1,4 +1,4 @@
-"""--where"""
+"""The step that keeps the rows for which an expression is true."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,47 +6,51 @@ from functools import partial
 import pyarrow as pa
 
 from shardtool._core.arrow.typetext import format_type
+from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.memory import SQL_ENGINE
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief
-from shardtool._options.spec import Spec
+from shardtool._options.declare import option
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._steps.base import Step
-from shardtool._steps.expression import Bound, Expression
-from shardtool._steps.ledger import MASK, Ledger
+from shardtool._rows.views import MASK
+from shardtool._steps.base import StepPlan
+from shardtool._steps.environment import Environment
+from shardtool._steps.execution import Execution
+from shardtool._steps.expression import Bound
+from shardtool._steps.expression_step import ExpressionStep
+from shardtool._steps.shape import Shape
 
 
-class Where(Step):
-    has_pass, resident = True, SQL_ENGINE
+@frozen
+class Where(ExpressionStep):
+    """Keep the rows for which an expression is true.
 
-    @staticmethod
-    def is_asked(spec: Spec) -> bool:
-        return bool(spec.preparing.where)
+    A null counts as false.
+    """
 
-    def prepare(self) -> None:
-        self._expressions = [Expression(text, "--where") for text in self.spec.preparing.where]
-        self.keys = [pattern for each in self._expressions for pattern in each.patterns]
+    name, example, makes_columns = "where", "where event = 'buy' and price > 10", False
 
-    def columns(self, before: Selection) -> Selection:
-        self._conditions = [each.bind(before) for each in self._expressions]
-        for bound in self._conditions:
-            if bound.type != pa.bool_():
-                raise UsageError(
-                    f"--where needs true or false, and {brief(bound.text)} gives "
-                    f"{format_type(bound.type)}. Compare it with something."
-                )
-        self.says = "keep the rows where " + " and where ".join(e.text for e in self._expressions)
-        return before
+    condition: str = option("An expression in DuckDB's SQL.", "SQL", is_required=True)
 
-    def apply(self, rows: Rows, ledger: Ledger) -> Rows:
-        for bound in self._conditions:
-            compute = partial(_is_true, bound)
-            mask = computed(rows.only(bound.needs), compute, MASK, ledger.workers, "Filtering")
-            rows = ledger.kept(rows, mask, "where")
-        return rows
+    @property
+    def sql(self) -> str:
+        return self.condition
+
+    def plan(self, before: Shape, environment: Environment) -> StepPlan:
+        bound = self.expression.bind(before.columns)
+        if bound.type != pa.bool_():
+            raise UsageError(
+                f"where needs true or false, and {brief(bound.text)} gives "
+                f"{format_type(bound.type)}. Compare it with something."
+            )
+
+        def run(rows: Rows, execution: Execution) -> Rows:
+            given, compute = rows.only(bound.needs), partial(_is_true, bound)
+            mask = computed(given, compute, MASK, execution.workers, "Filtering")
+            return execution.kept(rows, mask, self.name)
+
+        return StepPlan(self, before, run, has_pass=True, drops_rows=True)
 
 
 def _is_true(

@@ -59,7 +59,7 @@ def test_the_same_command_adds_only_what_is_new(format):
     assert "up to date" in run(*command).stderr
     day(2, range(5, 8)), day(3, [8])
     assert "Appended 4 rows" in run(*command).stderr
-    assert ids() == list(range(9)) and manifest()["format_version"] == 1
+    assert ids() == list(range(9))
     assert all((path.stat().st_ino, path.stat().st_mtime_ns) == was for path, was in old.items())
     assert shards()[2].name.startswith("part-a00001-00000-of-00002.")
     assert columns("out/part-*")["id"] == list(range(9))
@@ -107,8 +107,8 @@ def test_moved_copied_and_rotated_files_are_not_added_twice(caplog):
     append("elsewhere")
     assert ids() == [1, 2, 3, 4, 5]
     shutil.copy("elsewhere/next.csv", "elsewhere/twin.csv")
-    append("elsewhere")
-    assert ids() == [1, 2, 3, 4, 5, 5] and "same bytes" in caplog.text
+    with refused("--allow copies"):
+        append("elsewhere")
 
 
 def test_a_copy_that_cannot_be_told_from_a_new_file_is_refused():
@@ -139,11 +139,13 @@ def test_a_path_that_was_never_there_is_an_error():
 def test_other_options_are_named_but_for_those_of_spelling():
     day(1, [1])
     append(shuffle=True)
-    with misused("other options: --format, --compression, --shuffle"):
+    with misused("other options: --format"):
         append(format="tfrecord")
+    with misused("other steps: --step shuffle"):
+        append(sort_by="id")
     file("logs/2.csv", "id|user\n2|a\n3|b|c\n")
     append(shuffle=True, delimiter="|", skip_bad_rows=True)
-    assert ids() == [1, 2] and manifest()["skipped_rows"] == 1
+    assert ids() == [1, 2] and manifest()["dropped"]["bad"] == 1
 
 
 @pytest.mark.parametrize("options", [{"overwrite": True}, {"limit": 1}, {"for_": "tfds"}])
@@ -198,7 +200,9 @@ def test_statistics_are_those_of_the_whole_dataset(is_first_asked, monkeypatch):
     for number in range(3):
         parquet(f"logs/{number}.parquet", table[number * 2000 :][:2000])
         if number == 2:
-            monkeypatch.delattr("shardtool._steps.earlier.Earlier.rows")  # no old shard is read
+            monkeypatch.delattr(
+                "shardtool._steps.stored.StoredDataset.rows"
+            )  # no old shard is read
         shardtool.convert("logs", "out", append=bool(number or is_first_asked), **options)
     for split, own in shardtool.convert("logs", "once", **options)["stats"].items():
         for name, expected in own.items():
@@ -271,7 +275,7 @@ def test_a_late_column_is_null_in_the_older_shards(format, shuffle, caplog):
     file("logs/1.csv", "id,s,old\n1,a,x\n2,b,y\n")
     append(**options)
     file("logs/2.csv", "late,id,s\n0.5,3,a\n")
-    assert append(**options)["format_version"] == 2 and "'late' is new" in caplog.text
+    assert append(**options)["before"] and "'late' is new" in caplog.text
     caplog.clear()
     assert read("out", split="a").to_pylist() == [
         {"id": 1, "old": "x", "twice": 2, "late": None},
@@ -288,7 +292,7 @@ def test_a_csv_is_read_as_the_earlier_ones_were():
     append(file("logs/1.csv", "code,x,n,junk\nA1,0.5,1,a\n"), drop="junk")
     append(file("logs/2.csv", "code,x,n\n1.50,2,\n"), drop="junk")
     assert columns("out") == {"code": ["A1", "1.50"], "x": [0.5, 2], "n": [1, None]}
-    assert manifest()["format_version"] == 1
+    assert not any("schema" in change for change in manifest()["before"])
 
 
 @pytest.mark.parametrize("format", ["parquet", "webdataset"])

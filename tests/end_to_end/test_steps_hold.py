@@ -37,7 +37,8 @@ def test_a_fitted_dataset_on_s3(bucket):
 
 def test_a_killed_job_resumes():
     make_inputs()
-    flags = "--where n>5 --dedupe n --categorify word --split a=0.8,b=0.2 --stratify word --shuffle"
+    flags = "--where n>5 --dedupe n --categorify word --split train=.8,b=.2 --stratify word"
+    flags += " --shuffle"
     command = ["convert", "in/table.parquet", *flags.split(), "--num-shards", 300, "-o"]
     run(*command, "whole")
     with start(*command, "out") as process:

@@ -109,7 +109,7 @@ def test_nothing_leaks_from_other_splits():
     converted(table, **options, fit_on="val")
     assert np.mean(by_split("x")["val"]) == pytest.approx(0, abs=1e-6)
     with refused("'none' has no rows to learn from"):
-        converted(table, standardize="x", split="none=0,all=1")
+        converted(table, standardize="x", split="none=0,all=1", fit_on="none")
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_another_dataset_reuses_what_one_learnt(either_way, format):
     assert manifest()["fitted"] == manifest("first")["fitted"]
     shutil.rmtree("first")
     assert len(shardtool.open("out").vocabulary("word")) > 100
-    with refused("has not applied --standardize to 'id'"):
+    with refused("has not applied standardize to 'id'"):
         shardtool.convert(again, "other", fitted="out", standardize="id")
 
 

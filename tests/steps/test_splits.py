@@ -66,14 +66,15 @@ def test_a_file_whose_split_is_unclear(name, message):
 
 @pytest.mark.slow
 @each_format
-def test_resharding_keeps_them_even_if_one_is_empty(format, caplog):
+def test_resharding_keeps_them_even_if_one_is_empty(format):
     shardtool.convert(mixed(500), "first", split="z=0.7,none=0,a=0.3", num_shards=5, format=format)
     converted("first", keep_splits=True, shard_rows=1000)
     assert list(by_split().items()) == list(by_split(folder="first").items())
     converted("first", keep_splits=True, shuffle=True)
     assert {n: sorted(ids) for n, ids in by_split().items()} == by_split(folder="first")
     converted("first")
-    assert "--keep-splits keeps them apart" in caplog.text
+    assert by_split() == by_split(folder="first")
+    assert len(converted("first", merge_splits=True)) == 500 and not manifest()["splits"]
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ class _NoPandas:
             raise ModuleNotFoundError("shardtool does not use pandas", name=name)
 
 
-def tune_process(tokenizes: bool | None = None) -> None:
+def tune_process() -> None:
     """Call before NumPy or pyarrow is imported, and before any thread starts."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -62,8 +62,6 @@ def tune_process(tokenizes: bool | None = None) -> None:
     sys.setswitchinterval(0.0002)
     with suppress(OSError, AttributeError):
         _glibc().mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-    if tokenizes is not None:
-        set_heaps(tokenizes)
 
 
 def set_heaps(tokenizes: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardtool._core.words import counted, format_size
-from shardtool._dataset.manifest import Manifest
+from shardtool._dataset.manifest import BAD, Manifest
 from shardtool._diagnose.files import Described
 from shardtool._diagnose.page.markup import Html, joined, short, tag
 from shardtool._diagnose.wording import ALL, marked, share
@@ -48,14 +48,14 @@ def _steps(manifest: Manifest, rows: int) -> Iterator[tuple[str, int, int]]:
     """Each with the rows before and after it. Older datasets record only what was dropped."""
     if steps := manifest.recipe.get("steps"):
         counts = manifest.step_rows or [[rows, rows]] * len(steps)
-        if manifest.skipped_rows and counts[0][0] < rows:
+        if manifest.dropped.get(BAD) and counts[0][0] < rows:
             yield "skip bad rows", rows, counts[0][0]
         for step, (before, after) in zip(steps, counts, strict=False):
             yield step, before, after
         return
-    for step, dropped in {"skip bad rows": manifest.skipped_rows, **manifest.dropped}.items():
+    for step, dropped in manifest.dropped.items():
         if dropped:
-            yield step, rows, rows - dropped
+            yield "skip bad rows" if step == BAD else step, rows, rows - dropped
             rows -= dropped
 
 

@@ -23,9 +23,9 @@ WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to
 
 class LocalEngine(Engine):
     def __init__(
-        self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int, tokenizes: bool
+        self, budget: Budget, scratch: Scratch, reporter: Reporter, size: int, many_heaps: bool
     ) -> None:
-        self._scratch, self.reporter, self._tokenizes = scratch, reporter, tokenizes
+        self._scratch, self.reporter, self._many_heaps = scratch, reporter, many_heaps
         self._workers: list[_Worker] = []
         self.lanes = -(-budget.workers // THREADS_PER_PROCESS) if size >= WORTH_PROCESSES else 1
         self.reserve(budget, WORKER_PROCESS)
@@ -47,7 +47,7 @@ class LocalEngine(Engine):
             yield from (run_task(function, task, whole) for task in tasks)
             return
         while len(self._workers) < min(self.lanes, len(tasks)):
-            self._workers.append(_Worker(self._tokenizes))
+            self._workers.append(_Worker(self._many_heaps))
         idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in self._workers:
             idle.put(worker)
@@ -79,10 +79,10 @@ class LocalEngine(Engine):
 class _Worker:
     """A fresh interpreter. multiprocessing would import the caller's main script again."""
 
-    def __init__(self, tokenizes: bool) -> None:
+    def __init__(self, many_heaps: bool) -> None:
         # Its own session keeps Ctrl-C for the driver. It ends when its input closes.
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT.format(tokenizes=tokenizes), *sys.path],
+            [sys.executable, "-c", _BOOT.format(many_heaps=many_heaps), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -116,8 +116,9 @@ class _Worker:
 _BOOT = """\
 import sys
 sys.path[:] = sys.argv[1:]
-from shardtool._core.runtime.process import tune_process
-tune_process({tokenizes})
+from shardtool._core.runtime.process import set_heaps, tune_process
+tune_process()
+set_heaps({many_heaps})
 from shardtool._pipeline.engines.worker import serve
 serve()
 """

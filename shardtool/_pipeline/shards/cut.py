@@ -24,7 +24,7 @@ def shard_count(rows: int, sharding: Sharding) -> int:
 
 def check_count(rows: int, job: Job) -> None:
     """The rows of one append may well be few."""
-    if (count := shard_count(rows, job.spec.sharding)) > rows > 0 and not job.base:
+    if (count := shard_count(rows, job.recipe.sharding)) > rows > 0 and not job.base:
         raise UsageError(
             f"--num-shards {count:,} is more shards than the input's {counted(rows, 'row')}."
         )

@@ -19,15 +19,15 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
 from shardtool._dataset.side_tables import STATS, read_table, tables_in
 from shardtool._pipeline.engines import Engine
+from shardtool._pipeline.opening import Work
 from shardtool._pipeline.shards.encode import Part, shard_blocks
 from shardtool._pipeline.shards.write import tasks_of
-from shardtool._pipeline.site import Work
 from shardtool._pipeline.stats.summary import Summary, empty_summaries
 from shardtool._rows.materialise import as_rows
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
-from shardtool._steps.earlier import Earlier
-from shardtool._steps.ledger import Ledger
+from shardtool._steps.execution import Execution
+from shardtool._steps.stored import StoredDataset
 
 _BLOCK_BYTES = 8 * MB
 _ALL = "all"  # in place of a split's name
@@ -61,7 +61,7 @@ def _of_shards(stretch: Stretch, edges: list[int], engine: Engine) -> Iterator[l
 
 
 def _of_base(
-    base: Earlier, split: str | None, schema: pa.Schema, engine: Engine
+    base: StoredDataset, split: str | None, schema: pa.Schema, engine: Engine
 ) -> Iterator[list[Summary]]:
     """From its side file, or from its shards if there is none for these columns."""
     old = base.manifest
@@ -78,7 +78,7 @@ def _of_base(
 
 
 def compute_stats(
-    stretches: list[Stretch], all_edges: list[list[int]], work: Work, ledger: Ledger
+    stretches: list[Stretch], all_edges: list[list[int]], work: Work, execution: Execution
 ) -> dict[str, Any]:
     engine, base, schema = work.engine, work.job.base, stretches[0].rows.selection.plain
     new = {each.split: (each, edges) for each, edges in zip(stretches, all_edges, strict=True)}
@@ -100,11 +100,11 @@ def compute_stats(
                 field.name: total.to_json(field.type)
                 for field, total in zip(schema, totals, strict=True)
             }
-            for column, total in enumerate(totals if ledger.expects_appends else ()):
+            for column, total in enumerate(totals if execution.expects_appends else ()):
                 row = [[value] for value in (split, column, *total.saved())]
                 yield serialize(pa.record_batch(row, schema=_SAVED))
 
     saved = stage(spans(), engine.context)
-    if ledger.expects_appends:
-        ledger.keep_table(STATS, as_rows([saved], _SAVED, "the statistics"))
+    if execution.expects_appends:
+        execution.keep_table(STATS, as_rows([saved], _SAVED, "the statistics"))
     return stats

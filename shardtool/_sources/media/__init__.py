@@ -9,7 +9,7 @@ from shardtool._core.arrow.meanings import ANY_FILE, CLASS, Meaning
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.memory import MAX_ROW
-from shardtool._core.names import distinct, match_any
+from shardtool._core.names import distinct
 from shardtool._core.notices import Notice
 from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.context import Context
@@ -130,16 +130,14 @@ def _named(listing: Listing, taken: list[str]) -> dict[str, Column]:
 
 def _own_columns(listing: Listing, columns: dict[str, Column], request: Request) -> pa.Schema:
     """With `label`, which `settle` takes out again if there are no classes."""
-    how = request.columns
     fields = {name: type_of(column, listing.root) for name, column in columns.items()}
     fields = fields | {PATH: pa.string(), LABEL: fields.get(LABEL, pa.int64())}
     if (source := request.reading.source_column) in fields:
         raise UsageError(f"--source-column: there is a column {source!r} already.")
     fields |= {source: pa.string()} if source else {}
-    touching = [*request.keys, *request.uses, *request.made, *(p for p, _ in how.cast + how.rename)]
-    for name in columns if request.postpones_files and how.pinned is None else ():
-        is_untouched = not match_any(touching, [name]) and name in request.chosen([name])
-        if is_untouched and fields[name] == pa.binary():
+    chosen = request.chosen(list(columns))
+    for name in columns:
+        if request.postpones_files and name in chosen and fields[name] == pa.binary():
             fields[PREFIX + name] = REFERENCE
     return pa.schema(fields)
 

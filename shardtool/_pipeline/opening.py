@@ -13,6 +13,7 @@ from shardtool._core.memory import HDF5_LIBRARY, RAY_WORKER, REMOTE_CLIENT, Budg
 from shardtool._core.runtime.context import Reporter
 from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import Place
+from shardtool._core.storage.inside import host_of
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
 from shardtool._dataset.commit import Output
@@ -24,27 +25,33 @@ from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.engines.local import LocalEngine
 from shardtool._pipeline.guards import check_apart, check_rejects_apart, check_unchanged
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
+from shardtool._pipeline.request import request_of
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.fetching import with_cache
 from shardtool._sources.held import first_record
 from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
-from shardtool._sources.splits import folder_above
+from shardtool._sources.splits import folder_above, of_folder
+from shardtool._steps.requests import limit_of
 
 _CHECKED_INPUTS = 50
 
 
 @frozen
-class Site:
+class OpenJob:
     job: Job
     inputs: Inputs
     scratch: Scratch
     reporter: Reporter
-    folder: Place | None  # None for standard output
-    output: Output | None = None  # locked and begun, if this job is to write a folder
-    finished: Manifest | None = None  # if an earlier run did this very job
-    given: Scanned | None = None  # rows from a Python caller, in place of inputs
-    held: str | None = None  # the record of the inputs that the dataset will hold
+    folder: Place | None  # It is None for standard output.
+    output: Output | None = None  # It is locked and begun, if this job is to write a folder.
+    finished: Manifest | None = None  # An earlier run did this very job.
+    given: Scanned | None = None  # These rows come from a Python caller, in place of inputs.
+    held: str | None = None  # This is the record of the inputs that the dataset will hold.
+
+    def confirmed(self, embedded: str) -> Manifest | None:
+        """The finished dataset, if checking the rows has shown that it is up to date."""
+        return self.output.confirm(embedded) if self.output and self.job.checks_rows_first else None
 
 
 @frozen
@@ -61,7 +68,7 @@ class Work:
 
 
 @contextmanager
-def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
+def opened(job: Job, reporter: Reporter) -> Iterator[OpenJob]:
     """Find the inputs, and lock the output."""
     with ExitStack() as stack:
         folder, scratch = _places_of(job)
@@ -70,95 +77,102 @@ def opened(job: Job, reporter: Reporter) -> Iterator[Site]:
             job.inputs,
             job.storage_options,
             scratch,
-            how=job.spec.reading,
-            splits=[name for name, _ in job.spec.order.split_input],
+            how=job.recipe.reading,
+            splits=[name for name, _ in job.recipe.preparing.split_input],
             may_lack=job.running.append,
         )
-        site = Site(job, inputs, scratch, reporter, folder)
+        open_job = OpenJob(job, inputs, scratch, reporter, folder)
         if job.running.rejects:
             check_rejects_apart(Place.parse(job.running.rejects, job.storage_options), inputs)
         if folder is None:
-            inputs.companions = companions(inputs.files, job.spec.reading)
-            yield site
+            inputs.companions = companions(inputs.files, job.recipe.reading)
+            yield open_job
             return
         output = Output(folder, job.running.overwrite)
-        _check_apart(site, folder)
+        _check_apart(open_job, folder)
         if not job.running.dry_run:
             stack.enter_context(output).finish_earlier_commit()
-        site = _with_base(site, output)
-        yield site if site.finished else _begun(site, output)
+        open_job = _with_base(open_job, output)
+        yield open_job if open_job.finished else _begun(open_job, output)
 
 
-def _check_apart(site: Site, folder: Place) -> None:
-    encoding = site.job.spec.encoding
-    check_apart(site.inputs, folder, format_named(encoding.format).extension_for(encoding))
+def _check_apart(open_job: OpenJob, folder: Place) -> None:
+    encoding = open_job.job.recipe.encoding
+    check_apart(open_job.inputs, folder, format_named(encoding.format).extension_for(encoding))
 
 
-def _with_base(site: Site, output: Output) -> Site:
+def _with_base(open_job: OpenJob, output: Output) -> OpenJob:
     """With the record of the inputs, and for an append without those that the dataset holds."""
-    job, inputs = site.job, site.inputs
+    job, inputs = open_job.job, open_job.inputs
     if not (old := job.running.append and output.base_for_append()):
         for error in inputs.absent.values():
             raise error
-        is_recorded = job.spec.limit is None and not job.running.dry_run
-        return replace(site, held=first_record(inputs, job.running.append) if is_recorded else None)
+        is_recorded = not job.recipe.has_limit and not job.running.dry_run
+        return replace(
+            open_job, held=first_record(inputs, job.running.append) if is_recorded else None
+        )
     job, held, notices = continued(job, inputs, old, output.folder)
     for notice in notices:
-        site.reporter.notice(notice)
+        open_job.reporter.notice(notice)
     if inputs.files or job.inputs is None:
-        return replace(site, job=job, held=held)
+        return replace(open_job, job=job, held=held)
     if not job.running.dry_run:
         output.touch()
-    return replace(site, finished=old)
+    return replace(open_job, finished=old)
 
 
-def _begun(site: Site, output: Output) -> Site:
-    job, inputs = site.job, site.inputs
-    inputs.companions = companions(inputs.files, job.spec.reading)
+def _begun(open_job: OpenJob, output: Output) -> OpenJob:
+    job, inputs = open_job.job, open_job.inputs
+    inputs.companions = companions(inputs.files, job.recipe.reading)
     if inputs.companions:
-        _check_apart(site, output.folder)
+        _check_apart(open_job, output.folder)
     if unsure := [file.name for file in inputs.files if not (file.stat.stamp or file.spool)]:
-        site.reporter.notice(
+        open_job.reporter.notice(
             f"The store has no version or time for {listed(unsure, 3)}, so no later run can take "
             "this one's work for its own."
         )
-    identity = job_identity(job.spec, _fingerprints(job, inputs))
+    identity = job_identity(job.recipe.keywords(), _fingerprints(job, inputs))
     if job.running.dry_run:
         if output.would_refuse(identity):
-            site.reporter.notice(
+            open_job.reporter.notice(
                 f"{output.folder} holds another dataset, so this job will need --overwrite."
             )
-        return site
-    finished = output.begin(identity, job.command, job.must_look)
+        return open_job
+    finished = output.begin(identity, job.command, job.checks_rows_first)
     for notice in output.notices:
-        site.reporter.notice(notice)
-    return replace(site, output=output, finished=finished)
+        open_job.reporter.notice(notice)
+    return replace(open_job, output=output, finished=finished)
 
 
-def _fingerprints(job: Job, inputs: Inputs) -> Iterator[list[Any]]:
-    spec = job.spec
+def _fingerprints(job: Job, inputs: Inputs) -> Iterator[Any]:
+    """A file that a step names counts by its content, so that it can move."""
+    recipe, fitted = job.recipe, job.environment.fitted
+    for step in recipe.steps:
+        yield [str(step.with_paths(lambda path: None)), step.fingerprint(job.environment)]
     if job.base:
-        yield [job.base.manifest.job]
-    if job.inputs is None:  # nothing tells whether a caller's rows are those of an earlier job
-        yield [uuid.uuid4().hex]
+        yield job.base.manifest.job
+    elif fitted:
+        yield [fitted.manifest.fitted, str(fitted.manifest.first_schema)]
+    if job.inputs is None:  # Nothing tells whether a caller's rows are those of an earlier job.
+        yield uuid.uuid4().hex
+    may_read_all = limit_of(recipe.steps) is None
     for file in inputs.files + inputs.companions:
-        yield file.fingerprint(spec.limit is None)
-        if spec.reading.source_column or spec.order.splits_by_file:
-            yield [file.relative, file.split, folder_above(file) * spec.order.keep_splits]
-    yield from (list(step.fingerprint) for step in job.steps if step.fingerprint)
+        yield file.fingerprint(may_read_all)
+        if recipe.reading.source_column or job.keeps_splits or recipe.preparing.split_input:
+            yield [file.relative, file.split, of_folder(folder_above(file))]
 
 
 @contextmanager
-def started(site: Site) -> Iterator[Work]:
+def started(open_job: OpenJob) -> Iterator[Work]:
     """Start the engine."""
-    inputs = site.inputs
-    with _shared_scratch(site.scratch):
-        inputs.files = with_cache(inputs.files, site.job.spec, site.scratch)
-        inputs.identify(site.job.spec.reading.input_format)
-        budget = _budget_for(site)
-        with _engine_for(site, budget) as engine:
+    inputs = open_job.inputs
+    with _shared_scratch(open_job.scratch):
+        inputs.files = with_cache(inputs.files, request_of(open_job.job), open_job.scratch)
+        inputs.identify(open_job.job.recipe.reading.input_format)
+        budget = _budget_for(open_job)
+        with _engine_for(open_job, budget) as engine:
             try:
-                yield Work(site.job, budget, engine)
+                yield Work(open_job.job, budget, engine)
             except DataError:  # a file that is being rewritten looks damaged, which would mislead
                 check_unchanged(inputs)
                 raise
@@ -200,34 +214,39 @@ def _shared_scratch(scratch: Scratch) -> Iterator[None]:
             scratch.folder.remove_tree()
 
 
-def _budget_for(site: Site) -> Budget:
-    files, running = site.inputs.files, site.job.running
-    places = [site.scratch.parent, *filter(None, [site.folder]), *(file.place for file in files)]
-    named = (site.job.spec.reading.embed_root, site.job.spec.preparing.fitted, running.rejects)
-    places += [Place.parse(path, site.job.storage_options) for path in named if path]
-    libraries = RAY_WORKER * _uses_ray(site.job)
-    libraries += REMOTE_CLIENT * any(not place.is_local for place in places)
-    libraries += HDF5_LIBRARY * any(file.format == "hdf5" for file in files)
-    libraries += sum({step.resident for step in site.job.steps})  # several may share one library
-    media = sum(len(file.listing.files) for file in files if file.listing)
+def _budget_for(open_job: OpenJob) -> Budget:
+    files, running = open_job.inputs.files, open_job.job.running
+    places = [
+        open_job.scratch.parent,
+        *filter(None, [open_job.folder]),
+        *(file.place for file in files),
+    ]
+    steps, environment = open_job.job.recipe.steps, open_job.job.environment
+    named = [open_job.job.recipe.preparing.fitted, running.rejects]
+    named += [path for step in steps for path in step.paths.values()]
+    places += [Place.parse(path, environment.storage) for path in named if path]
+    # Several steps may share one library.
+    libraries = {name: size for step in steps for name, size in step.libraries(environment).items()}
+    if _uses_ray(open_job.job):
+        libraries["Ray"] = RAY_WORKER
+    if not all(host_of(place).is_local for place in places):
+        libraries["a remote store's client"] = REMOTE_CLIENT
+    if any(file.format == "hdf5" for file in files):
+        libraries["HDF5"] = HDF5_LIBRARY
+    media = sum(len(f.listing.files) * len(f.listing.columns) for f in files if f.listing)
     budget = budget_from(running.max_memory, running.workers)
-    shards = len(site.job.base.manifest.shards) if site.job.base else 0
-    return replace(budget, libraries=libraries, files=len(files) + shards, listed_files=media)
+    shards = len(open_job.job.base.manifest.shards) if open_job.job.base else 0
+    held = sum(libraries.values())
+    return replace(budget, libraries=held, files=len(files) + shards, listed_files=media)
 
 
 @contextmanager
-def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
-    job, inputs, output, scratch, reporter = (
-        site.job,
-        site.inputs,
-        site.output,
-        site.scratch,
-        site.reporter,
-    )
+def _engine_for(open_job: OpenJob, budget: Budget) -> Iterator[Engine]:
+    job, inputs, output, scratch = open_job.job, open_job.inputs, open_job.output, open_job.scratch
     size = sum(file.stat.size for file in inputs.files) if output else 0
-    size += sum(piece.size for piece in site.given.pieces) if site.given and output else 0
-    with _engine(job, budget, scratch, reporter, size) as engine:
-        if job.spec.limit is None and (engine.lanes > 1 or _uses_ray(job)):
+    size += sum(piece.size for piece in open_job.given.pieces) if open_job.given and output else 0
+    with _engine(job, budget, scratch, open_job.reporter, size) as engine:
+        if limit_of(job.recipe.steps) is None and (engine.lanes > 1 or _uses_ray(job)):
             inputs.files = [file.copied() for file in inputs.files]  # a stream cannot travel
         if _uses_ray(job) and output:
             from shardtool._pipeline.engines.ray.checks import check_nodes
@@ -241,7 +260,7 @@ def _engine_for(site: Site, budget: Budget) -> Iterator[Engine]:
 
 def _engine(job: Job, budget: Budget, scratch: Scratch, reporter: Reporter, size: int) -> Any:
     if not _uses_ray(job):
-        return LocalEngine(budget, scratch, reporter, size, bool(job.spec.preparing.tokenize))
+        return LocalEngine(budget, scratch, reporter, size, job.recipe.allocates_on_threads)
     from shardtool._pipeline.engines.ray import RayEngine
 
     return RayEngine(budget, scratch, reporter)

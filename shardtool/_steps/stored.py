@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import Manifest
+from shardtool._dataset.manifest import MANIFEST, Manifest, read_manifest
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._sources.discovery.inputs import Inputs
@@ -17,22 +17,27 @@ from shardtool._sources.scan import scan
 
 
 @frozen
-class Earlier:
+class StoredDataset:
     path: str
     storage: Mapping[str, Any] | None
     manifest: Manifest
+
+    @classmethod
+    def at(cls, path: str, storage: Mapping[str, Any] | None) -> "StoredDataset | None":
+        """The path may also name the manifest, as a Makefile's rule does."""
+        if Place.parse(path, storage).name == MANIFEST:
+            path = path.removesuffix(MANIFEST) or "."
+        folder = Place.parse(path, storage)
+        found = folder.stat() if folder.is_local else None
+        manifest = None if found and not found.is_folder else read_manifest(folder)
+        return None if manifest is None else cls(path, storage, manifest)
 
     @property
     def folder(self) -> Place:
         return Place.parse(self.path, self.storage)
 
     def rows(self, schema: pa.Schema, context: Context, split: str | None = None) -> Rows:
-        """In these types. A column that it lacks is null."""
+        """The rows in these types. A column that the dataset lacks is null."""
         inputs = Inputs(self.path, self.storage, context.scratch, split)
         parts = scan(inputs, Request(trust_manifest=True), context).rows.parts
         return Rows(parts, Selection.whole(schema))
-
-    def rows_past(self, *steps: str) -> int:
-        """How many got past these steps. Appended rows are numbered on from there."""
-        dropped = self.manifest.dropped
-        return (self.manifest.rows_read or 0) - sum(dropped.get(step, 0) for step in steps)
