@@ -12,7 +12,7 @@ PIP_LAZY := $(PIP) --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-memory test-quick test-shapes test-kernel test-minio test-ray test-trainers \
-	test-readers test-lowest test-install lint recipes bench clean
+	test-readers test-lowest test-install lint examples bench clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -72,9 +72,9 @@ lint: $(VENV)/.lint  ## ruff, mypy and the layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-recipes: $(VENV)/.trainers  ## The five jobs of docs/recipes, on made-up data. SCALE=1 is full size
-	rm -rf build/recipes
-	$(BIN)/python scripts/run_recipes.py build/recipes --scale $(or $(SCALE),0.02)
+examples: $(VENV)/.trainers  ## The five jobs of docs/examples, on made-up data. SCALE=1 is full size
+	rm -rf build/examples
+	$(BIN)/python scripts/run_examples.py build/examples --scale $(or $(SCALE),0.02)
 
 bench: $(VENV)/.test $(VENV)-peers/.done $(VENV)/minio/bin/minio  ## About an hour and 8 GB. ONLY=regex picks cases
 	$(PIP) tfrecord

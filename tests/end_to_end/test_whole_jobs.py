@@ -1,15 +1,15 @@
-"""How the recipes behave under Make. `make recipes` runs their training."""
+"""How the examples behave under Make. `make examples` runs their training."""
 
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import example_data
 import numpy as np
-import recipe_data
 from helpers import file, manifest
 
-RECIPES = Path(__file__).parents[2] / "docs/recipes/Makefile"
+EXAMPLES = Path(__file__).parents[2] / "docs/examples/Makefile"
 
 
 def make(*arguments, fails=False):
@@ -17,7 +17,7 @@ def make(*arguments, fails=False):
         name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))
     }
     done = subprocess.run(
-        ["make", "-f", RECIPES, *arguments], capture_output=True, text=True, env=clean
+        ["make", "-f", EXAMPLES, *arguments], capture_output=True, text=True, env=clean
     )
     assert bool(done.returncode) == fails, done.stderr
     return done.stdout
@@ -29,7 +29,7 @@ def make_data(write):
 
 
 def test_a_manifest_is_a_sound_target():
-    make_data(recipe_data.features)
+    make_data(example_data.features)
     source, target = Path("data/features.parquet"), "out/features/.manifest.json"
     make(target)
     first = manifest("out/features")
@@ -46,7 +46,7 @@ def test_a_manifest_is_a_sound_target():
 
 
 def test_a_copy_of_the_manifest_stands_for_a_dataset_on_s3(bucket):
-    make_data(recipe_data.photos)
+    make_data(example_data.photos)
     arguments = ["out/photos.json", f"S3={bucket / 'photos'}"]
     make(arguments[0], "S3=s3://no-such-bucket/photos", fails=True)
     assert not Path(arguments[0]).exists()

@@ -1,4 +1,4 @@
-"""Made-up inputs for docs/recipes, each with something to learn. Sizes are at scale 1."""
+"""Made-up inputs for docs/examples, each with something to learn. Sizes are at scale 1."""
 
 from pathlib import Path
 
@@ -80,4 +80,4 @@ def corpus(data: Path, scale: float, random: Random) -> None:
     tokenizer.save(str(data / "tokenizer.json"))
 
 
-RECIPES = {each.__name__: each for each in (features, events, scenes, photos, corpus)}
+EXAMPLES = {each.__name__: each for each in (features, events, scenes, photos, corpus)}

@@ -1,4 +1,4 @@
-# Five whole jobs to copy. Each has one conversion and one training script. See ../recipes.md.
+# Five whole jobs to copy. Each has one conversion and one training script. See ../examples.md.
 
 DATA      ?= data
 OUT       ?= out

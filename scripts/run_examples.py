@@ -1,4 +1,4 @@
-"""Run docs/recipes on made-up data. Each must convert within 512MB, and its loss must fall."""
+"""Run docs/examples on made-up data. Each must convert within 512MB, and its loss must fall."""
 
 import argparse
 import os
@@ -10,11 +10,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from example_data import EXAMPLES
 from measure import measure
-from recipe_data import RECIPES
 from s3_server import Bucket, S3Server, stay_on_loopback
 
-MAKEFILE = Path(__file__).absolute().parents[1] / "docs/recipes/Makefile"
+MAKEFILE = Path(__file__).absolute().parents[1] / "docs/examples/Makefile"
 MOST_MEMORY = 512_000_000
 
 
@@ -37,14 +37,14 @@ def run(name: str, make: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="is made, and removed at the end")
-    parser.add_argument("names", nargs="*", default=list(RECIPES))
+    parser.add_argument("names", nargs="*", default=list(EXAMPLES))
     parser.add_argument("--scale", type=float, default=0.02)
     parser.add_argument("--tokenizer", default="data/tokenizer.json")
     given = parser.parse_args()
     stay_on_loopback()
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1", GLOO_SOCKET_IFNAME="lo")
     os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", MAKEFLAGS="")
-    lines = ["| Recipe | s | Peak MB | First loss | Last loss |", "|---|--:|--:|--:|--:|"]
+    lines = ["| Example | s | Peak MB | First loss | Last loss |", "|---|--:|--:|--:|--:|"]
     with ExitStack() as stack:
         given.folder.mkdir(parents=True)
         stack.callback(shutil.rmtree, folder := given.folder.absolute())
@@ -53,7 +53,7 @@ def main() -> None:
         settings = [f"S3={Bucket(server) / 'photos'}", f"TOKENIZER={given.tokenizer}"]
         for name in given.names:
             (data := folder / name / "data").mkdir(parents=True)
-            RECIPES[name](data, given.scale, np.random.default_rng(0))
+            EXAMPLES[name](data, given.scale, np.random.default_rng(0))
             make = ["make", "--no-print-directory", "-C", str(data.parent), "-f", str(MAKEFILE)]
             lines.append(run(name, [*make, *settings]))
             shutil.rmtree(data.parent)
