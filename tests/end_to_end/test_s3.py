@@ -398,12 +398,14 @@ def test_a_bucket_with_object_lock(bucket):
     bucket.name += "-locked"
     bucket.client.create_bucket(Bucket=bucket.name, ObjectLockEnabledForBucket=True)
     rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
-    bucket.client.put_object_lock_configuration(
-        Bucket=bucket.name, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
-    )
+    if bucket.server.checks_keys:  # moto would ask a checksum even of a copy, which has no body.
+        settings = {"ObjectLockEnabled": "Enabled", "Rule": rule}
+        bucket.client.put_object_lock_configuration(
+            Bucket=bucket.name, ObjectLockConfiguration=settings
+        )
 
     def needs_checksum(request):
-        """As S3 does, which the test servers do not."""
+        """As S3 does for each upload to such a bucket."""
         is_upload = request.command == "PUT" and "x-amz-copy-source" not in request.headers
         digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
         is_wrong = is_upload and request.headers["Content-MD5"] != digest

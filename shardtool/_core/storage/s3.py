@@ -136,7 +136,7 @@ class S3(Remote):
 
     def descendants(self, path: str, with_hidden: bool) -> Iterator[tuple[str, Stat]]:
         """In one listing, from whose keys the folders follow."""
-        folders = set()
+        folders = set[str]()
         for key, found in self._below(path):
             folders.update(key[:at] for at, mark in enumerate(key) if mark == "/")
             if key and not key.endswith("/"):
