@@ -4,11 +4,11 @@ Results gather in FOLDER/results.json, from which bench_report.py makes the tabl
 """
 
 import argparse
-import compileall
 import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import struct
@@ -17,7 +17,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -25,6 +24,7 @@ from typing import Any
 
 import psutil
 import pyarrow.parquet as pq
+from bench_cases import LIMIT, REFERENCE, ROWS, Case, cases
 from isal import igzip
 from latency import delayed
 from measure import measure
@@ -32,83 +32,13 @@ from s3_server import Bucket, S3Server, stay_on_loopback
 
 SCRIPTS = Path(__file__).parent
 SHARDTOOL = str(Path(sys.executable).with_name("shardtool"))
-ROWS = {
-    "clicks.csv": 1_000_000,
-    "features.parquet": 200_000,
-    "events.parquet": 13_700_000,
-    "scenes.h5": 2_000,
-    "images.parquet": 8_000,
-    "corpus.txt": 10_000,
-    "reviews.csv": 400_000,
-    "sessions.parquet": 500_000,
-    "wide.csv": 600,
-}
-STEPS = [
-    (
-        "events.parquet", "filter, encode, last 50 for each user", "DuckDB, histories", 228_333,
-        "--where event='view' --categorify item_id --group-by user_id --sort-by time "
-        "--collect item_id --last 50 --columns user_id,item_id",
-    ),
-    (
-        "features.parquet", "split, standardise, stack", "pandas and scikit-learn", 200_000,
-        "--split train=0.9,val=0.1 --standardize f_*=float16 --stack x=f_*",
-    ),
-    ("events.parquet", "dedupe", "DuckDB, first rows", 9_070_010, "--dedupe user_id,item_id"),
-    (
-        "corpus.txt", "tokenise, pack", "tokenizers", 179_821,
-        "--tokenize text=openai-community/gpt2 --pack 1024 --pack-separator <|endoftext|>",
-    ),
-]  # fmt: skip
-REFERENCE = list(ROWS)[:5]  # which every peer can read
 LATENCY, DELAYED = 0.03, "30 ms away"
-OURS, RELEASE, LIMIT = "shardtool", "Release 0.1", "Limit"
-RELEASE_COMMIT = "f04e9e1"
+OURS = "shardtool"
 ROUNDS = 3
-# Against these the margins are narrow, and three rounds can be a sixth off.
-CLOSE, CLOSE_ROUNDS = (RELEASE, "Polars"), 9
+CLOSE_ROUNDS = 5  # against the fastest peers margins are narrow, and three can be a sixth off
 QUICK = 25  # seconds; a side that takes longer runs in the first round only
+IN_OUR_ENVIRONMENT = ("tokenizers", "Hugging Face datasets")  # for the same release of the first
 Found = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Case:
-    workload: str
-    format: str
-    peers: tuple[str, ...] = ()
-    options: str = ""
-    memory: str = "512MB"
-    title: str = ""  # for a job with steps, in place of its options
-    rows: int | None = None  # of the output, where steps change their number
-
-    @property
-    def name(self) -> str:
-        return f"{self.workload} {self.format} {self.memory} {self.title or self.options}".strip()
-
-
-def cases() -> Iterator[Case]:
-    for workload in ROWS:
-        is_reference, has_loop = workload in REFERENCE, workload in ("clicks.csv", "images.parquet")
-        others = (LIMIT, "tfx-bsl") * is_reference + ("Example loop",) * has_loop
-        yield Case(workload, "tfrecord", (RELEASE, *others))
-        if is_reference and workload != "scenes.h5":
-            yield Case(workload, "parquet", ("Polars", "DuckDB", LIMIT))
-        if workload in ("reviews.csv", "sessions.parquet", "wide.csv"):
-            yield Case(workload, "parquet", (RELEASE, "Polars"))
-        if workload in ("clicks.csv", "features.parquet", "images.parquet"):
-            yield Case(workload, "webdataset", (RELEASE,) + ("ShardWriter",) * has_loop)
-        if is_reference and workload != "images.parquet":  # its pages alone take 200 MB
-            yield Case(workload, "tfrecord", memory="256MB")
-    for options, order in (
-        ("--shuffle", "random()"),
-        ("--group-by user_id --num-shards 8", "user_id"),
-        ("--sort-by price", "price"),
-    ):
-        yield Case("events.parquet", "parquet", (f"DuckDB ORDER BY {order}",), options)
-    yield Case("events.parquet", "parquet", (), "--split train=0.9,test=0.1 --split-key user_id")
-    yield Case("events.parquet", "parquet", (), "--stats")
-    yield Case("photos", "webdataset", ("ShardWriter, files",), rows=100_000)
-    for workload, title, peer, rows, options in STEPS:
-        yield Case(workload, "parquet", (peer,), options, title=f"steps: {title}", rows=rows)
 
 
 def count_rows(path: Path) -> int:
@@ -131,36 +61,36 @@ def count_rows(path: Path) -> int:
     return rows
 
 
-def run(command: list[Any], output: Path, rows: int | None) -> Found:
-    """`rows` is what the output must hold, where that is to be checked."""
+def run(command: list[Any], output: Path, counts_rows: bool = False) -> Found:
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir()
     done = measure(command)
     if done.status:
         sys.exit(f"{command} failed:\n{done.messages}")
     files = [path for path in output.iterdir() if not path.name.startswith(".")]
-    if rows is not None and (written := sum(map(count_rows, files))) != rows:
-        sys.exit(f"{command} wrote {written:,} rows of {rows:,}")
     size = sum(path.stat().st_size for path in files)
+    found = {"seconds": done.seconds, "peak": done.peak, "bytes": size}
+    if counts_rows and files:  # the limit and `tokenizers` write nothing
+        found["rows"] = sum(map(count_rows, files))
     shutil.rmtree(output)
-    return {"seconds": done.seconds, "peak": done.peak, "bytes": size}
+    return found
 
 
-def in_turn(
-    sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS, close: tuple[str, ...] = ()
-) -> dict[str, Found]:
+def in_turn(sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS) -> dict[str, Found]:
     """Medians. A side's speed is that of its time over ours in the same round.
 
-    A side is told whether this is its first run. Those that are `close` go on for more rounds.
+    A side is told whether this is its first run.
     """
     runs: dict[str, list[Found]] = {name: [] for name in sides}
-    for number in range(CLOSE_ROUNDS if close else rounds):
+    for _ in range(rounds):
         for name, side in sides.items():
-            is_due = number < rounds or name in (OURS, *close)
-            if is_due and (not runs[name] or runs[name][0]["seconds"] < QUICK):
+            if not runs[name] or runs[name][0]["seconds"] < QUICK:
                 runs[name].append(side(not runs[name]))
     return {
-        name: {key: (max if key == "peak" else median)(r[key] for r in own) for key in own[0]}
+        name: {
+            key: (max if key == "peak" else median)(each[key] for each in own if key in each)
+            for key in own[0]
+        }
         | {
             "speed": median(
                 r["seconds"] / o["seconds"] for r, o in zip(own, runs[OURS], strict=False)
@@ -170,64 +100,79 @@ def in_turn(
     }
 
 
-def resume(source: Path, output: Path) -> dict[str, float]:
+def check_rows(case: Case, found: dict[str, Found], rows: int) -> None:
+    """`rows` is what every side must have written."""
+    # Hugging Face drops the tokens that are left over from each batch of lines.
+    slack = 2 + rows // 1000 if case.section == "packing" else 0
+    for name, each in found.items():
+        if abs(each.get("rows", rows) - rows) > slack:
+            sys.exit(f"{case.name}: {name} wrote {each['rows']:,} rows, and not {rows:,}")
+
+
+def read_through(source: Path) -> None:
+    """So that the first side finds it in the page cache, as the others do."""
+    for path in (source, *source.rglob("*")):
+        if path.is_file():
+            with path.open("rb") as file:
+                hashlib.file_digest(file, "sha1")
+
+
+def resume(source: Path, output: Path, all_rows: int) -> dict[str, float]:
     """Kill a run at 32 of 40 shards, and time the rerun."""
     command = [SHARDTOOL, "convert", str(source), "-o", str(output), "-f", "tfrecord", "-q"]
     command += ["--num-shards", "40", "--max-memory", "512MB"]
-    whole = run(command, output, None)["seconds"]
+    whole = run(command, output)["seconds"]
     with subprocess.Popen(command) as process:
         while process.poll() is None and len(list(output.glob(".shardtool/*/*.receipt"))) < 32:
             time.sleep(0.005)
         process.kill()
     rerun = measure(command)
     rows = sum(map(count_rows, output.glob("part-*")))
-    if process.returncode != -signal.SIGKILL or rerun.status or rows != ROWS[source.name]:
+    if process.returncode != -signal.SIGKILL or rerun.status or rows != all_rows:
         sys.exit(f"The run was not killed, or its rerun failed:\n{rerun.messages}")
     shutil.rmtree(output)
     return {"whole": whole, "rerun": rerun.seconds}
 
 
 class Bench:
-    def __init__(self, folder: Path, peers: Path) -> None:
-        self.folder, self.peers = folder, peers
-        self.data, self.output, release = folder / "workloads", folder / "out", folder / "release"
-        subprocess.run([sys.executable, SCRIPTS / "workloads.py", self.data], check=True)
-        release.mkdir(exist_ok=True)
-        archive = ["git", "-C", SCRIPTS.parent, "archive", RELEASE_COMMIT, "shardtool"]
-        subprocess.run(["tar", "-xC", release], input=subprocess.check_output(archive), check=True)
-        compileall.compile_dir(release, quiet=1)
-        self.release_python = ["env", f"PYTHONPATH={release}", sys.executable, "-P"]
+    def __init__(self, folder: Path, peers: Path, scale: float, close_rounds: int) -> None:
+        self.folder, self.peers, self.scale, self.close_rounds = folder, peers, scale, close_rounds
+        self.output = folder / "out"
+
+    def source(self, workload: str) -> Path:
+        """It is made at its first use, and kept."""
+        data = self.folder / "workloads"
+        if not (data / workload).exists():
+            make = [SCRIPTS / "workloads.py", data, workload, "--scale", str(self.scale)]
+            subprocess.run([sys.executable, *make], check=True)
+        return data / workload
+
+    def rows(self, workload: str) -> int:
+        return ROWS[workload] if workload == "wide.csv" else int(ROWS[workload] * self.scale)
 
     def _arguments(self, case: Case, output: Path) -> list[Any]:
-        how = ["-f", case.format, "--max-memory", case.memory, *case.options.split()]
-        return ["convert", self.data / case.workload, "-o", output, "-q", *how]
+        how = ["-f", case.format, "--max-memory", case.memory, *shlex.split(case.options)]
+        return ["convert", self.source(case.workload), "-o", output, "-q", *how]
 
     def convert(self, case: Case) -> dict[str, Found]:
-        source, plain = self.data / case.workload, self.folder / "plain"
-        arguments = self._arguments(case, self.output)
-        commands = {OURS: [SHARDTOOL, *arguments]}
+        source, plain = self.source(case.workload), self.folder / "plain"
+        commands = {OURS: [SHARDTOOL, *self._arguments(case, self.output)]}
         for peer in case.peers:
-            commands[peer] = [self.peers, SCRIPTS / "peers.py", peer, source, self.output]
-        if "tokenizers" in commands:  # both sides must have the same release of it
-            commands["tokenizers"][0] = sys.executable
-        if RELEASE in commands:
-            commands[RELEASE] = [*self.release_python, "-m", "shardtool", *arguments]
+            python = sys.executable if peer in IN_OUR_ENVIRONMENT else self.peers
+            commands[peer] = [python, SCRIPTS / "peers.py", peer, source, self.output]
         if LIMIT in commands:
             how = ["--compression", "none", "--num-shards", "1", "--overwrite"]
             subprocess.run([SHARDTOOL, *self._arguments(case, plain), *how], check=True)
             (encoded,) = plain.glob("part-*")
-            with encoded.open("rb") as file:  # into the page cache, as the inputs are
-                hashlib.file_digest(file, "md5")
+            read_through(encoded)
             commands[LIMIT] = [sys.executable, SCRIPTS / "limit.py", source, encoded]
-
-        def side(name: str, is_first: bool) -> Found:
-            is_counted = is_first and name not in (LIMIT, "tokenizers")  # those write nothing
-            rows = (case.rows or ROWS[case.workload]) if is_counted else None
-            return run(commands[name], self.output, rows)
-
-        close = tuple(name for name in CLOSE if name in commands and case.workload in REFERENCE)
-        sides = {name: partial(side, name) for name in commands}
-        found = in_turn(sides, ROUNDS if case.peers else 1, close)
+        read_through(source)
+        sides = {name: partial(run, command, self.output) for name, command in commands.items()}
+        rounds = self.close_rounds if case.section == "fastest" else ROUNDS if case.peers else 1
+        found = in_turn(sides, rounds)
+        check_rows(
+            case, found, self.rows(case.workload) if case.keeps_rows else found[OURS]["rows"]
+        )
         shutil.rmtree(plain, ignore_errors=True)
         return found
 
@@ -237,7 +182,7 @@ class Bench:
     def _gil_once(self, case: Case) -> Found:
         """py-spy counts the moments at which a thread holds the GIL, without stopping any."""
         samples, rate = self.folder / "samples.txt", 100
-        unseen = 0.1  # seconds until there is an interpreter to look at; they count as held
+        unseen = 0.1  # seconds until there is an interpreter to look at; they are spent on imports
         ours = [sys.executable, "-m", "shardtool", *self._arguments(case, self.output)]
         with psutil.Popen(ours) as process:
             spy = ["record", "--gil", "--nonblocking", "-f", "raw", "-r", rate, "-o", samples]
@@ -252,8 +197,7 @@ class Bench:
         held = unseen + sum(int(count) for _, count in stacks) / rate
         imports = unseen + sum(int(n) for stack, n in stacks if b"_find_and_load" in stack) / rate
         used = usage.ru_utime + usage.ru_stime
-        shares = {"share": held / used, "past_imports": (held - imports) / (used - imports)}
-        return shares | {"seconds": used}
+        return {"share": (held - imports) / (used - imports), "seconds": used}
 
     def start_up(self) -> dict[str, Found]:
         (source := self.folder / "two-lines.csv").write_text("id,name\n1,a\n")
@@ -261,24 +205,20 @@ class Bench:
             OURS: [SHARDTOOL, "convert", source, "-o", self.output],
             "pyarrow": [sys.executable, "-c", "import pyarrow.parquet"],
         }
-        sides = {
-            n: lambda _, c=command: run(c, self.output, None) for n, command in commands.items()
-        }
+        sides = {n: lambda _, c=command: run(c, self.output) for n, command in commands.items()}
         return in_turn(sides, 21)
+
+    def resume(self) -> dict[str, Found]:
+        return {OURS: resume(self.source("scenes.h5"), self.output, self.rows("scenes.h5"))}
 
     def load(self, format: str, framework: str, peers: tuple[str, ...]) -> dict[str, Found]:
         dataset = self.folder / "loaded"
         shards = f"--num-shards {1 if framework == 'index' else 8} --overwrite"
-        subprocess.run(
-            [SHARDTOOL, *self._arguments(Case("clicks.csv", format, (), shards), dataset)],
-            check=True,
-        )
+        case = Case("load", "clicks.csv", format, (), shards)
+        subprocess.run([SHARDTOOL, *self._arguments(case, dataset)], check=True)
 
         def side(name: str, is_first: bool) -> Found:
-            python, tool = (
-                (self.release_python, OURS) if name == RELEASE else ([sys.executable], name)
-            )
-            load = [*python, SCRIPTS / "bench_loaders.py", framework, tool, dataset]
+            load = [sys.executable, SCRIPTS / "bench_loaders.py", framework, name, dataset]
             return json.loads(subprocess.check_output(load))
 
         found = in_turn(
@@ -302,7 +242,7 @@ class Bench:
                     load = [SCRIPTS / "bench_loaders.py", "shuffled", OURS, bucket / "in"]
                     return json.loads(subprocess.check_output([*there, sys.executable, *load]))
                 how = ["-o", bucket / "out", "-f", format, "--max-memory", "512MB"]
-                found = run([*there, SHARDTOOL, "convert", bucket / "in", *how], self.output, None)
+                found = run([*there, SHARDTOOL, "convert", bucket / "in", *how], self.output)
                 for key in bucket.keys("out/"):
                     if is_first and key.startswith("out/part"):
                         bucket.client.download_file(bucket.name, key, self.folder / Path(key).name)
@@ -319,29 +259,29 @@ class Bench:
     def _fill(self, bucket: Bucket, job: str, format: str) -> int:
         """Puts a job's input under `in`, and returns its rows."""
         if job in ROWS:
-            bucket.client.upload_file(self.data / job, bucket.name, f"in/{job}")
-            return ROWS[job]
+            bucket.client.upload_file(self.source(job), bucket.name, f"in/{job}")
+            return self.rows(job)
         if job == "loading":
             options = "--num-shards 8"
         else:
             options, format = "--num-shards 1000 --limit 100000", "parquet"
         plain = self.folder / "plain"
-        case = Case("clicks.csv", format, (), options)
+        case = Case("s3", "clicks.csv", format, (), options)
         subprocess.run([SHARDTOOL, *self._arguments(case, plain)], check=True)
         for path in plain.glob("*" if job == "loading" else "part-*"):
             bucket.put(f"in/{path.name.replace('-of-01000', '')}", path.read_bytes())
         shutil.rmtree(plain)
-        return 100_000
+        return min(100_000, self.rows(case.workload))
 
     def jobs(self) -> Iterator[tuple[str, Callable[[], dict[str, Found]]]]:
         yield "start-up", self.start_up
         for case in cases():
             yield case.name, partial(self.convert, case)
         for workload in REFERENCE:
-            yield f"gil {workload}", partial(self.gil, Case(workload, "tfrecord"))
-        yield "resume", lambda: {OURS: resume(self.data / "scenes.h5", self.output)}
+            yield f"gil {workload}", partial(self.gil, Case("gil", workload, "tfrecord"))
+        yield "resume", self.resume
         for format, framework, peers in (
-            ("tfrecord", "torch", (RELEASE, "tfrecord")),
+            ("tfrecord", "torch", ("tfrecord",)),
             ("tfrecord", "tensorflow", ("tf.data",)),
             ("webdataset", "torch", ("webdataset",)),
             ("tfrecord", "index", ()),
@@ -363,9 +303,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the workloads, outputs and results")
     parser.add_argument("--peers", required=True, type=Path, help="the Python that has the peers")
     parser.add_argument("--only", default="", help="a regular expression for the names of cases")
+    parser.add_argument(
+        "--rounds", type=int, default=CLOSE_ROUNDS, help="against the fastest peers"
+    )
+    parser.add_argument("--scale", type=float, default=1.0, help="of the workloads in a new folder")
     arguments = parser.parse_args()
     stay_on_loopback()
-    bench = Bench(arguments.folder.absolute(), arguments.peers)
+    bench = Bench(arguments.folder.absolute(), arguments.peers, arguments.scale, arguments.rounds)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
     saved = arguments.folder / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for name, job in bench.jobs():

@@ -1,6 +1,6 @@
 """Tables and a chart from the benchmark's results: python bench_report.py RESULTS.json FOLDER
 
-Where FOLDER has a performance.md, as docs/ does, the tables in it are replaced.
+Where FOLDER has a performance.md, as docs/ does, each table that has results replaces its part.
 """
 
 import json
@@ -15,18 +15,23 @@ from typing import Any
 Results = dict[str, dict[str, dict[str, float]]]
 FORMATS = {"tfrecord": "GZIP TFRecord", "parquet": "Parquet", "webdataset": "WebDataset"}
 S3_JOBS = {"small-files": "1,000 small files", "loading": "Loading clicks, shuffled"}
-MARKED = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.S)
 
 
-def conversions(results: Results, memory: str, kind: str = "") -> Iterator[tuple[str, str, Any]]:
-    """`kind` is how a case's name goes on: not at all, with "--", or with "steps"."""
-    for format, label in FORMATS.items():
-        for case, tools in results.items():
-            workload, *words = case.split()
-            workload, rest = workload.split(".")[0], " ".join(words[2:])
-            if words[:2] == [format, memory] and (rest.startswith(kind) if kind else not rest):
-                shown = {"": workload, "--": f"`{rest}`", "steps": rest.replace("steps", workload)}
-                yield label, shown[kind], tools
+def section(results: Results, name: str) -> Iterator[tuple[list[str], dict[str, dict[str, float]]]]:
+    """Each case in it: the words of its name after the first, and what each side did."""
+    for case, tools in results.items():
+        first, *words = case.split()
+        if first == name:
+            yield words, tools
+
+
+def conversions(results: Results, name: str) -> list[tuple[str, str, Any]]:
+    """The format, the job and the sides of each case."""
+    found = []
+    for (workload, format, *steps), tools in section(results, name):
+        job = workload.split(".")[0] + (f": {' '.join(steps)}" if steps else "")
+        found.append((FORMATS[format], job, tools))
+    return sorted(found, key=lambda each: each[0])
 
 
 def cells(found: dict[str, float]) -> str:
@@ -35,11 +40,9 @@ def cells(found: dict[str, float]) -> str:
     return f"{found['seconds']:.1f} | {found['peak'] / 1e6:,.0f} | {found['bytes'] / 1e6:,.0f}"
 
 
-def comparison(rows: Iterator[tuple[str, str, Any]], subject: str) -> Iterator[str]:
-    yield f"| Output | {subject} | s | Peak MB | Size MB | Peer | s | Peak MB | Size MB | Speed |"
-    yield "|---|---|--:|--:|--:|---|--:|--:|--:|--:|"
-    for label, name, tools in rows:
-        lead = f"| {label} | {name} | {cells(tools['shardtool'])} |"
+def comparison(results: Results, name: str) -> Iterator[str]:
+    for label, job, tools in conversions(results, name):
+        lead = f"| {label} | {job} | {cells(tools['shardtool'])} |"
         peers = {tool: found for tool, found in tools.items() if tool != "shardtool"}
         for tool, found in peers.items():
             yield f"{lead} {tool} | {cells(found)} | {found['speed']:.2f}x |"
@@ -48,62 +51,81 @@ def comparison(rows: Iterator[tuple[str, str, Any]], subject: str) -> Iterator[s
             yield f"{lead} | | | | |"
 
 
-def tables(results: Results) -> Iterator[str]:
-    yield "### Converting, with `--max-memory 512MB`\n"
-    yield from comparison(conversions(results, "512MB"), "Workload")
-    yield "\n### To GZIP TFRecord, with `--max-memory 256MB`\n"
-    yield "| Workload | s | Peak MB | Size MB |\n|---|--:|--:|--:|"
-    for _, name, tools in conversions(results, "256MB"):
-        yield f"| {name} | {cells(tools['shardtool'])} |"
-    yield "\n### Ordering events, both sides within 512MB\n"
-    yield from comparison(conversions(results, "512MB", "--"), "Options")
-    yield "\n### Steps, with `--max-memory 512MB`\n"
-    yield from comparison(conversions(results, "512MB", "steps"), "Job")
-    yield "\n### Loading clicks\n"
-    yield "| Shards | Into | Rows/s | Peer | Rows/s | Speed |\n|---|---|--:|---|--:|--:|"
-    for case, tools in results.items():
-        for peer in [tool for tool in tools if case.startswith("load") and tool != "shardtool"]:
-            _, format, framework = case.split()
+def tight(results: Results, name: str) -> Iterator[str]:
+    for _, job, tools in conversions(results, name):
+        yield f"| {job} | {cells(tools['shardtool'])} |"
+
+
+def loading(results: Results, name: str) -> Iterator[str]:
+    for (format, framework), tools in section(results, name):
+        for peer in [tool for tool in tools if tool != "shardtool"]:
             ours, theirs = (tools[tool]["rows_per_second"] for tool in ("shardtool", peer))
             rates = f"{ours:,.0f} | {peer} | {theirs:,.0f} | {tools[peer]['speed']:.2f}x"
             yield f"| {FORMATS[format]} | {framework} | {rates} |"
-    yield "\n### On S3, with and without 30 ms of latency\n"
-    yield "| Job | Format | s | s with latency | Times as long |\n|---|---|--:|--:|--:|"
-    for case, tools in results.items():
-        if case.startswith("s3"):
-            (_, job, format), (near, far) = case.split(), tools.values()
-            figures = f"{near['seconds']:.1f} | {far['seconds']:.1f} | {far['speed']:.2f}"
-            yield f"| {S3_JOBS.get(job, job.split('.')[0])} | {FORMATS[format]} | {figures} |"
-    yield "\n### The share of CPU time that holds the GIL, to GZIP TFRecord\n"
-    yield "| Workload | Whole command | Without the imports |\n|---|--:|--:|"
-    for case, tools in results.items():
-        if case.startswith("gil"):
-            name, found = case.split()[1].split(".")[0], tools["shardtool"]
-            yield f"| {name} | {found['share']:.0%} | {found['past_imports']:.0%} |"
-    yield "\n### Other figures"
+
+
+def on_s3(results: Results, name: str) -> Iterator[str]:
+    for (job, format), tools in section(results, name):
+        near, far = tools.values()
+        figures = f"{near['seconds']:.1f} | {far['seconds']:.1f} | {far['speed']:.2f}"
+        yield f"| {S3_JOBS.get(job, job.split('.')[0])} | {FORMATS[format]} | {figures} |"
+
+
+def gil(results: Results, name: str) -> Iterator[str]:
+    for (workload,), tools in section(results, name):
+        yield f"| {workload.split('.')[0]} | {tools['shardtool']['share']:.0%} |"
+
+
+COMPARISON = (
+    "| Output | Job | s | Peak MB | Size MB | Peer | s | Peak MB | Size MB | Speed |\n"
+    "|---|---|--:|--:|--:|---|--:|--:|--:|--:|"
+)
+TABLES = {
+    "fastest": (comparison, COMPARISON),
+    "packing": (comparison, COMPARISON),
+    "convert": (comparison, COMPARISON),
+    "tight": (tight, "| Workload | s | Peak MB | Size MB |\n|---|--:|--:|--:|"),
+    "steps": (comparison, COMPARISON),
+    "load": (
+        loading,
+        "| Shards | Into | Rows/s | Peer | Rows/s | Speed |\n|---|---|--:|---|--:|--:|",
+    ),
+    "s3": (on_s3, "| Job | Format | s | s with latency | Times as long |\n|---|---|--:|--:|--:|"),
+    "gil": (gil, "| Workload | Share |\n|---|--:|"),
+}
+
+
+def parts_of_page(results: Results) -> Iterator[tuple[str, str]]:
+    """The name and the text of each part that has results."""
+    for name, (make_rows, head) in TABLES.items():
+        if rows := list(make_rows(results, name)):
+            yield name, "\n".join([head, *rows])
     if start := results.get("start-up"):
-        yield (
-            f"\nA CSV of two lines converts in {start['shardtool']['seconds']:.2f} s, which is "
-            f"{1 / start['pyarrow']['speed']:.2f} times as long as importing `pyarrow.parquet`."
-        )
+        seconds, ratio = start["shardtool"]["seconds"], 1 / start["pyarrow"]["speed"]
+        text = f"A CSV of two lines converts in {seconds:.2f} s, which is {ratio:.2f} times as long"
+        yield "start-up", f"{text} as importing `pyarrow.parquet`."
     if index := results.get("load tfrecord index", {}).get("shardtool"):
-        yield (
-            f"\n`ds[i]` in one GZIP TFRecord shard of a million clicks rows: "
-            f"{index['median_ms']:.0f} ms at the median of 200 random rows, "
-            f"and {index['slowest_ms']:.0f} ms at the most."
+        text = (
+            f"`ds[i]` in one GZIP TFRecord shard of a million clicks rows: {index['median_ms']:.0f}"
         )
+        slowest = f"and {index['slowest_ms']:.0f} ms at the most."
+        yield "index", f"{text} ms at the median of 200 random rows, {slowest}"
     if resume := results.get("resume", {}).get("shardtool"):
-        yield (
-            f"\nResuming scenes, killed after 32 of 40 shards: {resume['rerun']:.1f} s, which is "
-            f"{resume['rerun'] / resume['whole']:.2f} of a whole run."
-        )
+        text = f"Resuming scenes, killed after 32 of 40 shards: {resume['rerun']:.1f} s, which is"
+        yield "resume", f"{text} {resume['rerun'] / resume['whole']:.2f} of a whole run."
+
+
+def with_part(page: str, name: str, text: str) -> str:
+    marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.S)
+    return marked.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page)
 
 
 def chart(results: Results) -> str:
     """A bar for each peer, from 1x on a log scale: right where we win, left where we lose."""
     bars = [
-        (f"{name} to {label}, against {tool}", found["speed"])
-        for label, name, tools in conversions(results, "512MB")
+        (f"{job} to {label}, against {tool.partition(',')[0]}", found["speed"])
+        for name in ("fastest", "packing", "convert")
+        for label, job, tools in conversions(results, name)
         for tool, found in tools.items()
         if tool not in ("shardtool", "Limit")
     ]
@@ -128,8 +150,9 @@ def chart(results: Results) -> str:
 
 if __name__ == "__main__":
     measured, folder = json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2])
-    text, page = "\n".join(tables(measured)) + "\n", folder / "performance.md"
-    print(text)
+    page = folder / "performance.md"
     (folder / "speed.svg").write_text(chart(measured))
-    if page.exists():
-        page.write_text(MARKED.sub(lambda found: found[1] + text + found[2], page.read_text()))
+    for part, text in parts_of_page(measured):
+        print(f"{part}:\n{text}\n")
+        if page.exists():
+            page.write_text(with_part(page.read_text(), part, text))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 MEMORY_LIMIT = "512MB"
+TOKENIZER = "openai-community/gpt2"
 
 
 def batches(path: Path, half: int) -> Iterator[Any]:
@@ -145,6 +146,7 @@ def _duckdb(query: str, is_limited: bool = True) -> Callable[[Path, Path], None]
     return run
 
 
+MANY_FILES = "FROM read_csv({source} || '/*.csv', union_by_name = true)"
 HISTORIES = """
     WITH kept AS NOT MATERIALIZED (FROM {source} WHERE event = 'view'), ids AS (
         SELECT item_id, 1 + row_number() OVER (ORDER BY count(*) DESC, item_id) AS id
@@ -181,7 +183,7 @@ def scaler(source: Path, folder: Path) -> None:
 def tokenize(source: Path, folder: Path) -> None:
     import tokenizers
 
-    loaded = tokenizers.Tokenizer.from_pretrained("openai-community/gpt2")
+    loaded = tokenizers.Tokenizer.from_pretrained(TOKENIZER)
     is_new = hasattr(loaded, "compile")
     encode = loaded.compile().encode_batch if is_new else loaded.encode_batch_fast
     with source.open() as file:
@@ -189,11 +191,50 @@ def tokenize(source: Path, folder: Path) -> None:
             encode([line.rstrip("\n") for line in lines])
 
 
-def polars(source: Path, folder: Path) -> None:
-    import polars as pl
+def hugging_face(source: Path, folder: Path) -> None:
+    """As the language-modelling examples of transformers do it, with two processes."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    import datasets
+    import numpy as np
+    import tokenizers
 
-    frame = pl.scan_csv(source) if source.suffix == ".csv" else pl.scan_parquet(source)
-    frame.sink_parquet(folder / "part.parquet", compression="zstd")
+    tokenizer = tokenizers.Tokenizer.from_pretrained(TOKENIZER)
+    separator, length = tokenizer.token_to_id("<|endoftext|>"), 1024
+    is_new = hasattr(tokenizer, "compile")
+
+    def packed(batch: dict[str, list[str]]) -> dict[str, Any]:
+        encode = tokenizer.compile().encode_batch if is_new else tokenizer.encode_batch_fast
+        ids = np.concatenate([[*each.ids, separator] for each in encode(batch["text"])])
+        return {"input_ids": ids[: len(ids) // length * length].reshape(-1, length)}
+
+    lines = datasets.Dataset.from_text(str(source), cache_dir=str(folder / ".cache"))
+    features = datasets.Features(input_ids=datasets.List(datasets.Value("int32"), length))
+    rows = lines.map(packed, batched=True, remove_columns="text", features=features, num_proc=2)
+    rows.to_parquet(folder / "part.parquet")
+
+
+def _polars(steps: Callable[[Any, Any], Any]) -> Callable[[Path, Path], None]:
+    """`steps` takes a lazy frame and `polars.col`."""
+
+    def run(source: Path, folder: Path) -> None:
+        import polars as pl
+
+        frame = pl.scan_csv(source) if source.suffix == ".csv" else pl.scan_parquet(source)
+        steps(frame, pl.col).sink_parquet(folder / "part.parquet", compression="zstd")
+
+    return run
+
+
+def _filtered(frame: Any, column: Any) -> Any:
+    return frame.filter(column("price") > 10).with_columns(log_price=(column("price") + 1).log())
+
+
+def _first_rows(frame: Any, column: Any) -> Any:
+    return frame.unique(["user_id", "item_id"], keep="first", maintain_order=True)
+
+
+def _histories(frame: Any, column: Any) -> Any:
+    return frame.group_by("user_id").agg(column("item_id").sort_by("time").tail(50))
 
 
 def in_two_processes(peer: Callable[[Path, Path, int], None]) -> Callable[[Path, Path], None]:
@@ -213,7 +254,12 @@ PEERS = {
     "ShardWriter": in_two_processes(shard_writer),
     "ShardWriter, files": in_two_processes(shard_writer_of_files),
     "DuckDB": _duckdb("FROM {source}", is_limited=False),
-    "Polars": polars,
+    "DuckDB, union_by_name": _duckdb(MANY_FILES, is_limited=False),
+    "Polars": _polars(lambda frame, column: frame),
+    "Polars, filter": _polars(_filtered),
+    "Polars, unique": _polars(_first_rows),
+    "Polars, sort": _polars(lambda frame, column: frame.sort("price")),
+    "Polars, group_by": _polars(_histories),
     "DuckDB ORDER BY random()": _duckdb("FROM {source} ORDER BY random()"),
     "DuckDB ORDER BY user_id": _duckdb("FROM {source} ORDER BY user_id"),
     "DuckDB ORDER BY price": _duckdb("FROM {source} ORDER BY price"),
@@ -221,6 +267,7 @@ PEERS = {
     "DuckDB, first rows": _duckdb(FIRST_ROWS),
     "pandas and scikit-learn": scaler,
     "tokenizers": tokenize,
+    "Hugging Face datasets": hugging_face,
 }
 
 if __name__ == "__main__":
