@@ -6,24 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.classes import mutable
-from shardtool._core.names import separated
 from shardtool._core.runtime.context import Context
 from shardtool._rows.piece import Piece
-from shardtool._sources.reader import Request, Scanned
+from shardtool._sources.reader import Scanned
 
 Values = Callable[[int, int], pa.Array]  # Gives those of a range of the file's rows.
-SETTINGS = (
-    "{names} are taken for settings, as they have no rows and never differ. To have one in every "
-    "row, name it in --columns"
-)
 _ROWS_AT_ONCE = 1 << 16
-
-
-def settings_among(constants: Sequence[str], request: Request) -> set[str]:
-    """Of values that are the same in every input, those that nothing asks for by name."""
-    asked = separated([*request.columns.keep, *request.keys, *request.uses], constants)
-    earlier = request.earlier.schema.names if request.earlier else ()
-    return set(constants).difference(asked, earlier)
 
 
 def repeated(value: pa.Array, start: int, stop: int) -> pa.Array:

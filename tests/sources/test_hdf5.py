@@ -140,7 +140,7 @@ def test_netcdf(h5, caplog):
     h5.close()
     expected = "{'heat': [[101.0, 102.0, nan], [103.0, 104.0, 105.0]], 'time': [10, 20]}"
     assert repr(columns("a.h5")) == repr(columns("a.h5", hdf5_unpack=True)) == expected
-    assert "'depth' are taken for settings" in caplog.text
+    assert "a setting: 'depth'" in caplog.text
     shutil.copy("a.h5", "b.h5")
     with h5py.File("b.h5", "a") as other:
         other["depth"][2] = 9
@@ -390,7 +390,7 @@ def test_pytables_strings_of_any_length():
 def test_an_array_of_one_value_beside_rows_is_a_setting(caplog):
     with h5py.File("a.h5", "w") as h5:
         h5["counts"], h5["step"] = [4, 5, 6], [0.1]
-    assert columns("a.h5") == {"counts": [4, 5, 6]} and "'step' are taken for" in caplog.text
+    assert columns("a.h5") == {"counts": [4, 5, 6]} and "a setting: 'step'" in caplog.text
     assert columns("a.h5", columns="step") == {"step": [0.1]}
     assert columns("a.h5", columns="counts,step") == {"counts": [4, 5, 6], "step": [0.1] * 3}
 
@@ -399,3 +399,13 @@ def test_a_pandas_category_that_is_all_null():
     frame = pd.DataFrame({"n": [1, 2], "kind": pd.Categorical([None, None])})
     frame.to_hdf("a.h5", key="frame", format="table", data_columns=True)
     assert columns("a.h5") == {"index": [0, 1], "n": [1, 2], "kind": [None, None]}
+
+
+def test_a_setting_becomes_a_column_once_an_append_changes_it():
+    for number, label in enumerate((5, 5, 6, 6)):
+        with h5py.File(f"{number}.h5", "w") as h5:
+            h5["x"], h5["label"] = [number, number], label
+        shardtool.convert(f"{number}.h5", "out", append=number > 0)
+        assert ("label" in read("out").column_names) == (number > 1)
+    assert columns("out")["label"] == [None] * 4 + [6] * 4
+    assert converted("0.h5", where="label = 5")["label"].to_pylist() == [5, 5]

@@ -121,10 +121,9 @@ def test_episodes_of_one_length_get_a_notice(caplog):
 def test_groups_that_are_splits(caplog):
     with h5py.File("in.h5", "w") as h5:
         h5["train/id"], h5["test/id"], h5["classes"] = [1, 2, 3], [4, 5], ["a"]
-    with refused("--keep-splits"):
-        converted("in.h5")
-    converted("in.h5", keep_splits=True)
+    converted("in.h5")
     assert by_split() == {"train": [1, 2, 3], "test": [4, 5]} and "'/classes'" in caplog.text
+    assert sorted(converted("in.h5", merge_splits=True)["id"].to_pylist()) == [1, 2, 3, 4, 5]
     with h5py.File("in.h5", "a") as h5:
         h5["unlabelled/id"] = [6, 7]
     with refused("without '/unlabelled'.*--allow skipped-data"):

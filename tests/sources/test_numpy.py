@@ -50,10 +50,7 @@ def test_any_layout_in_any_wrapping(seed, monkeypatch):
 def test_an_archive_gives_a_column_for_each_key(format):
     images, labels = np.arange(120, dtype="u1").reshape(10, 3, 4), np.arange(10) % 2 == 0
     np.savez_compressed("a.npz", image=images, label=labels, version=3)
-    assert (
-        "'version' are taken for settings"
-        in run("convert", "a.npz", "-o", "out", "-f", format).stderr
-    )
+    assert "a setting: 'version'" in run("convert", "a.npz", "-o", "out", "-f", format).stderr
     assert np.array_equal(as_numpy(read("out")["image"]), images)
     assert columns("out")["label"] == labels.tolist()
 

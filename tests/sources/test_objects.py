@@ -145,7 +145,6 @@ def test_tensors_and_datasets_of_torch():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_datasets_of_hugging_face():
     import datasets
 
@@ -169,7 +168,6 @@ def test_datasets_of_hugging_face():
     assert by_split("label") == {"train": [1, 0], "test": [1]}
 
 
-@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_a_dict_of_tables_is_a_dataset_with_splits():
     given = {"train": pd.DataFrame({"id": [1, 2]}), "extra": pa.table({"id": [3.5]})}
     converted(given)

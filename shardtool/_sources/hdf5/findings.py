@@ -11,11 +11,10 @@ from shardtool._core import names
 from shardtool._core.arrow.ragged import merged
 from shardtool._core.arrow.schema import is_tensor
 from shardtool._core.classes import mutable
-from shardtool._core.notices import Notice
 from shardtool._core.risks import refuse_unless
-from shardtool._sources.added import SETTINGS, settings_among
 from shardtool._sources.hdf5.piece import shape_of
 from shardtool._sources.reader import Request, Scanned
+from shardtool._sources.settings import settings_in
 
 
 @mutable
@@ -23,7 +22,7 @@ class Findings:
     attributes: dict[str, None] = field(default_factory=dict)  # all that there are
     lengths: dict[str, int | None] = field(default_factory=dict)  # None where they differ
     # A digest of each dataset that has no rows, or None where groups differ in it.
-    constants: dict[str, bytes | None] = field(default_factory=dict)
+    constants: dict[str, str | None] = field(default_factory=dict)
 
     def add(self, other: "Findings") -> None:
         self.attributes |= other.attributes
@@ -44,11 +43,8 @@ def settle(scans: list[Scanned], request: Request) -> None:
     for scanned in scans:
         found.add(scanned.findings)
     names.match(request.reading.hdf5_attrs, list(found.attributes), "--hdf5-attrs", "attribute")
-    same = [name for name, digest in found.constants.items() if digest]
-    settings = settings_among(same, request)
+    settings = settings_in(scans, [scanned.findings.constants for scanned in scans], request)
     for scanned in scans:
-        if own := tuple(name for name in scanned.findings.constants if name in settings):
-            scanned.notices.append(Notice(SETTINGS, own))
         scanned.findings = None
     sections = [section for scanned in scans for section in scanned.flat]
     schemas = dict.fromkeys(section.schema for section in sections)

@@ -1,6 +1,5 @@
 """What one group holds: its columns, their types, and its number of rows."""
 
-import hashlib
 import math
 import posixpath
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from shardtool._core.notices import Notice
 from shardtool._core.risks import refuse_unless
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import format_size
-from shardtool._sources.added import settings_among
 from shardtool._sources.arrow.categories import check_order
 from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.attributes import holders, value_of
@@ -29,6 +27,7 @@ from shardtool._sources.hdf5.layout import Layout, shared_length
 from shardtool._sources.hdf5.pandas_stores import Found
 from shardtool._sources.hdf5.piece import SEEK_BYTES, Plan, constant_of
 from shardtool._sources.reader import Request
+from shardtool._sources.settings import digest_of, is_asked_for
 
 _RENAMED = "the attributes became {names}, as datasets have their names"
 _TEXT_SAMPLE = 200  # rows, from which bytes are told from text
@@ -84,20 +83,20 @@ class Group:
 
     def _note_constants(self, constants: list[Column], every: list[str]) -> None:
         """One that cannot be read, such as a pickle, is a setting for all that we can tell."""
-        for name in settings_among([n for n in every if n in self.unreadable], self._request):
-            del self.unreadable[name]
-            self.findings.constants[name] = b"unreadable"
+        for name in every:
+            if name in self.unreadable and not is_asked_for(name, self._request):
+                del self.unreadable[name]
+                self.findings.constants[name] = "unreadable"
         for column in constants:
             bands = self._bands[column.stored]
             if bands.shape[0] * bands.row_bytes > HEAVY_ROW:
-                self.findings.constants[column.name] = b"too large for every row"
+                self.findings.constants[column.name] = "too large for every row"
                 if bands.shape[0] > 1:
                     self._types[column.name] = pa.list_(self._types[column.name])
                 continue
             value = constant_of(bands, column)
             self._types[column.name] = value.type
-            data = pa.record_batch([value], [""]).serialize()
-            self.findings.constants[column.name] = hashlib.sha256(data).digest()
+            self.findings.constants[column.name] = digest_of(value)
 
     def _length(self, columns: list[Column]) -> int:
         """Where only attributes are chosen, the datasets still say how many rows there are."""

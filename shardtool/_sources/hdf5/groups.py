@@ -24,7 +24,7 @@ from shardtool._sources.splits import are_splits, of_folders_together
 
 _NOT_GROUPS = "which --hdf5-group matches beside groups. Narrow the pattern"
 _NO_SPLITS = "which lie beside the groups of the splits. Choose groups with --hdf5-group"
-_SINGLE = "{names} are taken for settings, as they hold single values beside the groups"
+_SINGLE = "single values beside the groups are taken for settings: {names}"
 
 
 class Groups:

@@ -22,7 +22,7 @@ from shardtool._sources.hdf5.pandas_stores import PICKLED, Found, frame_columns
 from shardtool._sources.reader import Request
 
 AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
-_UNPACKED = "{names} are unpacked as NetCDF does it: times scale_factor, plus add_offset"
+_UNPACKED = "the values of {names} are taken to be packed as in NetCDF, and are unpacked"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
 _SPARSE_PARTS = ("data", "ir", "jc")
 _GLANCE = 2000  # columns, after which a file of many episodes is refused without seeing the rest

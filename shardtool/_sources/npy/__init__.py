@@ -15,15 +15,15 @@ from shardtool._core.classes import mutable
 from shardtool._core.errors import DataError, Malformed
 from shardtool._core.memory import HEAVY_ROW
 from shardtool._core.names import check_column_count
-from shardtool._core.notices import Notice
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import listed
 from shardtool._rows.piece import Piece
-from shardtool._sources.added import SETTINGS, add_column, repeated, settings_among
+from shardtool._sources.added import add_column, repeated
 from shardtool._sources.files import InputFile
 from shardtool._sources.npy.headers import Stored, read_header
 from shardtool._sources.reader import Request, Scanned
+from shardtool._sources.settings import digest_of, is_asked_for, settings_in
 
 _OBJECTS = "it holds Python objects, which are a pickle and are never read"
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -96,7 +96,7 @@ def _single_values(
         try:
             _type_of(stored[name], None)
         except LookupError as error:
-            if not settings_among([name], request):
+            if is_asked_for(name, request):
                 raise DataError(f"{file.name}, column {name!r}: {error}.") from None
         else:
             one_row = replace(stored[name], shape=(1,))
@@ -105,23 +105,18 @@ def _single_values(
 
 
 def settle(scans: list[Scanned], request: Request) -> None:
-    """A single value that differs between the files tells their rows apart, so it is a column."""
-    first: dict[str, bytes] = {}
-    differing = set()
+    digests = []
+    for scanned in scans:
+        chosen = request.chosen(list(scanned.findings))
+        digests.append({n: digest_of(v) for n, v in scanned.findings.items() if n in chosen})
+    if request.reading.zip:  # Files that lie side by side have no rows to tell apart.
+        digests = [dict.fromkeys(own, "") for own in digests]
+    settings = settings_in(scans, digests, request)
     for scanned in scans:
         for name, value in scanned.findings.items():
-            data = pa.record_batch([value], [name]).serialize().to_pybytes()
-            if first.setdefault(name, data) != data and not request.reading.zip:
-                differing.add(name)
-    same = [name for name in first if name not in differing]
-    settings = settings_among(sorted(request.chosen(same)), request)
-    for scanned in scans:
-        values, scanned.findings = scanned.findings, None
-        for name, value in values.items():
             if name not in settings:
                 add_column(scanned, name, partial(repeated, value))
-        if own := tuple(name for name in values if name in settings):
-            scanned.notices.append(Notice(SETTINGS, own))
+        scanned.findings = None
 
 
 def _type_of(stored: Stored, field: str | None) -> pa.DataType:

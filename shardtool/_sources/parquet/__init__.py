@@ -48,9 +48,9 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
         describe(scanned, reader.schema)
         chosen = request.chosen(reader.schema.names) - scanned.unreadable.keys()
         names = shared(tuple(name for name in reader.schema.names if name in chosen))
+        losses = Losses(reader, file.name, names, request.reading.allow)
+        losses.check_types()
         if request.keep_rows:
-            losses = Losses(reader, file.name, names, request.reading.allow)
-            losses.check_types()
             scanned.notices += losses.check_calendar()
             unit = losses.int96_unit()
         if unit != "us":
