@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from shardtool._core.names import match_any, separated
+from shardtool._core.names import separated
 from shardtool._core.notices import Notice
 from shardtool._sources.reader import Request, Scanned
 
 _NOTICE = (
-    "what has no rows and never differs is taken for a setting: {names}. Name one in --columns to "
-    "have it in every row"
+    "what has no rows and never differs is taken for a setting: {names}. --columns '*,NAME' "
+    "repeats one in every row"
 )
 
 
@@ -24,9 +24,10 @@ def digest_of(value: pa.Array) -> str:
 
 
 def is_asked_for(name: str, request: Request) -> bool:
-    """By its own name. A pattern with a star is taken to mean the columns that have rows."""
-    patterns = separated([*request.columns.keep, *request.uses], [name])
-    return bool(match_any([each for each in patterns if "*" not in each], [name]))
+    """By its own name. A pattern is taken to mean the columns that have rows."""
+    columns = request.columns
+    named = [*columns.keep, *(old for old, _ in (*columns.rename, *columns.cast))]
+    return name in map(str.strip, separated(named, [name]))
 
 
 def settings_in(

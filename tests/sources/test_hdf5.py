@@ -75,12 +75,12 @@ def test_types(h5):
 
 
 def test_datasets_of_different_lengths_are_never_cut(h5):
-    h5["train/x"], h5["train/y"], h5["test/x"] = [1, 2, 3], [4, 5, 6], [7]
+    h5["big/x"], h5["big/y"], h5["small/x"] = [1, 2, 3], [4, 5, 6], [7]
     h5.close()
-    with refused(r"(?s)3 rows: 'train/x', 'train/y'.*1 row: 'test/x'.*--hdf5-group.*'/train'"):
+    with refused(r"(?s)3 rows: 'big/x', 'big/y'.*1 row: 'small/x'.*--hdf5-group.*'/big'"):
         read("a.h5")
-    assert columns("a.h5", hdf5_group="train") == {"x": [1, 2, 3], "y": [4, 5, 6]}
-    assert columns("a.h5", columns="test/*") == {"test/x": [7]}
+    assert columns("a.h5", hdf5_group="big") == {"x": [1, 2, 3], "y": [4, 5, 6]}
+    assert columns("a.h5", columns="small/*") == {"small/x": [7]}
     with refused("'/valid' does not exist"):
         read("a.h5", hdf5_group="valid")
 
@@ -408,4 +408,4 @@ def test_a_setting_becomes_a_column_once_an_append_changes_it():
         shardtool.convert(f"{number}.h5", "out", append=number > 0)
         assert ("label" in read("out").column_names) == (number > 1)
     assert columns("out")["label"] == [None] * 4 + [6] * 4
-    assert converted("0.h5", where="label = 5")["label"].to_pylist() == [5, 5]
+    assert converted("0.h5", columns="*,label")["label"].to_pylist() == [5, 5]

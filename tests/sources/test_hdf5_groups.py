@@ -123,6 +123,7 @@ def test_groups_that_are_splits(caplog):
         h5["train/id"], h5["test/id"], h5["classes"] = [1, 2, 3], [4, 5], ["a"]
     converted("in.h5")
     assert by_split() == {"train": [1, 2, 3], "test": [4, 5]} and "'/classes'" in caplog.text
+    assert converted("in.h5", columns="test/*").to_pydict() == {"test/id": [4, 5]}
     assert sorted(converted("in.h5", merge_splits=True)["id"].to_pylist()) == [1, 2, 3, 4, 5]
     with h5py.File("in.h5", "a") as h5:
         h5["unlabelled/id"] = [6, 7]

@@ -82,7 +82,6 @@ def test_an_index_is_kept_unless_it_numbers_the_rows(caplog):
     assert converted(frame[::-1]).column_names == ["a", "k"] and "row numbers" in caplog.text
 
 
-@pytest.mark.xfail(reason="Splits and allow do not reach Python objects yet")
 def test_periods_and_ordered_categories_in_a_frame():
     sizes = pd.Categorical(["m", "s"], ["s", "m"], ordered=True)
     frame = pd.DataFrame({"size": sizes}, pd.period_range("2024Q2", periods=2, freq="Q"))

@@ -36,7 +36,8 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
     conventions: dict[str, str] = {}
     with opened(file) as h5:
         groups = Groups(file, h5, request)
-        splits = _splits_of(groups.paths) if request.keeps_splits else {}
+        tells_splits = request.keeps_splits or request.notes_splits
+        splits = _splits_of(groups.paths) if tells_splits else {}
         notices = dict.fromkeys(groups.notices)
         for path in groups.paths:
             layout = Layout(file, groups, path, request)

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 import h5py
 
 from shardtool._core.errors import DataError, UsageError
-from shardtool._core.names import path_order
+from shardtool._core.names import path_order, separated
 from shardtool._core.notices import Notice
 from shardtool._core.risks import refuse_unless
 from shardtool._core.words import listed
@@ -20,7 +20,7 @@ from shardtool._sources.files import InputFile
 from shardtool._sources.hdf5.files import Walk, follow
 from shardtool._sources.hdf5.netcdf import is_netcdf
 from shardtool._sources.reader import Request
-from shardtool._sources.splits import are_splits, of_folders_together
+from shardtool._sources.splits import of_folders_together
 
 _NOT_GROUPS = "which --hdf5-group matches beside groups. Narrow the pattern"
 _NO_SPLITS = "which lie beside the groups of the splits. Choose groups with --hdf5-group"
@@ -40,7 +40,7 @@ class Groups:
             self.paths, self.is_pattern = [path], False
         except LookupError as error:
             self.paths, self.is_pattern = self._matching(path, error), True
-        if request.keeps_splits and not self.is_pattern:
+        if not self.is_pattern:
             self.paths = self._splits_in(path) or self.paths
 
     def node(self, path: str) -> h5py.HLObject:
@@ -82,11 +82,19 @@ class Groups:
         inside = [posixpath.join(path, name) for name in sorted(self._children(path))]
         groups = {posixpath.basename(each): each for each in inside if self._is_group(each)}
         splits = [groups[name] for name in sorted(of_folders_together(groups))]
-        # One group named test, beside other datasets, is more likely a part of their table.
-        least = 1 if self._request.requires_splits else 2
-        if len(splits) < least or 2 * len(splits) < len(groups):
+        if 2 * len(splits) < len(groups):
+            return []
+        if not self._request.requires_splits and not self._are_meant(splits):
             return []
         return self._only(splits, inside, _NO_SPLITS)
+
+    def _are_meant(self, splits: list[str]) -> bool:
+        """One group named test is more likely part of a table, as is one in a column's name."""
+        columns = self._request.columns
+        patterns = separated([*columns.keep, *columns.drop], ())
+        tops = {pattern.strip().partition("/")[0] for pattern in patterns if "/" in pattern}
+        is_named = not tops.isdisjoint(map(posixpath.basename, splits))
+        return len(splits) > 1 and not is_named and self._request.reading.hdf5_rows == "axis"
 
     def _only(self, kept: list[str], found: list[str], why: str) -> list[str]:
         others = sorted(set(found) - set(kept)) if kept else []
@@ -116,8 +124,7 @@ def flags_for_repeats(top: str, datasets: Iterable[str]) -> str:
         if len(alike) > 1 and 2 * sum(len(inside[parent][name]) for name in alike) > len(paths):
             stem = re.sub(r"[\d*?\[].*", "", os.path.commonprefix(alike))  # noqa: RUF071
             pattern = posixpath.join(str(top / parent), f"{stem}*").lstrip("/")
-            flags = f"--hdf5-group {shlex.quote(pattern)}"
-            return f"{flags} --keep-splits" if are_splits(set(alike)) else flags
+            return f"--hdf5-group {shlex.quote(pattern)}"
     return ""
 
 
