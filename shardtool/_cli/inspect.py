@@ -120,7 +120,7 @@ def _with_contents(
 
     with closing(Scratch()) as scratch, Display() as display:
         context = Context.of(budget_from(memory), scratch)
-        prepare = partial(Reader(None, given, context).prepared, reporter=display)  # type: ignore[arg-type]
+        prepare = partial(Reader(None, given, context).prepared, reporter=display)
         looking = Looking(key, wants_samples, prepare, display)
         with returning_freed_memory(context.memory):
             return reporting.inspect(paths, given, limits, context, looking)

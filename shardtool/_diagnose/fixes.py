@@ -146,8 +146,6 @@ def mending_command(
     words += _column_flags(family)
     if format == "tfrecord" and first.header and first.header.layout.get("lossless"):
         words.append("--lossless")  # Its readers expect raw bytes for float64.
-    if "--split" not in extra and any(each.has_splits for each in family.files):
-        words.append("--keep-splits")
     if not family.rows:
         words.append("--allow-empty")
     if format == first.file.format == "webdataset":

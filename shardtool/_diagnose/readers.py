@@ -62,7 +62,7 @@ def _of_hugging_face(
     has_card = manifest and any(side.path == CARD for side in manifest.side_files)
     if manifest and not has_card and needs_names(list(manifest.splits)):
         yield "Hugging Face datasets would rename or leave out a split whose name it does not know."
-    if (file := files[0].file).format == "webdataset":
+    if not has_card and (file := files[0].file).format == "webdataset":
         with reading(file.name, file.kind.label), file.stream() as stream:
             samples = (sample for run in read_samples(stream, context, False) for sample in run)
             first_rows: dict[str, int] = {}

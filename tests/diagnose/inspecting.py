@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 from contextlib import redirect_stderr, redirect_stdout
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,11 +14,12 @@ from shardtool._cli.main import make_app
 
 def command(*words, status=0):
     with (
+        patch("shardtool._cli.signals.watch_signals"),  # The signals are pytest's.
         redirect_stdout(io.StringIO()) as out,
         redirect_stderr(io.StringIO()) as messages,
         pytest.raises(SystemExit) as done,
     ):
-        make_app(words[0])(list(map(str, words)))
+        make_app(words[0])(list(map(str, words[1:])))
     assert done.value.code == status, messages.getvalue()
     return out.getvalue() if status == 0 or out.getvalue() else messages.getvalue()
 

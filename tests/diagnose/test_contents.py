@@ -58,7 +58,7 @@ def test_a_clean_split_by_key_gets_no_finding():
 def test_rows_in_two_splits(format):
     table = mixed(1000).append_column("v", tensor(np.ones((1000, 2, 2), "float32")))
     splits(train=table[:800], test=pa.concat_tables([table[800:], table[100:150]]))
-    shardtool.convert("in", "out", format=format, keep_splits=True)
+    shardtool.convert("in", "out", format=format)
     assert report("out", "--check")["findings"] == []
     (finding,) = report("out", "--stats", "--check", status=1)["findings"]
     assert finding["code"] == "leak" and "train has a copy of 50 rows of test" in finding["reason"]
@@ -149,6 +149,13 @@ def test_withheld_labels_and_later_times_are_no_drift():
     assert findings(splits(train=table[:1500], test=table[1500:].drop_columns("label"))).keys() == {
         "schema-mismatch"
     }
+
+
+def test_a_rare_class_that_a_random_split_left_out_is_only_a_notice():
+    table = {"id": range(1000), "label": ["a"] * 980 + [f"rare{n}" for n in range(20)]}
+    shardtool.convert(table, "out", split="train=0.5,test=0.5")
+    found = report("out", "--stats")
+    assert found["findings"] == [] and "train has no row" in found["profiles"][0]["notices"][0]
 
 
 def test_a_class_that_train_lacks():

@@ -47,7 +47,8 @@ def test_the_parts_of_the_page_in_light_and_dark(browser):
     browser.open("page.html")
     assert texts(browser, "h2") == ["Findings", "Recipe", "Columns", "Shards", "Sample rows"]
     assert texts(browser, ".finding pre")[0].startswith("shardtool convert out -o out-cleaned ")
-    assert "−100 · 10%" in texts(browser, ".recipe .dropped")
+    assert texts(browser, ".recipe code")[1] == "where id >= 100"
+    assert texts(browser, ".recipe .dropped")[:3] == ["", "−100 · 10%", ""]
     assert texts(browser, ".flagged h3") == ["word"] and len(texts(browser, ".files i")) == 5
     overlaid = "[...document.querySelector('svg').querySelectorAll('path')]"
     assert len(set(browser.evaluate(f"{overlaid}.map(p => getComputedStyle(p).stroke)"))) == 2
@@ -120,7 +121,6 @@ def test_heavy_samples_leave_the_page_under_5_mb():
     assert len(text.encode()) < 5e6 and 6 < text.count("<audio") < 18 * 7
 
 
-@pytest.mark.xfail(reason="Datasets do not store their tokenizer yet.")
 def test_tokens_are_shown_as_text():
     tokenizer()
     shardtool.convert({"text": ["the quick dog"]}, "out", tokenize={"text": "tokenizer.json"})

@@ -170,3 +170,11 @@ def test_a_dataset_in_s3_and_its_page(bucket):
     assert sum(found["profiles"][0]["splits"].values()) == 500
     assert [each["code"] for each in found["findings"]] == ["leak"]
     assert Place.parse(f"{url}/page.html").read().startswith(b"<!doctype html>")
+
+
+def test_a_column_that_cannot_be_read_hides_no_other():
+    choice = pa.UnionArray.from_sparse(pa.array([0, 0], "int8"), [pa.array([1, 2])])
+    table = pa.table({"x": [1.5, 2.5], "choice": choice})
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert list(profile("in.arrow")) == ["x"]

@@ -13,8 +13,8 @@ from shardtool._core.arrow.schema import is_listlike, is_tensor
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.words import brief, counted, format_size
-from shardtool._dataset import side_tables
 from shardtool._dataset.manifest import Manifest
+from shardtool._dataset.side_tables import read_tokenizer
 from shardtool._diagnose import media
 from shardtool._diagnose.profile.leaves import BYTES, MEDIA, Leaf, items_of
 from shardtool._diagnose.profile.source import SplitRows
@@ -73,11 +73,7 @@ class Sampler:
 
     def _tokenizer(self, folder: Place, manifest: Manifest, column: str) -> Any:
         try:
-            if not (
-                definition := getattr(side_tables, "read_tokenizer", lambda *_: None)(
-                    folder, manifest, column
-                )
-            ):
+            if not (definition := read_tokenizer(folder, manifest, column)):
                 return None
             from tokenizers import Tokenizer
 

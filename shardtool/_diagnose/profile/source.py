@@ -17,7 +17,6 @@ from shardtool._core.runtime.context import Context, Reporter
 from shardtool._core.words import MB, brief, format_size
 from shardtool._diagnose.files import Described
 from shardtool._diagnose.wording import ALL
-from shardtool._options.columns import Columns
 from shardtool._options.reading import Reading
 from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rejects import check_bad_rows
@@ -85,10 +84,10 @@ def read_splits(
         for folder, manifest in inputs.datasets.items()
         if files[0].file.shard and folder.holds(files[0].file.place)
     }
-    unreadable = tuple({name: None for each in files for name in each.unreadable})
+    unreadable = {name for each in files for name in each.unreadable}
     request = Request(
         how,
-        Columns(drop=unreadable),
+        needed=lambda names: set(names) - unreadable,
         may_read_twice=True,
         trust_manifest=True,
         keeps_splits=any(each.has_splits for each in files),
@@ -96,7 +95,11 @@ def read_splits(
     reporter.step("Reading")
     source = scan(own, request, context)
     check_bad_rows(source.skipped_rows, how.max_bad_rows)
-    rows, workers = source.rows, InTurn(_admitted(source.rows, context), reporter)
+    rows, selection = source.rows, source.rows.selection
+    if unreadable:
+        rows = rows.only([name for name in rows.schema.names if name not in unreadable])
+    selection.checked()
+    workers = InTurn(_admitted(rows, context), reporter)
     room = workers.context.reader_bytes
     rows = restaged(rows, lambda piece: piece.memory > max(room, piece.staged_memory), workers)
     parts: dict[str, list] = {split: [] for split in source.splits}
@@ -104,7 +107,7 @@ def read_splits(
         parts.setdefault(part.origin.split or ALL, []).append(part)
     by_split = {split: Rows(own, rows.selection) for split, own in (parts or {ALL: []}).items()}
     prepared = {split: prepare(each) for split, each in by_split.items()}
-    return SplitRows(prepared, rows.selection.output_meanings, workers)
+    return SplitRows(prepared, selection.output_meanings, workers)
 
 
 def _admitted(rows: Rows, context: Context) -> Context:
