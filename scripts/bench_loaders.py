@@ -1,6 +1,9 @@
-"""One epoch over converted clicks, timed: python bench_loaders.py FRAMEWORK TOOL DATASET
+"""Loaders, timed without their imports and set-up.
 
-Imports and set-up are not timed. Every tool delivers all 40 columns in batches of 256.
+python bench_loaders.py FRAMEWORK TOOL DATASET
+    One epoch over converted clicks. Every tool delivers all 40 columns in batches of 256.
+python bench_loaders.py tokens [ROWS]
+    Shuffled rows of tokens beside LitData and Hugging Face, and from S3 with the cache.
 """
 
 import json
@@ -118,4 +121,9 @@ def main(framework: str, tool: str, dataset: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+    if sys.argv[1] == "tokens":
+        import bench_tokens
+
+        bench_tokens.report(*map(int, sys.argv[2:]))
+    else:
+        print(json.dumps(main(*sys.argv[1:])))

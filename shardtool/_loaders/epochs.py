@@ -106,11 +106,14 @@ class Pass:
         return buckets.between(start, stop)
 
     def _stream(self, read: Read, dealt: list[Batches], number: int) -> Stream:
-        epoch, passes = self._position.epoch, self._position.passes
+        position = self._position
+        epoch, passes = position.epoch, position.passes
         if len(dealt) == 1:  # With nobody to stay in step with, a pass is an epoch.
             epoch, passes = epoch + passes, 0
         lengths = np.array([each.rows for each in dealt])
-        return Stream(self._feed, self._sampling, read, lengths, number, epoch, passes)
+        # Several workers use the cores already.
+        threads = self._feed.handles[0].context.decoding_threads if position.workers == 1 else 1
+        return Stream(self._feed, self._sampling, read, lengths, number, epoch, passes, threads)
 
     def _turns(
         self, stream: Stream, of_rank: Batches, start: int, stop: int

@@ -45,6 +45,7 @@ class Reader:
     read: Read
     buffer: int
     is_repeated: bool
+    threads: int
 
     @cached_property
     def _held(self) -> tuple[pa.RecordBatch, np.ndarray] | None:
@@ -67,8 +68,8 @@ class Reader:
         return self.read(self.handle.rows.between(start, stop))
 
     def scattered(self, units: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Several units are read at once, so that a remote store's latency is hidden."""
-        room = self.buffer // 2
+        """Several units are read at once, to use more cores and to hide a store's latency."""
+        room = self.buffer * 3 // 2  # It holds the next window, and the unit that is being used.
 
         def size(unit: list[int]) -> int:
             return (unit[1] - unit[0]) * unit[2]
@@ -77,7 +78,7 @@ class Reader:
             batches = self.rows(unit[0], unit[1])
             return list(batches) if size(unit) <= room else batches
 
-        threads = 1 if self._held or len(units) == 1 else self.handle.reads_at_once
+        threads = 1 if self._held else min(len(units), max(self.handle.reads_at_once, self.threads))
         return chain.from_iterable(ordered_map(fetch, units.tolist(), threads, size, room))
 
 

@@ -33,6 +33,7 @@ class Stream:
     number: int
     epoch: int
     passes: int
+    threads: int
 
     def between(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         before = self._draws_before(np.array([0, start, stop]))
@@ -69,7 +70,7 @@ class Stream:
         earlier = self.epoch * (int(counts.sum()) if feed.quotas else size)
         share = feed.quotas[source] / feed.total if feed.quotas else 1
         buffer = max(1, int(self.sampling.buffer * share))
-        reader = Reader(handle, self.read, buffer, is_repeated=stop - start > 2 * size)
+        reader = Reader(handle, self.read, buffer, stop - start > 2 * size, self.threads)
         while start < stop:
             turn = int(np.minimum(counts, start).sum() + (counts[:own] > start).sum())
             lap = (earlier + turn) // size
