@@ -59,6 +59,18 @@ class Dataset(Loadable):
         """The values of a categorified column, indexed by id. The first two are null."""
         return self._handle.vocabulary(column)
 
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The job that made it, as keywords of `convert`. This is empty before release 0.3."""
+        from shardtool._pipeline.recipe_sources import recipe_of
+
+        stored = self._handle.stored("recipe")
+        return deepcopy(recipe_of(stored)) if stored.manifest.recipe else {}
+
+    def prepare(self, rows: Any) -> pa.Table:
+        """Raw rows (a dict, a list of dicts or a table) through the steps that make columns."""
+        return self._handle.preparer(rows)
+
     def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order: `batch_size` at a time, or else a few megabytes at a time."""
         check_least(batch_size, 1, "batch_size")

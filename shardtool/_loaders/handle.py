@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import islice
 from multiprocessing.context import get_spawning_popen
@@ -23,7 +24,7 @@ from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import Manifest, read_manifest
+from shardtool._dataset.manifest import MANIFEST, Manifest, file_of, read_manifest
 from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._loaders.address import Address
@@ -32,12 +33,14 @@ from shardtool._loaders.reading import Reader
 from shardtool._loaders.spans import spans_of
 from shardtool._loaders.subset import Draw, Drawn, DrawnUnits
 from shardtool._loaders.units import InPlace, Measured, Units
-from shardtool._options.declare import Given
+from shardtool._options.declare import Given, parsed
+from shardtool._options.reading import Access
 from shardtool._options.values import Names, as_names
 from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rows import Rows
 from shardtool._sources.scan import is_read_in_place
 from shardtool._sources.shards import ShardPiece
+from shardtool._steps.stored import StoredDataset
 
 
 class Mark(NamedTuple):
@@ -213,8 +216,8 @@ class Handle:
 
     def meaning_of(self, column: str) -> object:
         """Of its integers, where they stand for classes or for the entries of a vocabulary."""
-        fitted = self.manifest.fitted if self.manifest else {}
-        return fitted.get(column, {}).get("file") or tuple(self.classes.get(column, ())) or None
+        learnt = self.manifest.learnt_for_columns if self.manifest else {}
+        return file_of(learnt.get(column, {})) or tuple(self.classes.get(column, ())) or None
 
     @property
     def meanings(self) -> Meanings:
@@ -233,14 +236,29 @@ class Handle:
         return self.manifests[0] if self._opened.is_one_dataset else None
 
     def vocabulary(self, column: str) -> pa.Array:
-        fitted = self.manifest.fitted if self.manifest else {}
-        known = [name for name, entry in fitted.items() if "file" in entry]
+        known = list(self.manifest.vocabularies) if self.manifest else []
         if column not in known:
             raise unknown(column, known, "vocabulary()", "categorified column")
         ((folder, manifest),) = self._opened.datasets.items()
         return pa.concat_arrays(
             [batch.column(0) for batch in read_vocabulary(folder, manifest, column)]
         )
+
+    def stored(self, purpose: str) -> StoredDataset:
+        if self.manifest is None:
+            raise UsageError(f"{purpose} needs one dataset that shardtool wrote, not {self.name}.")
+        (folder,) = self._opened.datasets
+        storage = parsed(Access, self._address.options).storage_options
+        # A remote folder is named as it was given, as its URL may hold what opens it.
+        path = os.path.relpath(folder.path) if folder.is_local else self._address.paths[0]
+        return StoredDataset(path.removesuffix(MANIFEST), storage, self.manifest)
+
+    @cached_property
+    def preparer(self) -> Callable[[Any], pa.Table]:
+        from shardtool._loaders.serving import Preparer  # It loads the whole pipeline.
+
+        stored = self.stored("prepare()")
+        return Preparer(replace(stored, path=from_anywhere(stored.path)), self._address.options)
 
     @property
     def context(self) -> Context:

@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import each_format, misused, tensor
+from helpers import each_format, file, misused, tensor
 
 import shardtool
 from shardtool._loaders.epochs import Pass, Position
@@ -207,6 +207,10 @@ def test_a_loader_needs_its_splits_named(format):
     val, train = (flat(ids(shardtool.open("out", split=n).to_torch())) for n in ("val", "train"))
     both = shardtool.open("out", split=["val", "train"])
     assert flat(ids(both.to_torch(7))) == val + train and len(dataset.to_arrow()) == 100
+    file("loose/train.csv", "id\n1\n"), file("loose/test.csv", "id\n2\n")
+    with misused("has the splits"):
+        shardtool.open("loose").to_torch()
+    assert ids(shardtool.open("loose", split=["train", "test"]).to_torch()) == [[1, 2]]
     for wrong in ([], ["val", "val"], ["val", "tset"]):
         with misused("split"):
             shardtool.open("out", split=wrong)

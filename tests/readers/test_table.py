@@ -88,7 +88,7 @@ OPTIONS = {
     "webdataset": {"format": "webdataset"},
     "wids": {"for_": "wids"},
 }
-# These raise without --for, but for the matrix, which comes flat.
+# These raise without --for, but for the matrix, which comes flat, and the map, as pairs.
 NEED_FOR = {"spark": {"float16", "uuid", "nanoseconds", "clock"}, "huggingface": {"map", "matrix"}}
 LIMITS = {"fastparquet": {"float16", "nested_list", "struct", "list_of_structs"}}
 
@@ -111,6 +111,8 @@ def test_a_cell(reader, kind):
             assert loaded(reader, name) == right, name
         elif name == "matrix":
             assert loaded(reader, name) == flat(name)
+        elif name == "map":
+            assert loaded(reader, name) == plain(COLUMNS[name].to_pylist())
         else:
             with pytest.raises(Exception, match=r"Illegal Parquet|TIME is not|generating the data"):
                 loaded(reader, name)
