@@ -70,6 +70,7 @@ class Manifest:
     shards: list[Shard]
     splits: dict[str, int] = field(default_factory=dict)
     nulls: list[str] | None = None  # These columns hold a null, at some depth.
+    members: list[str] | None = None  # the names that a tar's members have after their keys
     stats: dict[str, Any] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)  # The keys are columns.
     media: dict[str, dict[str, Any]] = field(default_factory=dict)  # The keys are columns.
@@ -220,6 +221,7 @@ class Manifest:
         return replace(
             new,
             shards=self.shards + new.shards,
+            members=None if self.members is None else sorted({*self.members, *(new.members or ())}),
             splits=added(self.splits, new.splits),
             rows_read=(self.rows_read or 0) + (new.rows_read or 0),
             dropped=added(self.dropped, new.dropped),

@@ -1,9 +1,7 @@
 """The last stages: write the shards, and describe them in a manifest."""
 
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 from shardtool._core.arrow.meanings import classes_in, media_in
 from shardtool._core.classes import frozen
@@ -19,7 +17,6 @@ from shardtool._pipeline.shards.cut import fixed_edges, sharding_notices
 from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
 from shardtool._rows.stretch import Stretch
 from shardtool._steps.execution import Execution
-from shardtool._targets.huggingface import lost_members
 
 
 @frozen
@@ -67,13 +64,6 @@ def _stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
     return Written(stretches, [[receipt]])
 
 
-def _lost_to_hugging_face(written: Written) -> Iterator[str]:
-    every = {name for own in written.receipts for receipt in own for name in receipt.members}
-    for first, *_ in filter(None, written.receipts):
-        rows = {name: first.members.get(name, 2**62) - first.start for name in sorted(every)}
-        yield from lost_members(rows)
-
-
 def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> Manifest:
     format = plan.demand.format
     extension, nulls = format.extension_for(format.encoding), set()
@@ -86,7 +76,6 @@ def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> 
                 Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks, append)
             )
             nulls.update(r.nulls)
-    work.tell(list(islice(_lost_to_hugging_face(written), 1)))
     work.tell(summarised(("", n) for own in written.receipts for r in own for n in r.notices))
     stats = {}
     if work.job.recipe.preparing.stats:
@@ -101,6 +90,7 @@ def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> 
         shards,
         splits={s.split: len(s.rows) for s in written.stretches if s.split},
         nulls=[name for name in format.schema.names if name in nulls],
+        members=sorted({name for own in written.receipts for r in own for name in r.members}),
         stats=stats,
         rows_read=rows_read(plan.source),
         dropped={step: count for step, count in execution.dropped.items() if count or step != BAD},

@@ -13,6 +13,7 @@ from shardtool._options.flags import Flags
 from shardtool._options.output import Encoding, Sharding
 from shardtool._options.reading import Reading
 from shardtool._options.spec import FOR_CONVERTING
+from shardtool._pipeline.recipe import TRUST
 from shardtool._steps import parse_step
 from shardtool._steps.base import Step
 from shardtool._steps.stored import StoredDataset
@@ -78,11 +79,8 @@ def recipe_of(dataset: StoredDataset, path: str | None = None) -> dict[str, Any]
             f"{dataset.folder} has no recipe, as {dataset.manifest.written_by} kept none. It gets "
             "one when it is made again, or appended to."
         )
-    is_allowed = {*recipe.get("allow", ())}.isdisjoint(("code", "files"))
-    has_no_path = recipe.get("fitted", ITSELF) == ITSELF and not isinstance(
-        recipe.get("schema"), str
-    )
-    if recipe.keys() - _STORED or not (is_allowed and has_no_path):
+    has_path = recipe.get("fitted", ITSELF) != ITSELF or isinstance(recipe.get("schema"), str)
+    if recipe.keys() - _STORED or has_path or _allowed(recipe).intersection(TRUST):
         raise DataError(f"The recipe of {dataset.folder} holds settings that no dataset may keep.")
     _checked(recipe, f"The recipe of {dataset.folder}")
     if "fitted" in recipe:
@@ -104,8 +102,6 @@ def located(dataset: StoredDataset, steps: Sequence[str], path: str | None = Non
 
 def check_trusted(dataset: StoredDataset, steps: Sequence[str], given: Given) -> None:
     """A dataset may come from anyone, so its recipe is data until the user says otherwise."""
-    declared = options_of(Reading)["allow"]
-    allowed = declared.value_of(given.get("allow", ()))
     own = {each.path for each in dataset.manifest.side_files}
     for step in map(parse_step, steps):
         if step.runs_code:
@@ -114,11 +110,15 @@ def check_trusted(dataset: StoredDataset, steps: Sequence[str], given: Given) ->
             risk, doing = "files", "opens files outside the dataset"
         else:
             continue
-        if risk not in allowed:
+        if risk not in _allowed(given):
             raise UsageError(
                 f"The recipe of {dataset.folder} has the step '{step}', which {doing}. If you "
                 f"trust it, use --allow {risk}."
             )
+
+
+def _allowed(given: Given) -> set[str]:
+    return set(options_of(Reading)["allow"].value_of(given.get("allow", ())))
 
 
 def _toml_in(place: Place) -> dict[str, Any]:

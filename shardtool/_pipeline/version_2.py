@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from shardtool._core.names import match_any
 from shardtool._dataset.manifest import BAD, Manifest
 from shardtool._options.declare import fields_of
 from shardtool._pipeline.job import Job
@@ -36,6 +37,9 @@ def other_options(job: Job, old: Manifest) -> list[str]:
         for flag, value in _values(job)
     }
     other = [flag for flag in marks | old.options if marks.get(flag) != old.options.get(flag)]
+    # A pattern then also matched a column's old name, which changed the order in a tensor.
+    if match_any([own for _, own in job.recipe.flags.stack], list(dict(job.recipe.flags.rename))):
+        other.append("--stack, which matched the old names of --rename")
     return [*other, "--step"] if job.recipe.steps and not job.recipe.flags else other
 
 
