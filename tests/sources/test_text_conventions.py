@@ -59,6 +59,14 @@ def test_strings_are_not_joined_by_json_text():
         append("2.jsonl", '{"a": "y"}\n{"a": 1}\n')
 
 
+def test_new_rows_are_read_as_those_of_the_training():
+    training = "x;day;word\n1.234,5;01/02/2024;a\n"
+    shardtool.convert(file("a.csv", training), "trained", categorify="word")
+    file("b.csv", "x;day;word\n1.234;13/02/2024;a\n")
+    shardtool.convert("b.csv", "out", categorify="word", fitted="trained")
+    assert (columns("out")["x"], columns("out")["day"]) == ([1234.0], ["13/02/2024"])
+
+
 SEEDS = 40
 CELLS = [
     ["", "7", "1.234", "0.5", "1,234.5"],

@@ -59,11 +59,12 @@ def settle(scans: list[Scanned], request: Request) -> None:
         typing = shared(Typing(tuple(choices.items()), null_words_of(reading)))
         settled[summary] = typing, [*summary.notices, *remarks]
 
-    for delimiter, readings in old.readings.items():
-        choices = choices_for(delimiter, tuple(readings.items()))[0]
-        _check_older_styles(old, delimiter, choices, request)
     stay_text = [name for name in types if old_types.get(name) == pa.string() != types[name]]
-    _check_older_text([name for name in stay_text if _may_be_typed(old, name)], request)
+    if request.is_appending:
+        for delimiter, readings in old.readings.items():
+            choices = choices_for(delimiter, tuple(readings.items()))[0]
+            _check_older_styles(old, delimiter, choices, request)
+        _check_older_text([name for name in stay_text if _may_be_typed(old, name)], request)
     for name in stay_text:
         types[name], known.kinds[name] = pa.string(), frozenset()
 

@@ -265,13 +265,14 @@ def settle(scans: list[Scanned], request: Request) -> None:
     known = shapes.merge_fields(old, own)
     fields = {key: known[key] for key in own}
     cast = frozenset(cast_columns(request, list(fields)))
-    for key in fields.keys() & old.keys() - cast:
-        if earlier and shapes.becomes_text(old[key], fields[key]):
-            raise DataError(
-                f"With the new rows, no one type holds all values in {key!r}, so they would be "
-                f"kept as JSON text. Those in {earlier.file.name} are not. Mend the new input, or "
-                "make the dataset again from all inputs."
-            )
+    changed = [key for key in fields if shapes.becomes_text(old.get(key), fields[key])]
+    if earlier and request.is_appending and (clashing := [k for k in changed if k not in cast]):
+        raise DataError(
+            f"With the new rows, no one type holds all values in {clashing[0]!r}, so they would be "
+            f"kept as JSON text. Those in {earlier.file.name} are not. Mend the new input, or "
+            "make the dataset again from all inputs."
+        )
+    cast = cast.union(changed)  # Strings had no quotes in the rows that a model was trained on.
     schema = pa.schema([(key, shapes.type_of(shape)) for key, shape in fields.items()])
     scans[0].notices += shapes.notices({k: s for k, s in fields.items() if k not in cast})
     read = request.chosen(list(known))
