@@ -37,6 +37,7 @@ LEAST_WORKING = 56 * MB
 THREAD = 24 * MB  # for each thread
 DECODING_THREAD = 160 * MB  # for each that decodes shards, at many times the size of its batches
 WORKER_PROCESS, RAY_TASK = 300 * MB, 100 * MB  # the least that makes another process worth it
+STEP_WORKER = 96 * MB  # a process that computes for a costly step, with the batches that it holds
 ORDINARY_READER = 16 * MB  # a reader that holds no more fits in what USABLE leaves over
 BATCHES_IN_FLIGHT = 16 * MB
 INFLATED_BATCH = 8 * MB  # once nulls are filled in and values are cast

@@ -67,6 +67,12 @@ class Demand:
             stages["preparing"] = beside | {"a heavy row": memory.STEP_COPIES * heavy(row)}
         if self.is_cautious and (copies := max((s.row_copies for s in self.steps), default=0)):
             stages["a costly step"] = beside | {"a heavy row": copies * row}
+        if worker := max((step.worker_memory for step in self.steps), default=0):
+            stages["a step's worker"] = beside | {
+                "one worker process": worker,
+                "batches on their way": memory.BATCHES_IN_FLIGHT,
+                "a heavy row": memory.STEP_COPIES * heavy(row),
+            }
         if self.sorts:
             stages["ordering"] = beside | {
                 "a heavy row": memory.SORTING_COPIES * heavy(row + memory.SORTING_KEY)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from shardtool._core.arrow.meanings import CLASS, Meaning
 from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, TooHeavy, UsageError
 from shardtool._core.storage.secrets import public_url
@@ -23,6 +24,7 @@ from shardtool._sources.scan import Source
 from shardtool._sources.upstream import blend_error
 from shardtool._steps import as_options
 from shardtool._steps.base import Step
+from shardtool._steps.execution import Execution
 from shardtool._steps.flag_order import misleading_pair
 from shardtool._steps.planning import Program, finishing, planned
 from shardtool._steps.shape import first_shape
@@ -43,7 +45,7 @@ class Plan:
 def make_plan(source: Source, work: Work) -> Plan:
     job, old = work.job, work.job.base and work.job.base.manifest
     steps = job.recipe.steps_for(source.rows.selection.output.names)
-    program = _program(steps, source, job)
+    program = _program(steps, source, work)
     rows, columns = program.narrowed_input(source.rows), program.output
     if not any(plan.is_slow for plan in program.plans):  # A slow step may make more rows.
         check_count(len(rows), job)
@@ -65,9 +67,16 @@ def make_plan(source: Source, work: Work) -> Plan:
     return Plan(source, rows, steps, program, spec, demand)
 
 
-def _program(steps: Sequence[Step], source: Source, job: Job) -> Program:
+def _program(steps: Sequence[Step], source: Source, work: Work) -> Program:
+    job = work.job
     folders = dict.fromkeys(filter(None, (part.origin.folder for part in source.rows.parts)))
-    environment = replace(job.environment, input_folders=list(folders))
+    environment = replace(
+        job.environment,
+        input_folders=list(folders),
+        workers=work.engine,
+        allow=job.recipe.reading.allow,
+        keeps_fitted=job.recipe.preparing.fitted is not None,
+    )
     splits = _splits_of_input(source, job)
     first = first_shape(source.rows.selection, source.upstream, splits, source.unparsed)
     if job.base:
@@ -117,6 +126,18 @@ def _order_of_flags(job: Job, steps: Sequence[Step], program: Program) -> Iterat
             f"Flags run in a fixed order, so {earlier} runs before {later}. To choose the order, "
             f"use steps. This job is: {as_options(shown)}"
         )
+
+
+def with_learnt_classes(plan: Plan, execution: Execution) -> Plan:
+    """Shards hold the names of their classes, and `labels` knows those only once it has run."""
+    meanings = dict(plan.format.meanings)
+    for name, key in plan.program.last.fitted.items():
+        if name in meanings and "classes" in (entry := execution.fitted.get(key, {})):
+            meanings[name] = Meaning(CLASS, tuple(entry["classes"]))
+    if meanings == plan.format.meanings:
+        return plan
+    spec = replace(plan.format, meanings=meanings)
+    return replace(plan, format=spec, demand=replace(plan.demand, format=spec.build()))
 
 
 @contextmanager

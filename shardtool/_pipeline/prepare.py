@@ -1,16 +1,21 @@
 """From the rows as they were read to the rows as they will be written."""
 
 import math
+import posixpath
 from collections import Counter
-from itertools import takewhile
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, takewhile
 
 from shardtool._core.arrow import compute as pc
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
+from shardtool._core.version import __version__
 from shardtool._core.words import MB, counted
+from shardtool._dataset.identity import job_identity
 from shardtool._dataset.manifest import BAD, file_of
 from shardtool._pipeline.appending import earlier_counts
-from shardtool._pipeline.opening import Work
+from shardtool._pipeline.opening import OpenJob, Work, _fingerprints
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import check_count
 from shardtool._rows.materialise import restaged
@@ -25,7 +30,7 @@ from shardtool._steps.execution import EmbeddedFiles, Execution
 from shardtool._steps.planning import Stage, run_stages
 
 
-def start_execution(plan: Plan, work: Work) -> Execution:
+def start_execution(plan: Plan, job: OpenJob, work: Work) -> Execution:
     source, running = plan.source, work.job.running
     execution = Execution(
         work.engine,
@@ -36,9 +41,26 @@ def start_execution(plan: Plan, work: Work) -> Execution:
         dropped=Counter({BAD: source.skipped_rows}),
         rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
         embedded=_listed_files(source),
+        results=job.output.work / "results" if job.output else None,
+        identity_of=partial(_identity_of, plan, job),
     )
     _inherit(plan, execution)
     return execution
+
+
+def _identity_of(plan: Plan, open_job: OpenJob, count: int) -> str:
+    """Of the rows that leave the first steps. No later step and no output option is part of it."""
+    job, steps = open_job.job, tuple(step.for_results for step in plan.steps[:count])
+    recipe = replace(job.recipe, steps=steps)
+    files = groupby(plan.rows.parts, lambda part: posixpath.basename(part.origin.name))
+    facts = {
+        "release": __version__,
+        "reading": recipe.reading_keywords(),
+        "seed": recipe.preparing.seed if any(step.uses_seed for step in steps) else 0,
+        "splits": plan.program.first.splits if recipe.moves_rows else None,
+        "files": [(name, sum(map(len, parts))) for name, parts in files],
+    }
+    return job_identity(facts, _fingerprints(replace(job, recipe=recipe), open_job.inputs))
 
 
 def _listed_files(source: Source) -> EmbeddedFiles:

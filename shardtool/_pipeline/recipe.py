@@ -93,6 +93,11 @@ class Recipe:
     def needed_inputs(self, names: Sequence[str]) -> frozenset[str]:
         return _needed_inputs(self, tuple(names))
 
+    def reading_keywords(self) -> dict[str, Any]:
+        """Those that decide the values of the rows that are read, if the reading succeeds."""
+        reading = replace(self.reading, allow=(), skip_bad_rows=False, max_bad_rows=None)
+        return _keywords(reading) | {"schema": self.preparing.pinned}
+
     def keywords(self) -> dict[str, Any]:
         """All but its steps, as the keywords of `convert`. Those at their defaults are left out."""
         asked, encoding = self.preparing, self.encoding

@@ -9,7 +9,7 @@ from shardtool._pipeline.guards import check_unchanged
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.opening import OpenJob, Work, opened, started
 from shardtool._pipeline.output import Written, describe, write
-from shardtool._pipeline.plan import make_plan, refusing_once
+from shardtool._pipeline.plan import make_plan, refusing_once, with_learnt_classes
 from shardtool._pipeline.prepare import check_rows, finish_steps, start_execution
 from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.provenance import with_provenance
@@ -42,11 +42,12 @@ def finish(job: OpenJob) -> Done | Preview:
         source = read(job.inputs, work) if job.given is None else take(job.given, work)
         plan = make_plan(source, work)
         with refusing_once(plan):
-            execution = start_execution(plan, work)
+            execution = start_execution(plan, job, work)
             rows = check_rows(plan, execution, work)
             if same := job.confirmed(execution.embedded.digest):
                 return Done(same, str(job.folder), was_up_to_date=True)
             splits = finish_steps(rows, plan, execution, work)
+            plan = with_learnt_classes(plan, execution)
             if execution.is_dry:
                 return preview(splits, plan, work)
             written = write(splits, job.output, plan, work)

@@ -69,6 +69,11 @@ class Step(ABC):
         """What tells the job's identity that a file which this step names has changed."""
         return None
 
+    @property
+    def for_results(self) -> Self:
+        """The step without the settings that say only how it runs, and not what it makes."""
+        return self
+
     def as_stored(self, environment: "Environment") -> Self:
         """The step as a dataset keeps it, with no credential and no absolute path."""
         return self.with_paths(environment.portable)
@@ -99,6 +104,7 @@ class StepPlan:
     serve: Callable[[list[str]], Change] | None = None
     keys: Sequence[str] = ()  # It needs these columns too, beside those that its step names.
     memory: int = 0  # Each process holds this much, beside the batches that pass through.
+    worker_memory: int = 0  # It starts worker processes, each of which holds this much.
     row_copies: int = 0  # It holds a heavy row so many times, if that is more than most steps do.
     reads_spelling: bool = False  # It changes only names and types, so readers can do its work.
     has_pass: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 from shardtool._core.classes import frozen
 from shardtool._core.storage import Place
 from shardtool._core.storage.secrets import public_url
+from shardtool._rows.materialise import Workers
 from shardtool._rows.order import hashing
 from shardtool._steps.stored import StoredDataset
 
@@ -25,6 +26,9 @@ class Environment:
     fitted: StoredDataset | None = None  # Steps take what this dataset learnt, and learn nothing.
     is_serving: bool = False
     input_folders: Sequence[Place] = ()
+    workers: Workers | None = None  # A step that names another input scans it with these.
+    allow: tuple[str, ...] = ()  # These are the kinds that --allow names.
+    keeps_fitted: bool = False  # --fitted was given, so an append learns no new value.
     _loaded: dict[Hashable, Any] = field(default_factory=dict)
 
     def seed_for(self, earlier: int) -> int:

@@ -1,6 +1,10 @@
 """What steps work with while they run, and what they leave for later steps and the manifest."""
 
+import hashlib
+import json
+import uuid
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
@@ -40,6 +44,10 @@ class Execution:
     fitted: dict[str, dict[str, Any]] = field(default_factory=dict)
     kept_keys: dict[str, list[str]] = field(default_factory=dict)
     side_files: dict[str, Place] = field(default_factory=dict)  # The keys are their final names.
+    # Costly steps keep their results in this folder, which outlasts a run. Without it, in scratch.
+    results: Place | None = None
+    # It tells the inputs, and so many of the job's first steps, from any others.
+    identity_of: Callable[[int], str] = str
 
     place: str = ""  # This is the step's name, with a number where it repeats.
     first_row: int = 0  # So many rows reached the step in the runs that this one appends to.
@@ -64,6 +72,13 @@ class Execution:
     def keep_file(self, name: str, content: bytes) -> None:
         self.side_files[name] = self.context.scratch.new_file()
         self.side_files[name].write(content, durable=False)
+
+    def results_folder(self, layout: Any) -> Place:
+        """For the step that is running. `layout` is whatever else its results depend on."""
+        if self.results is None:
+            return self.context.scratch.folder / uuid.uuid4().hex
+        facts = [self.identity_of(len(self.step_rows) + 1), self.embedded.digest, layout]
+        return self.results / hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
     def tell(self, notice: str) -> None:
         self.workers.reporter.notice(notice)
