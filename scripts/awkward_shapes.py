@@ -190,6 +190,23 @@ SHAPES: list[Callable[[Path, Chance], int]] = [
 ]  # fmt: skip
 
 
+def _steps(chance: Chance) -> list[str]:
+    """Steps that fit any columns and keep every row, in any order and with repeats."""
+    choices = [
+        ["shuffle"],
+        ["derive added=1", "where added > 0"],
+        ["derive added=2", "sort added"],
+        ["derive added=3", "group added"],
+        ["derive added='x'", "categorify added"],
+        ["derive added=0.5", "standardize added", "cast added=float16"],
+        ["sample 1"],
+        ["limit 100000000"],
+    ]
+    steps = [step for _ in range(chance.choice([1, 2, 4])) for step in chance.choice(choices)]
+    steps = chance.choice([[], ["split train=0.8,val=0.2"]]) + steps
+    return [word for step in steps for word in ("--step", step)]
+
+
 def check(seed: int, folder: Path) -> tuple[bool, str]:
     """Whether the bound held, and what happened."""
     chance, shape = Chance(seed), SHAPES[seed % len(SHAPES)]
@@ -200,6 +217,8 @@ def check(seed: int, folder: Path) -> tuple[bool, str]:
     options += chance.choice([[], [], ["--num-shards", "3"], ["--shuffle"], ["--stats"]])
     options += ["--workers", str(chance.choice([1, 2, 4]))]
     budget = chance.choice([200, 256, 256, 384, 512])
+    if "--shuffle" not in options and chance.random() < 0.5:
+        options += _steps(chance)
     story = f"{seed} {shape.__name__} {min(source.iterdir()).suffix} {' '.join(options)}:"
     for _ in range(2):
         done = measure(

@@ -240,10 +240,15 @@ def _as_typed(
 
 def reusing(fitted: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """The flags that apply all that a dataset learnt, which is what --fitted alone means."""
-    if repeated := [key for key in fitted if key.rpartition("#")[0] in fitted]:
+    has_flag = ("file", "mean", "tokenizer")
+    if others := [
+        key
+        for key, entry in fitted.items()
+        if key.rpartition("#")[0] in fitted or entry.keys().isdisjoint(has_flag)
+    ]:
         raise UsageError(
-            f"--fitted: that dataset learnt twice about {listed(repeated)}, so the order of its "
-            "steps matters. Give the dataset to --recipe too."
+            f"--fitted: no flag can repeat what that dataset learnt about {listed(others)}. Give "
+            "the dataset to --recipe too."
         )
     return {
         "categorify": tuple(name for name, entry in fitted.items() if "file" in entry),

@@ -14,7 +14,7 @@ import shardtool
 from shardtool._core.version import FORMAT_VERSION
 from shardtool._formats import FORMATS
 
-DATASETS = sorted((Path(__file__).parents[1] / "released").glob("*/*"))
+DATASETS = sorted((Path(__file__).parents[1] / "released").glob("*.*.*/*"))
 TABLE = pa.table(
     {
         "id": pa.array([0, 1, 2**64 - 1], "uint64"),
