@@ -355,7 +355,7 @@ def test_skipped_and_short_rows_are_counted():
     message = run("convert", "a.csv", "-o", "out", "--skip-bad-rows").stderr
     assert "skipped 2 bad rows (line 3" in message and "1 row with too few fields" in message
     assert columns("out") == {"a": [1, 3, 5, 7, 9], "b": [2, None, 6, 8, 0]}
-    assert manifest()["skipped_rows"] == 2
+    assert manifest()["dropped"]["bad"] == 2
 
 
 def test_an_unclosed_quote_does_not_fill_memory():
