@@ -75,3 +75,10 @@ void give_buffer(Job *job, Buffer *buffer) {
     fit(buffer);
     give(job, (Result){GIVES_BUFFER, 0, buffer});
 }
+
+uint64_t *give_words(Job *job, size_t count) {
+    Buffer *words = new_buffer(job, 8 * count);
+    words->size = 8 * count;
+    give_buffer(job, words);
+    return (uint64_t *)words->data;
+}

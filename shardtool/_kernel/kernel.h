@@ -72,6 +72,7 @@ void end_job(Job *job);
 void give_none(Job *job);
 void give_number(Job *job, int64_t number);
 void give_buffer(Job *job, Buffer *buffer);
+uint64_t *give_words(Job *job, size_t count); /* which the caller then fills in */
 void give_bytes(Job *job, Span bytes);
 void give_tuple(Job *job, size_t items);
 void give_dict(Job *job, size_t pairs);
@@ -114,6 +115,8 @@ INLINE uint64_t load64(const void *at) {
 INLINE void store32(void *at, uint32_t word) { memcpy(at, &word, 4); }
 INLINE void store64(void *at, uint64_t word) { memcpy(at, &word, 8); }
 
+INLINE int bits_for(uint64_t most) { return most ? 64 - __builtin_clzll(most) : 0; }
+
 /* For a loop over rows. It goes through more columns side by side than the processor can foresee. */
 INLINE void fetch_ahead(const void *at) { __builtin_prefetch((const void *)((uintptr_t)at + 128)); }
 
@@ -134,6 +137,15 @@ INLINE uint8_t *copy(uint8_t *to, Span value, const uint8_t *limit) {
 /* Labels are copies that the kernel owns, so they have slack. */
 INLINE uint8_t *copy_label(uint8_t *to, Span label) {
     return copy(to, label, label.data + SLACK);
+}
+
+/* A value's first eight bytes, filled up with zeros, from memory that may be read up to `limit`. */
+INLINE uint64_t first_word(Span value, const uint8_t *limit) {
+    size_t size = value.size < 8 ? value.size : 8;
+    uint64_t word = 0;
+    if (likely(limit - value.data >= 8)) word = load64(value.data);
+    else memcpy(&word, value.data, size);
+    return word & ~(UINT64_MAX << 4 * size << 4 * size); /* one shift cannot be of 64 */
 }
 
 INLINE bool same(Span one, Span other) {

@@ -31,6 +31,21 @@ def find_nulls(rows: _Windows, /) -> tuple[int, ...]:
 def weigh_rows(batch: pa.RecordBatch, labels: _Labels, /) -> memoryview:
     """An int64 for each row. A label is two int64: a value's own weight, and if that is all."""
 
+def mix_words(words: _Bytes, /) -> memoryview:
+    """SplitMix64's step on each uint64."""
+
+def hash_bytes(values: pa.Array, /) -> memoryview:
+    """A uint64 for each text or binary value. A null is hashed as an empty one."""
+
+def sort_words(numbers: pa.Array, descending: bool, /) -> memoryview:
+    """A uint64 for each, which sorts as it does. NaN is the greatest, and a null gets 0."""
+
+def sort_ties(words: _Bytes, order: _Bytes, ties: _Bytes, /) -> tuple[memoryview, memoryview]:
+    """The order and the ties, as sort.c has them, once the rows that tie are sorted by `words`."""
+
+def ties_are_equal(values: pa.Array, order: _Bytes, ties: _Bytes, /) -> int:
+    """Whether all rows that tie have the same bytes here."""
+
 def examples_encode(
     rows: _Windows, order: bytes, labels: _Labels, doubles: int, expected_size: int, /
 ) -> tuple[memoryview, tuple[int, ...]]:

@@ -183,5 +183,3 @@ void queue_page(Output *output, QueuedPage page);
 void compress_queue(Output *output);
 void give_pages(Output *output);
 void give_entry(const Output *output, const Chunk *chunks, size_t count, int64_t rows);
-
-INLINE int bits_for(uint64_t most) { return most ? 64 - __builtin_clzll(most) : 0; }

@@ -10,12 +10,8 @@ void start_gathering(Gatherer *gatherer, const Page *page) {
 }
 
 INLINE Text text_at(const Column *column, int64_t at) {
-    Text text = {bytes_at(column, at), 0};
-    size_t size = text.bytes.size < 8 ? text.bytes.size : 8;
-    if (likely(column->data_end - text.bytes.data >= 8)) text.head = load64(text.bytes.data);
-    else memcpy(&text.head, text.bytes.data, size);
-    text.head &= ~(UINT64_MAX << 4 * size << 4 * size); /* one shift cannot be of 64 */
-    return text;
+    Span bytes = bytes_at(column, at);
+    return (Text){bytes, first_word(bytes, column->data_end)};
 }
 
 /* How a value gets from Arrow's memory into a batch. */

@@ -1,7 +1,6 @@
 """Hashes of whole columns. They decide splits and order, so they are a part of the format."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,22 +8,16 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_bytes
+from shardtool._kernel import native
 
 types = pa.types
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NULL = np.uint64(0x6E756C6C)
-_HASHED_BYTES = 250_000  # at a time, since hashing takes six times their size
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def mix(values: np.ndarray) -> np.ndarray:
     """SplitMix64's step, a one-to-one map of 64-bit words."""
-    mixed = values + _GOLDEN
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> shift
-        mixed *= np.uint64(factor)
-    mixed ^= mixed >> 31
-    return mixed
+    return np.frombuffer(native.mix_words(np.ascontiguousarray(values, np.uint64)), np.uint64)
 
 
 def seeded(values: np.ndarray, seed: int) -> np.ndarray:
@@ -34,28 +27,7 @@ def seeded(values: np.ndarray, seed: int) -> np.ndarray:
 
 
 def hash_bytes(values: pa.Array) -> np.ndarray:
-    total, hashes = arrays.edges_of(arrays.lengths(values) + 8), np.empty(len(values), np.uint64)
-    for start, stop in pairwise(arrays.cuts_of(total, _HASHED_BYTES).tolist()):
-        hashes[start:stop] = _hash_words(values[start:stop])
-    return hashes
-
-
-def _hash_words(values: pa.Array) -> np.ndarray:
-    """Each 8-byte word is mixed with its position, and the sum with the length."""
-    sizes = arrays.lengths(values)
-    counts = (sizes + 7) // 8
-    edges = arrays.edges_of(counts)
-    positions = np.arange(edges[-1]) - np.repeat(edges[:-1], counts)
-    data = np.append(arrays.content(values), np.zeros(8, np.uint8))
-    at_each_byte = np.ndarray(len(data) - 7, "<u8", data, strides=1)
-    offsets = arrays.offsets(values)
-    words = at_each_byte[np.repeat(offsets[:-1] - offsets[0], counts) + 8 * positions]
-    # A last word is filled up with zeros, and not with the start of the next value.
-    spare_bits = (-sizes[sizes > 0] % 8 * 8).astype(np.uint64)
-    words[edges[1:][sizes > 0] - 1] &= ~np.uint64(0) >> spare_bits
-    sums = np.zeros(len(words) + 1, np.uint64)
-    np.cumsum(mix(words + positions.view(np.uint64) * _GOLDEN), out=sums[1:])
-    return mix(np.diff(sums[edges]) + sizes.astype(np.uint64))
+    return np.frombuffer(native.hash_bytes(values), np.uint64)
 
 
 def float_bits(values: np.ndarray) -> np.ndarray:
@@ -77,8 +49,8 @@ def hash_values(column: pa.Array) -> np.ndarray:
     if types.is_string(kind) or is_bytes(kind) or types.is_decimal(kind):
         return hash_meanings(column)
     values = arrays.numbers(column)
-    words = float_bits(values) if types.is_floating(kind) else values.astype(np.uint64)
-    return _with_nulls(mix(words), column)
+    words = float_bits(values) if types.is_floating(kind) else values
+    return _with_nulls(mix(words.view(np.uint64) if words.itemsize == 8 else words), column)
 
 
 def hash_meanings(column: pa.Array) -> np.ndarray:
