@@ -14,7 +14,7 @@ from typing import Any
 
 from offline_ray import ray_environment
 
-from shardtool._core.runtime.process import tune_process
+from shardtool._core.runtime.process import set_heaps, tune_process
 
 
 def tiny_file(format: str) -> bytes:
@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--max-memory", default="512MB")
     arguments = parser.parse_args()
     tune_process()
+    set_heaps(False)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.pop("RAY_ADDRESS", None)
         os.environ.update(ray_environment(Path(folder)))

@@ -2,6 +2,8 @@
 
 import importlib
 from dataclasses import field, replace
+from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -23,7 +25,7 @@ def format_named(name: str) -> type[Format]:
 
 
 @frozen
-class Recipe:
+class FormatSpec:
     """All that a task needs to set a format up for itself."""
 
     schema: pa.Schema
@@ -31,7 +33,16 @@ class Recipe:
     meanings: Meanings = field(default_factory=dict)
     rows_before: int = 0  # in the dataset that is appended to
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The format stays behind, since it is far larger than what it is made from."""
+        return FormatSpec, (self.schema, self.encoding, self.meanings, self.rows_before)
+
     def build(self) -> Format:
+        """Once in each process, as that takes long for many columns. Threads may share it."""
+        return self._format
+
+    @cached_property
+    def _format(self) -> Format:
         format = format_named(self.encoding.format)(self.schema, self.encoding, self.meanings)
         format.rows_before = self.rows_before
         return format

@@ -61,9 +61,9 @@ class Format(ABC):
         self.schema, self.encoding, self.meanings = schema, encoding, meanings
         self.plain = plain_schema(schema)
         self.notices: list[str] = []
-        for column in self.plain:
-            if any(kind == pa.struct([]) for kind in walk(column.type)):
-                raise cannot_hold(column.name, "a struct with no fields")
+        for name, kind in zip(self.plain.names, self.plain.types, strict=True):
+            if kind.num_fields or pa.types.is_struct(kind):
+                _check_structs(name, kind)
 
     @staticmethod
     @abstractmethod
@@ -101,6 +101,11 @@ class Format(ABC):
     @abstractmethod
     def read_header(raw: BinaryIO, inflated: BinaryIO) -> Header | None:
         """From a file's bytes or its decompressed content. None if another tool wrote it."""
+
+
+def _check_structs(column: str, kind: pa.DataType) -> None:
+    if any(inner == pa.struct([]) for inner in walk(kind)):
+        raise cannot_hold(column, "a struct with no fields")
 
 
 def cannot_hold(column: str, what: str) -> DataError:

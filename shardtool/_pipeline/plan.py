@@ -10,7 +10,7 @@ from shardtool._core.errors import DataError, TooHeavy, UsageError
 from shardtool._core.storage.secrets import public_url
 from shardtool._core.words import format_size, listed
 from shardtool._dataset.manifest import file_of
-from shardtool._formats import Recipe as FormatSpec
+from shardtool._formats import FormatSpec
 from shardtool._options.declare import options_of
 from shardtool._options.flags import Flags
 from shardtool._pipeline.adapting import adaptations

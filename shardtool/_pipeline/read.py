@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardtool._core.errors import DataError
 from shardtool._core.words import MB
-from shardtool._formats import Recipe as FormatSpec
+from shardtool._formats import FormatSpec
 from shardtool._pipeline.admission import too_little
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.opening import Work

@@ -6,6 +6,7 @@ row are the same however the rows were read, and so is the shard.
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from shardtool._kernel import native
 
 CHUNK_BYTES = 4 * MB
 _MOST_ARRAYS = 2048  # in a chunk of slices, since each has its own cost in memory and in time
+_KINDS = 256  # of column that are remembered, since a wide table has few
 _LABEL = struct.Struct("<qq")
 
 
@@ -32,24 +34,21 @@ class Scale:
     def __init__(
         self, schema: pa.Schema, padding: Callable[[pa.Field], int] = lambda f: 0, extra: int = 0
     ) -> None:
-        paddings = list(map(padding, schema))
-        widths = list(map(_width, schema.types, paddings))
+        kinds, paddings = schema.types, list(map(padding, schema))
+        widths = list(map(_width, kinds, paddings))
         self.columns = len(schema)
         validity_bits = len(schema) // 8 + 1
         self.constant = extra + validity_bits + sum(filter(None, widths))
         self._varying = [position for position, width in enumerate(widths) if width is None]
         self.is_even = not self._varying  # every row weighs `constant`
-        labels = [
-            _label(kind, paddings[position])
-            for position in self._varying
-            for kind in walk(schema.field(position).type)
-        ]
+        labels = [label for at in self._varying for label in _labels(kinds[at], paddings[at])]
         self._labels = (_LABEL.pack(self.constant, False), *labels)
 
     def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
         return np.frombuffer(native.weigh_rows(batch.select(self._varying), self._labels), np.int64)
 
 
+@lru_cache(_KINDS)
 def _width(kind: pa.DataType, padding: int) -> int | None:
     """The weight of each value, where all weigh the same."""
     if is_listlike(kind):
@@ -59,6 +58,11 @@ def _width(kind: pa.DataType, padding: int) -> int | None:
     if is_nested(kind) or pa.types.is_string(kind) or pa.types.is_binary(kind):
         return None
     return padding + (1 if pa.types.is_null(kind) else -(-kind.bit_width // 8))
+
+
+@lru_cache(_KINDS)
+def _labels(kind: pa.DataType, padding: int) -> tuple[bytes, ...]:
+    return tuple(_label(inner, padding) for inner in walk(kind))
 
 
 def _label(kind: pa.DataType, padding: int) -> bytes:

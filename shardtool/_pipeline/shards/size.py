@@ -12,7 +12,7 @@ from shardtool._core.classes import mutable
 from shardtool._core.errors import BadValue
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
-from shardtool._formats import Recipe
+from shardtool._formats import FormatSpec
 from shardtool._pipeline.shards.encode import check_row
 from shardtool._rows.stretch import Stretch
 
@@ -28,17 +28,19 @@ class Miss(Exception):
         self.start, self.stop, self.sizes = start, stop, sizes
 
 
-def guess_rows(task: tuple[Stretch, Recipe, int], context: Context) -> int:
+def guess_rows(task: tuple[Stretch, FormatSpec, int], context: Context) -> int:
     """Rows for one shard, from the first of them."""
-    stretch, recipe, target = task
-    format = recipe.build()
-    usual = format.usual_block
+    stretch, spec, target = task
+    format = spec.build()
+    usual, all_rows = format.usual_block, len(stretch.rows)
+    if format.is_compact and 2 * max(stretch.rows.size, all_rows * format.scale.constant) < target:
+        return all_rows  # so few that one shard holds them, and no sample is needed
 
     def guess(weight: int) -> tuple[int, float]:
         block = Cutter(stretch.rows.read(context), format.scale).block(format.block_rows, weight)
         check_row(block.weight * (block.rows == 1), stretch.start, format, context)
         unencoded = block.rows * target // block.weight
-        if format.is_compact and unencoded >= len(stretch.rows):  # so one shard holds them all
+        if format.is_compact and unencoded >= all_rows:  # so one shard holds them all
             return unencoded, 1
         writer = format.writer(lambda data: None, block.rows)
         empty = writer.size
@@ -50,7 +52,7 @@ def guess_rows(task: tuple[Stretch, Recipe, int], context: Context) -> int:
         return max(1, block.rows * (target - empty) // size), size / block.weight
 
     rows, ratio = guess(min(CHUNK_BYTES, format.block_bytes))
-    if rows < 1.5 * len(stretch.rows) and ratio < 0.7 and usual > CHUNK_BYTES:
+    if rows < 1.5 * all_rows and ratio < 0.7 and usual > CHUNK_BYTES:
         # A whole row group compresses better than its start.
         rows, _ = guess(min(usual, max(CHUNK_BYTES, int(target / ratio))))
     return rows

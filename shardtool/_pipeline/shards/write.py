@@ -10,7 +10,7 @@ from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
 from shardtool._dataset.receipt import Receipt, load_receipts
-from shardtool._formats import Recipe
+from shardtool._formats import FormatSpec
 from shardtool._formats.base import Format, Write
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.shards.encode import Part, ShardFile, encoded_parts
@@ -26,7 +26,7 @@ _TASK_PIECES = 1000  # after which it ends with the shard in hand
 @frozen
 class Run:
     stretch: Stretch
-    recipe: Recipe
+    spec: FormatSpec
     folder: Place
     edges: list[int]  # of its shards; or none, to cut by size
     target: int = 0
@@ -34,7 +34,7 @@ class Run:
 
 
 def write_run(run: Run, context: Context) -> list[Receipt]:
-    format, stretch = run.recipe.build(), run.stretch
+    format, stretch = run.spec.build(), run.stretch
     finisher = Finisher(run.folder)
     if run.edges:
         with closing(finisher):
@@ -117,8 +117,8 @@ def tasks_of(
 
 
 class Writer:
-    def __init__(self, recipe: Recipe, folder: Place, engine: Engine) -> None:
-        self._recipe, self._folder, self._engine = recipe, folder, engine
+    def __init__(self, spec: FormatSpec, folder: Place, engine: Engine) -> None:
+        self._spec, self._folder, self._engine = spec, folder, engine
         self._done = load_receipts(folder)
         self.resumed = {receipt.file for receipt in self._done.values()}
 
@@ -129,7 +129,7 @@ class Writer:
 
     def empty(self, stretch: Stretch) -> Receipt:
         with (self._folder / _EMPTY).create() as sink:
-            return write_stream(stretch, self._recipe.build(), sink.write, self._engine.context)
+            return write_stream(stretch, self._spec.build(), sink.write, self._engine.context)
 
     def by_rows(self, stretches: list[Stretch], all_edges: list[list[int]]) -> list[list[Receipt]]:
         runs = []
@@ -138,7 +138,7 @@ class Writer:
                 shards = list(group)
                 missing = [] if is_done else [shards[0][0], *(stop for _, stop in shards)]
                 tasks = tasks_of(stretch, missing, self._engine.lanes, stretches[-1].stop)
-                runs += [Run(part, self._recipe, self._folder, own) for part, own in tasks]
+                runs += [Run(part, self._spec, self._folder, own) for part, own in tasks]
         self._write(runs)
         return [[self._done[shard] for shard in pairwise(edges)] for edges in all_edges]
 
@@ -172,7 +172,7 @@ class Writer:
             chain = self._chain(start, end)
             start, rows = (chain[-1].stop, chain[-1].next_rows) if chain else (start, guess)
             if start < end:
-                yield Run(stretch.between(start, end), self._recipe, self._folder, [], target, rows)
+                yield Run(stretch.between(start, end), self._spec, self._folder, [], target, rows)
 
     def _bad_seams(self, edges: list[int], target: int) -> set[int]:
         least = target * (1 - TOLERANCE)
@@ -181,7 +181,9 @@ class Writer:
         }
 
 
-def guesses_for(stretches: list[Stretch], recipe: Recipe, target: int, engine: Engine) -> list[int]:
-    tasks = [(stretch, recipe, target) for stretch in stretches if len(stretch.rows)]
+def guesses_for(
+    stretches: list[Stretch], spec: FormatSpec, target: int, engine: Engine
+) -> list[int]:
+    tasks = [(stretch, spec, target) for stretch in stretches if len(stretch.rows)]
     found = iter(list(engine.map(guess_rows, tasks)))
     return [next(found) if len(stretch.rows) else 1 for stretch in stretches]

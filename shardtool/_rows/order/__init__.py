@@ -76,9 +76,10 @@ def partition(
     if key.only_splits:  # a load's rows need not meet those of any other
         found = chain.from_iterable(workers.map(partial(_divided, key, kept, load), tasks))
     else:
-        made = workers.map(partial(_runs, key, load, len(rows)), tasks)
-        runs = [[segment] for segments in made for segment in segments]
-        found = chain(_merged_to_splits(runs, len(rows), key, kept, load, workers))
+        made = list(workers.map(partial(_runs, key, kept, load, len(rows)), tasks))
+        runs = [[segment] for segments, _ in made for segment in segments]
+        merged = _merged_to_splits(runs, len(rows), key, kept, load, workers) if runs else []
+        found = chain(merged, (ordered for _, ordered in made))
     by_split = defaultdict(list)
     for ordered in chain.from_iterable(found):
         by_split[ordered.split].append(ordered)
@@ -135,14 +136,21 @@ def _each_load(work: Callable, load: int, task: tuple[Rows, int], context: Conte
 
 
 def _runs(
-    key: Key, load: int, all_rows: int, task: tuple[Rows, int], context: Context
-) -> list[_Segment]:
-    def run(batch: pa.RecordBatch, first_row: int) -> _Segment:
+    key: Key, kept: list[str], load: int, all_rows: int, task: tuple[Rows, int], context: Context
+) -> tuple[list[_Segment], list[_Ordered]]:
+    """A run for each load. Or the final order, if one load holds all the rows."""
+
+    def run(batch: pa.RecordBatch, first_row: int) -> _Segment | list[_Ordered]:
         batch = key.attach(batch, first_row)
-        return _segment(batch, key.sort(batch)[0], key, load, context)
+        order, starts = key.sort(batch)
+        if len(batch) == all_rows:
+            return _by_split(batch, order, starts, key, kept, context)
+        return _segment(batch, order, key, load, context)
 
     segments, rows, working = [], 0, 0
     for segment in _each_load(run, load, task, context):
+        if isinstance(segment, list):
+            return [], segment
         segments.append(segment)
         rows += segment.staged.rows
         working += FENCE_COPIES * segment.fences.nbytes
@@ -152,7 +160,7 @@ def _runs(
                 "The values that these rows are put in order by are too long, or too many, for "
                 f"this budget. Use shorter ones, or --max-memory {least}MB or more."
             )
-    return segments
+    return segments, []
 
 
 def _divided(
@@ -164,6 +172,23 @@ def _divided(
     return list(_each_load(divide, load, task, context))
 
 
+def _stage(
+    batch: pa.RecordBatch, order: np.ndarray, size: int, context: Context
+) -> tuple[Staged, np.ndarray]:
+    """These rows in spans of about this size, and the weight of each span."""
+    scale = _scale(batch.schema)
+    if any(map(is_nested, batch.schema.types)):  # Arrow makes an index for every item that it takes
+        edges, weights = _spans(scale(batch)[order], size)
+        spans = (batch.take(order[a:b]) for a, b in pairwise(edges.tolist()))
+    else:  # faster, as one column at a time is in the cache
+        ordered = batch.take(order)
+        edges, weights = _even_spans(len(order), scale, size) or _spans(scale(ordered), size)
+        spans = (ordered[a:b] for a, b in pairwise(edges.tolist()))
+    staged = stage(map(serialize, spans), context)
+    context.advance(staged.rows, staged.size)
+    return staged, weights
+
+
 def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The edges and weights of spans of about this size."""
     total = arrays.edges_of(weights)
@@ -171,16 +196,11 @@ def _spans(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     return edges, np.diff(total[edges])
 
 
-def _stage(batch: pa.RecordBatch, order: np.ndarray, edges: np.ndarray, context: Context) -> Staged:
-    bounds = pairwise(edges.tolist())
-    if any(map(is_nested, batch.schema.types)):  # Arrow makes an index for every item that it takes
-        spans = (batch.take(order[a:b]) for a, b in bounds)
-    else:  # faster, as one column at a time is in the cache
-        ordered = batch.take(order)
-        spans = (ordered[a:b] for a, b in bounds)
-    staged = stage(map(serialize, spans), context)
-    context.advance(staged.rows, staged.size)
-    return staged
+def _even_spans(rows: int, scale: Scale, size: int) -> tuple[np.ndarray, np.ndarray] | None:
+    if not scale.is_even:
+        return None
+    edges = np.append(np.arange(0, rows, -(-size // scale.constant)), rows)
+    return edges, np.diff(edges) * scale.constant
 
 
 def _segment(
@@ -188,9 +208,8 @@ def _segment(
 ) -> _Segment:
     for_its_columns = min(_LEAST_SPAN_COLUMN * width_and_leaves(batch.schema)[1], load // 16)
     size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
-    edges, weights = _spans(_scale(batch.schema)(batch)[order], size)
-    staged = _stage(batch, order, edges, context)  # first, as long fences are another copy
-    return _Segment(staged, key.fences(batch, order[edges[:-1]]), weights)
+    staged, weights = _stage(batch, order, size, context)  # first, as long fences are another copy
+    return _Segment(staged, key.fences(batch, order[staged.row_edges[:-1]]), weights)
 
 
 def _slack(run: list[_Segment]) -> int:
@@ -280,19 +299,21 @@ def _by_split(
     kept: list[str],
     context: Context,
 ) -> list[_Ordered]:
-    splits = arrays.numbers(batch.column(SPLIT.name))[order] if key.by_split else order * 0
-    batch = batch.select(kept)
-    weights = _scale(batch.schema)(batch)[order]
-    edges = splits.searchsorted(np.arange(int(splits.max(initial=0)) + 2)).tolist()
-    found = []
+    edges = [0, len(order)]
+    if key.by_split:  # the splits lead the key, so their sizes give their places
+        edges = arrays.edges_of(np.bincount(arrays.numbers(batch[SPLIT.name])[order])).tolist()
+    batch, found = batch.select(kept), []
     for split, (a, b) in enumerate(pairwise(edges)):
         if a < b:
-            spans = _spans(weights[a:b], context.batch_bytes)[0]
-            rows, flags = _stage(batch, order[a:b], spans, context), None
+            rows, flags = _stage(batch, order[a:b], context.batch_bytes, context)[0], None
             if starts is not None:
-                flags = stage([serialize(pa.record_batch([starts[a:b]], schema=_FLAGS))], context)
+                flags = stage([serialize(_flags(starts[a:b]))], context)
             found.append(_Ordered(split, rows, flags))
     return found
+
+
+def _flags(starts: np.ndarray) -> pa.RecordBatch:
+    return pa.record_batch([arrays.from_numbers(starts, pa.bool_(), None)], schema=_FLAGS)
 
 
 def _stretches(
