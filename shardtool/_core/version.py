@@ -2,7 +2,7 @@
 
 from shardtool._core.errors import DataError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 FORMAT_VERSION = 3
 
 

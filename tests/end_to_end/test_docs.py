@@ -18,10 +18,13 @@ from helpers import file, tokenizer
 
 import shardtool
 from shardtool._cli.main import make_app
+from shardtool._core.risks import RISKS
+from shardtool._diagnose.contents import CODES
 from shardtool._diagnose.findings import _CHECKS
 from shardtool._options.declare import options_of
 from shardtool._options.keywords import ReadingKeywords
 from shardtool._options.spec import FOR_READING
+from shardtool._steps import STEPS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -85,8 +88,10 @@ def test_the_examples_run(page, inputs, bucket):
 
 
 def test_every_command_option_and_finding_is_documented():
-    manual = (ROOT / "docs/commands.md").read_text()
-    wanted = {f"shardtool {name}" for name in COMMANDS} | {*_CHECKS, "unfinished-dataset"}
+    pages = ("commands.md", "inspect.md", "updating.md")
+    manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    wanted = {f"shardtool {name}" for name in COMMANDS} | {*_CHECKS, *CODES, *RISKS}
+    wanted |= {"unfinished-dataset", "refused"}
     for command in COMMANDS.values():
         wanted |= {
             flag for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag[0] == "-"
@@ -95,8 +100,13 @@ def test_every_command_option_and_finding_is_documented():
     assert not [word for word in wanted if not re.search(rf"(?<![\w-]){word}(?![\w-])", manual)]
 
 
+def test_every_step_is_in_the_table_of_steps():
+    page = (ROOT / "docs/steps.md").read_text()
+    assert not [name for name in STEPS if not re.search(rf"^\| .*`{name}[ `]", page, re.M)]
+
+
 def test_the_typed_keywords_are_the_declared_options():
-    flags = {p.name for p in COMMANDS["convert"].params} - {"json", "quiet", "debug"}
+    flags = {p.name for p in COMMANDS["convert"].params} - {"json", "quiet", "debug", "help_all"}
     assert flags | {"no_header"} == inspect.signature(shardtool.convert).parameters.keys()
     reading = options_of(*FOR_READING).keys()
     assert reading | {"no_header"} == ReadingKeywords.__annotations__.keys()
