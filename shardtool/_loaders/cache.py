@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 
@@ -75,19 +75,34 @@ class DiskCache:
                     used -= self._drop(key)
             _write_number(total, used)
 
-    def read(self, key: str, size: int, start: int, stop: int, fetch: Fetch) -> bytes:
-        """Some bytes of the file with this key and size."""
-        parts = [
-            _Part(f"{self.folder}/{key}", at, min(at + PART, size))
-            for at in range(start - start % PART, stop, PART)
-        ]
+    def _parts(self, key: str, size: int, start: int, stop: int) -> list["Part"]:
+        starts = range(start - start % PART, stop, PART)
+        return [Part(f"{self.folder}/{key}", at, min(at + PART, size)) for at in starts]
+
+    def seems_to_hold(self, key: str, size: int, start: int, stop: int) -> bool:
+        """Whether it has these bytes of the file with this key and size, if they are undamaged."""
+        return all(os.path.exists(part.path) for part in self._parts(key, size, start, stop))
+
+    def kept(
+        self, key: str, size: int, start: int, stop: int, loaded: Sequence["Part"] = ()
+    ) -> list["Part"]:
+        """The parts that cover these bytes, with their data if it is here or in `loaded`."""
         with suppress(OSError):
             os.utime(f"{self.folder}/{key}")
-        if missing := [part for part in parts if not part.load()]:
+        known = {part.start: part for part in loaded}
+        parts = [known.get(part.start, part) for part in self._parts(key, size, start, stop)]
+        for part in parts:
+            if part.data is None:
+                part.load()
+        return parts
+
+    def read(self, key: str, size: int, start: int, stop: int, fetch: Fetch) -> bytes:
+        parts = self.kept(key, size, start, stop)
+        if missing := [part for part in parts if part.data is None]:
             self._download(missing, start, stop, fetch)
         return b"".join(part.between(start, stop) for part in parts)
 
-    def _download(self, parts: list["_Part"], start: int, stop: int, fetch: Fetch) -> None:
+    def _download(self, parts: list["Part"], start: int, stop: int, fetch: Fetch) -> None:
         with ExitStack() as locks:
             files = {}
             for part in parts:  # All readers lock in this order, so none can block another.
@@ -100,7 +115,7 @@ class DiskCache:
                 if is_missing:
                     _fetch_run(list(run), files, start, stop, fetch)
 
-    def _reserve(self, file: int, part: "_Part") -> bool:
+    def _reserve(self, file: int, part: "Part") -> bool:
         """Give the file its full size, if there is room. A file counts from then on."""
         size = part.stop - part.start + _CHECKSUM
         with _locked(f"{self.folder}/{_TOTAL}") as total:
@@ -147,7 +162,7 @@ class DiskCache:
 
 
 @mutable(slots=True)
-class _Part:
+class Part:
     folder: str
     start: int
     stop: int
@@ -175,9 +190,7 @@ class _Part:
         return self.data[max(0, start - self.start) : stop - self.start]
 
 
-def _fetch_run(
-    run: list[_Part], files: dict[int, int], start: int, stop: int, fetch: Fetch
-) -> None:
+def _fetch_run(run: list[Part], files: dict[int, int], start: int, stop: int, fetch: Fetch) -> None:
     """Neighbours take one request. Of a part that is not kept, only the wanted bytes come."""
     kept = [files.get(part.start) for part in run]
     for part, file in zip(run, kept, strict=True):

@@ -1,13 +1,15 @@
 """Remote input files whose bytes come through the disk cache."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import field, replace
 from typing import Any
 
 from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place, Stat
-from shardtool._loaders.cache import DiskCache
+from shardtool._core.storage.downloads import Cache, Download, Span
+from shardtool._loaders.cache import DiskCache, Part
 from shardtool._sources.files import InputFile
 
 
@@ -68,6 +70,30 @@ class _CachedStore:
         return data
 
 
+class _CachedDownload(Download):
+    """What is on disk is read directly. Fetching it ahead would only add copies."""
+
+    def __init__(self, store: _CachedStore, *settings: Any) -> None:
+        backend: Any = store
+        super().__init__(backend, store.place.path, *settings)
+        self._disk, self._file = store.cache, (store.key, store.stat.size)
+        self._latest: list[Part] = []  # The next read usually starts in the last part.
+
+    def expect(self, spans: Iterable[Span]) -> None:
+        super().expect(span for span in spans if not self._disk.seems_to_hold(*self._file, *span))
+
+    def read(self, size: int = -1) -> bytes:
+        start, end = self.tell(), self._file[1]
+        stop = end if size < 0 else min(start + size, end)
+        if start < stop and self._disk.seems_to_hold(*self._file, start, stop):
+            parts = self._disk.kept(*self._file, start, stop, self._latest)
+            if all(part.data is not None for part in parts):
+                self._latest = parts[-1:]
+                self.seek(stop)
+                return b"".join(part.between(start, stop) for part in parts)
+        return super().read(size)
+
+
 @frozen(slots=True)
 class _CachedPlace(Place):
     store: Any = field(default=None, repr=False, compare=False)
@@ -79,3 +105,8 @@ class _CachedPlace(Place):
     @property
     def parent(self) -> Place:
         return self.store.place.parent
+
+    def download(
+        self, stat: Stat, cache: Cache | None, least: int = 0, lead: float = 0
+    ) -> Download:
+        return _CachedDownload(self.store, stat, cache, least, lead)

@@ -18,6 +18,7 @@ from shardtool._loaders.sampling import Sampling
 from shardtool._loaders.state import from_state, settings_of, to_state
 from shardtool._loaders.surroundings import Surroundings
 from shardtool._loaders.torch_batches import Batcher
+from shardtool._loaders.torch_transfer import Parcel
 from shardtool._options.values import check_least
 
 _USE_STATEFUL = (
@@ -128,7 +129,7 @@ class TorchLoader(torch.utils.data.IterableDataset):
         context, size = self._feed.handles[0].context, self._sampling.batch_size or 1
         context = replace(context, threads=1) if position.workers > 1 else context
         left = Pass(self._feed, self._sampling, position, self._rank)
-        done = 0
+        done, is_sent = 0, get_worker_info() is not None
         for run in left.runs(lambda rows: rows.read(context)):
             for batch in self._batcher(run, context.threads):
                 batch = self._transform(batch) if self._transform else batch
@@ -136,6 +137,6 @@ class TorchLoader(torch.utils.data.IterableDataset):
                 done += size
                 rest = -(position.stages[-1][1] + done) % position.batch_rows * (done >= left.rows)
                 self._position = position.after(done + rest)
-                yield batch
+                yield Parcel(batch) if is_sent and type(batch) is dict else batch
         # A worker's end is not the end of the pass.
         self._position = self._position if get_worker_info() else None

@@ -191,6 +191,20 @@ def test_a_transform_runs_in_the_workers():
     assert len(set(processes) - {os.getpid()}) == 2 and sum(map(len, batches)) == 100
 
 
+def test_tensors_of_any_size_and_type_leave_a_worker():
+    import torch
+
+    def transform(batch):
+        return batch | {"half": batch["x"].bfloat16(), "large": torch.ones(2**19), "n": 3}
+
+    loader = converted(mixed(20)).to_torch(10, transform=transform)
+    for sent, own in zip(in_workers(loader), loader, strict=True):
+        assert type(sent) is dict and list(sent) == list(own) and sent.pop("n") == 3
+        assert sent.pop("word").tolist() == own["word"].tolist()
+        assert all(v.equal(own[n]) and v.dtype == own[n].dtype for n, v in sent.items())
+        sent["id"] += 1
+
+
 def test_single_rows_for_a_collator():
     import torch
 

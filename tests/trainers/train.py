@@ -91,7 +91,7 @@ def keras_predicts(workers):
     import keras
 
     keras.distribution.set_distribution(None)
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
     if workers is None:
         batches = DATASET.to_tensorflow(16).map(lambda batch: batch["id"][:, None])
     else:
