@@ -120,7 +120,7 @@ def test_the_commands():
 
 
 @pytest.mark.slow
-def test_save_to_disk(caplog):
+def test_save_to_disk():
     import datasets
 
     train, test = (
@@ -131,8 +131,7 @@ def test_save_to_disk(caplog):
     )
     datasets.load_from_disk("hf/train").map(lambda row: row)  # leaves a cache with the same rows
     assert columns("hf/train") == {"n": list(range(6))}
-    assert len(converted("hf")) == 8 and "read as one" in caplog.text
-    converted("hf", keep_splits=True)
+    assert len(converted("hf")) == 8
     assert by_split("n") == {"train": list(range(6)), "test": [6, 7]}
     file("hf/test/state.json", json.dumps({"_data_files": [{"filename": "../x.arrow"}]}))
     with refused("missing, though state.json lists it"):

@@ -5,7 +5,6 @@ from collections.abc import Container, Iterator
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.schema import is_listlike, plain_type, true_type, walk
 from shardtool._core.risks import refuse_unless
@@ -26,7 +25,7 @@ def check_column(column: pa.Array, where: str, allowed: Container[str]) -> None:
 def check_order(categories: pa.Array, where: str, allowed: Container[str]) -> None:
     """`where` names the input and the column."""
     categories = conform(categories, plain_type(true_type(categories.type)))
-    if not categories.equals(categories.take(pc.sort_indices(categories))):
+    if not categories.equals(categories.sort()):
         shown = [brief(value) for value in categories[:_MOST_SHOWN].to_pylist()]
         shown += ["..."] if len(categories) > _MOST_SHOWN else []
         refuse_unless(

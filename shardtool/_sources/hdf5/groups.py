@@ -79,12 +79,13 @@ class Groups:
         return self._only(list(filter(self._is_group, found)), found, _NOT_GROUPS) or found
 
     def _splits_in(self, path: str) -> list[str]:
-        inside = [posixpath.join(path, name) for name in sorted(self._children(path))]
-        groups = {posixpath.basename(each): each for each in inside if self._is_group(each)}
-        splits = [groups[name] for name in sorted(of_folders_together(groups))]
-        if 2 * len(splits) < len(groups):
+        names = sorted(self._children(path))
+        named = [posixpath.join(path, name) for name in sorted(of_folders_together(names))]
+        splits = list(filter(self._is_group, named))
+        if not splits or not (self._request.requires_splits or self._are_meant(splits)):
             return []
-        if not self._request.requires_splits and not self._are_meant(splits):
+        inside = [posixpath.join(path, name) for name in names]
+        if 2 * len(splits) < sum(map(self._is_group, inside)):
             return []
         return self._only(splits, inside, _NO_SPLITS)
 
