@@ -89,7 +89,9 @@ def test_periods_and_ordered_categories_in_a_frame():
         converted(frame)
     expected = {"index": [date(2024, 4, 1), date(2024, 7, 1)], "size": ["m", "s"]}
     assert converted(frame, allow="raw-values").to_pydict() == expected
-    assert len(converted(pd.DataFrame({"bin": pd.cut([1, 5, 9], 3)}))) == 3
+    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 9]), "q": pd.Categorical(frame.index)})
+    bins = [{"left": 0, "right": 2}, {"left": 2, "right": 9}]
+    assert converted(frame).to_pydict() == {"bin": bins, "q": expected["index"]}
 
 
 @each_format

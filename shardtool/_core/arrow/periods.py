@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays, ndarrays
+from shardtool._core.arrow.conform import conform
 
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
@@ -19,8 +20,9 @@ _NAME, _SETTINGS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 
 def frequency_of(field: pa.Field) -> str | None:
     """It is in the type where pandas has registered that, and otherwise in the metadata."""
-    if getattr(field.type, "extension_name", None) == "pandas.period":
-        return field.type.freq
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if getattr(kind, "extension_name", None) == "pandas.period":
+        return kind.freq
     metadata = field.metadata or {}
     if metadata.get(_NAME) != b"pandas.period":
         return None
@@ -29,7 +31,7 @@ def frequency_of(field: pa.Field) -> str | None:
 
 def starts(ordinals: pa.Array, frequency: str) -> pa.Array:
     """Raises ValueError for a frequency that is not known."""
-    ordinals = getattr(ordinals, "storage", ordinals)
+    ordinals = conform(ordinals, pa.int64())
     times = starts_of_numbers(arrays.numbers(ordinals), frequency)
     kind = ndarrays.to_arrow(times[:0]).type
     return arrays.from_numbers(times.view(np.int64), kind, arrays.validity(ordinals))

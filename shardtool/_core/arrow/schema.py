@@ -144,7 +144,9 @@ def true_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         return kind if kind in (pa.json_(), pa.uuid()) else true_type(kind.storage_type, depth)
     if types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, true_type(kind.value_type, depth))
+        entries = true_type(kind.value_type, depth)
+        # Arrow cannot make a dictionary of nested values, such as the intervals of pandas.cut.
+        return entries if is_nested(entries) else pa.dictionary(kind.index_type, entries)
     if types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
     if kind == pa.month_day_nano_interval():
