@@ -131,7 +131,7 @@ def test_what_the_columns_show_to_be_wrong(text, message):
 
 def test_a_failure_names_its_row_in_the_file(either_way):
     file("in.csv", "id,text\n" + "".join(f"{n},{'x' if n == 700 else n}\n" for n in range(900)))
-    with refused(r"in.csv, row 701.*--derive failed.*try\("):
+    with refused(r"in.csv, row 701.*derive failed.*try\("):
         converted("in.csv", where="id % 2 = 0", derive="n=text::int")
     assert converted("in.csv", derive="n=try(text::int)")["n"].null_count == 1
     assert len(converted("in.csv", where="id % 2 = 1", derive="n=text::int")) == 450
@@ -142,7 +142,7 @@ def test_a_filter_that_keeps_nothing(format):
     with refused(r"No rows are left of 9 rows \(dropped by where: 9\).*--allow-empty"):
         converted(mixed(9), where="null::bool", format=format)
     assert not Path("out").exists()
-    steps = {"categorify": "word", "standardize": "x", "dedupe": "id", "split": "a=0.5,b=0.5"}
+    steps = {"categorify": "word", "standardize": "x", "dedupe": "id", "split": "train=0.5,b=0.5"}
     found = converted(mixed(9), where="false", format=format, allow_empty=True, **steps)
     assert (len(found), found.schema.field("word").type) == (0, pa.int64())
 
