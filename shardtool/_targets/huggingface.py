@@ -133,8 +133,6 @@ def _features_of_tars(manifest: Manifest) -> list[Feature]:
     differs = any(column in nulls or len(own) > 1 for column, own in names.items())
     if not (differs or manifest.has_older_schemas or manifest.reader == "huggingface"):
         return []
-    if not all(names.values()) and not hasattr(manifest, "members"):
-        return []
     schema = plain_schema(manifest.schema)
     if shared := [field for field in schema if field.name not in members]:
         features = [{"name": SHARED, **_feature(wire_type(pa.struct(shared)))}]
@@ -151,9 +149,9 @@ def _names_of(member: dict[str, str], manifest: Manifest) -> list[str]:
     if not member["name"].endswith(SNIFFED):
         return [member["name"]]
     possible = [member["name"][:-1] + each for each in extensions_for(member["holds"])]
-    if (written := getattr(manifest, "members", None)) is None:
-        return possible if manifest.appends else []
-    return [name for name in possible if name in written]
+    if manifest.members is None:  # An older release began the dataset, and did not record them.
+        return possible
+    return [name for name in possible if name in manifest.members]
 
 
 def _member_feature(name: str, kind: pa.DataType) -> Feature:

@@ -101,11 +101,13 @@ def test_its_media_become_members_that_decode(featured, caplog):
 
 @slow
 @pytest.mark.parametrize("late", [[b"\xff\xd8\xff"] * 5 + [png(0)], [None] * 5 + [png(0)]])
-def test_a_column_of_a_tar_that_it_would_lose(late, caplog):
+def test_a_column_of_a_tar_that_comes_late(late, caplog):
     converted({"id": range(6), "v": late}, format="webdataset", num_shards=1)
-    assert "would lose 'v.png'" in caplog.text
-    assert "v.png" not in stock.loaded_by_hugging_face("out")["train"].column_names
-    assert "would lose 'v.png'" in mended("huggingface", "out")
+    assert stock.loaded_by_hugging_face("out")["train"][5]["v.png"].size == (2, 1)
+    assert "would lose" not in caplog.text and run(
+        "inspect", "out", "--for", "huggingface", "--check"
+    )
+    assert "would lose 'v.png'" in mended("huggingface", shutil.copy(shards()[0], "loose.tar"))
     assert stock.huggingface("mended") == late
 
 

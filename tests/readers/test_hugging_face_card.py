@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import stock
 from helpers import converted, spelled, tensor
-from kinds import COLUMNS, ROWS, column, expected, plain
+from kinds import COLUMNS, ROWS, column, expected, plain, png
 from random_tables import random_table
 
 import shardtool
@@ -67,3 +67,31 @@ def test_random_columns(seed):
     for field in stored.schema:
         assert not any(map(pa.types.is_map, walk(field.type)))
         assert spelled(found[field.name]) == spelled(stored[field.name]), field
+
+
+def test_members_of_a_tar_that_come_late_or_seldom():
+    table = {
+        "id": range(7),
+        "note": [None] * 6 + ["late"],
+        "caption": ["a", None] * 3 + ["b"],
+        "blob": [None] * 6 + [b"x"],
+        "grid": tensor(np.arange(28.0).reshape(7, 2, 2)).take([None] * 6 + [6]),
+    }
+    converted(table, format="webdataset", member="caption=txt", num_shards=1)
+    rows = loaded()[:]
+    assert rows["json"][5:] == [{"id": 5, "note": None}, {"id": 6, "note": "late"}]
+    assert rows["txt"] == table["caption"] and rows["blob.bin"] == table["blob"]
+    assert rows["grid.npy"] == [None] * 6 + [[[24, 25], [26, 27]]]
+
+
+def test_a_tar_with_a_png_among_jpegs_and_an_appended_column():
+    shardtool.convert({"v": [b"\xff\xd8\xff"] * 6}, "out", format="webdataset", append=True)
+    shardtool.convert({"v": [png(7)], "late": [1]}, "out", format="webdataset", append=True)
+    found = loaded()
+    assert found[6]["v.png"].getpixel((0, 0)) == (7, 0, 0) and found[6]["json"] == {"late": 1}
+    assert found.data["v.jpg"][0]["bytes"].as_py() == b"\xff\xd8\xff"
+
+
+def test_a_tar_whose_row_is_all_nulls():
+    converted({"v": [None, b"x"]}, format="webdataset")
+    assert loaded()["v.bin"][:] == [None, b"x"]
