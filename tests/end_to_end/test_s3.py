@@ -26,6 +26,7 @@ from helpers import (
     file,
     mixed,
     parquet,
+    picture,
     read,
     refused,
     run,
@@ -414,3 +415,12 @@ def test_a_bucket_with_object_lock(bucket):
     with proxy(bucket, [], needs_checksum) as url:
         shardtool.convert(blobs(10), bucket / "out", storage_options={"endpoint_url": url})
     assert read(bucket / "out") == read("blobs.parquet")
+
+
+def test_a_version_of_a_picture(bucket):
+    versioning = {"Status": "Enabled"}
+    bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration=versioning)
+    old, new = picture("a.png", 1), picture("a.png", 2)
+    version = bucket.client.put_object(Bucket=bucket.name, Key="d/a.png", Body=old)["VersionId"]
+    urls = [f"{bucket.put('d/a.png', new)}?versionId={version}", bucket.put("d/b.png", new)]
+    assert columns(urls)["image"] == [old, new]

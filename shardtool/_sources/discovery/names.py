@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from shardtool._core.storage.secrets import S3_VERSION
 from shardtool._sources.compression import SUFFIXES
 
 _EXTENSIONS = {
@@ -26,6 +27,7 @@ ARCHIVE_ENDING = re.compile(r"\.(zip|tgz|tbz2?|txz|tar(\.[a-z][a-z0-9]{0,3})?)$"
 
 
 def ending_of(name: str) -> str:
+    name = name.partition(S3_VERSION)[0]
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
