@@ -6,10 +6,11 @@
 #include "stable_abi.h"
 
 Loop contains, count_bytes, csv_last_record_end, csv_split, deflate_stored, dictionary_decode,
-    examples_decode, examples_encode, find_nulls, hash_bytes, json_encode, lzf_decompress,
-    mix_words, parquet_encode, parquet_longest_entry, parquet_place, parquet_row_marks,
-    records_split, sort_ties, sort_words, tar_encode, tar_keys, thrift_read, ties_are_equal,
-    use_processor, weigh_rows;
+    examples_decode, examples_encode, find_nulls, hash_bytes, json_encode, keys_find, keys_hash,
+    keys_index, keys_pack, lzf_decompress, minhash, mix_words, parquet_encode,
+    parquet_longest_entry, parquet_place, parquet_row_marks, parquet_unpack, records_split,
+    sort_ties, sort_words, tar_encode, tar_keys, thrift_read, ties_are_equal, use_processor,
+    weigh_rows;
 
 /* A letter for each argument: an Arrow array, windows (as native.pyi has them), bytes, labels (a
    tuple of bytes), a number, or the function that the loop may ask. An array or windows come
@@ -33,12 +34,18 @@ static struct Entry {
     ENTRY(find_nulls, "w"),
     ENTRY(hash_bytes, "a"),
     ENTRY(json_encode, "albbn"),
+    ENTRY(keys_find, "nbbbnbb"),
+    ENTRY(keys_hash, "nbb"),
+    ENTRY(keys_index, "nbb"),
+    ENTRY(keys_pack, "a"),
     ENTRY(lzf_decompress, "bn"),
+    ENTRY(minhash, "a"),
     ENTRY(mix_words, "b"),
     ENTRY(parquet_encode, "wlnf"),
     ENTRY(parquet_longest_entry, "bn"),
     ENTRY(parquet_place, "bbn", .is_brief = true),
     ENTRY(parquet_row_marks, "bnnnn"),
+    ENTRY(parquet_unpack, "bnnnbn"),
     ENTRY(records_split, "bn"),
     ENTRY(sort_ties, "bbb"),
     ENTRY(sort_words, "an"),

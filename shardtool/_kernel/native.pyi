@@ -157,3 +157,32 @@ def parquet_row_marks(
 
     Gives those counts as int64, the rows begun in all, and what is due in the next page.
     """
+
+def keys_pack(batch: pa.RecordBatch, /) -> tuple[int, memoryview, memoryview]:
+    """Each row of flat columns as one key: their width, their int64 edges and their bytes.
+
+    Keys of one width have no edges, and the others have the width 0.
+    """
+
+def keys_hash(width: int, edges: _Bytes, data: _Bytes, /) -> memoryview:
+    """A uint64 for each key."""
+
+def keys_index(width: int, edges: _Bytes, data: _Bytes, /) -> tuple[memoryview, memoryview]:
+    """For each key, the first row that has it, as an int32; and the slots of a hash table."""
+
+def keys_find(
+    width: int, edges: _Bytes, data: _Bytes, slots: _Bytes, /, *sought: Any
+) -> memoryview:
+    """For each of the packed keys that are sought, its first row in the table, or -1."""
+
+def minhash(texts: pa.RecordBatch, /) -> memoryview:
+    """128 uint16 for each row. The columns are a text, and the same in lower case."""
+
+def parquet_unpack(
+    runs: _Bytes, width: int, used: int, count: int, table: _Bytes, size: int, /
+) -> tuple[memoryview, int, int]:
+    """The table's entries, of `size` bytes each, for `count` numbers in the hybrid encoding.
+
+    The first `used` numbers are passed over. It also returns the bytes of the runs that it has
+    finished, and how many numbers it has used of the next one.
+    """
