@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.decoding import check_whole
 from shardtool._formats.webdataset.extensions import extensions_for, sniff
 
 IMAGE, AUDIO, VIDEO = "image", "audio", "video"
@@ -26,7 +27,6 @@ _LIBRARIES = {IMAGE: ("PIL.Image", "Pillow"), AUDIO: ("soundfile", "soundfile")}
 _PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 _PIXEL_BYTES = 8  # A decoded pixel takes four, and some decoders hold a copy.
 _SOUND_BLOCK = 1 << 16  # frames
-_UNSTATED_SIZE = 0x7FFFF000  # A WAV file that was written to a pipe claims this much data or more.
 
 
 class Undecodable(Exception):
@@ -87,11 +87,7 @@ def measure(kind: str, data: bytes, format: str, memory: int) -> dict[str, float
         frames = 0
         while count := len(sound.read(_SOUND_BLOCK // sound.channels + 1, "float32")):
             frames += count
-        # libsndfile reads a cut WAV or AIFF file short, and says so only in its log.
-        stated = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info)
-        is_cut = stated and int(stated[2]) < int(stated[1]) < _UNSTATED_SIZE
-        if is_cut or (format == "flac" and frames < sound.frames < 2**62):
-            raise Undecodable("the sound is cut short")
+        check_whole(sound, data, frames)
         rate = sound.samplerate
         return {"seconds": frames / rate, "rate": rate, "channels": sound.channels}
 
