@@ -14,6 +14,7 @@ from shardtool._formats.tfrecord.features import (
     is_raw,
     leaf_kind,
     lengths_name,
+    null_marks_of,
 )
 from shardtool._loaders.leaves import fixed_shape
 
@@ -52,9 +53,10 @@ def feature_spec_source(schema: pa.Schema, nulls: frozenset[str], doubles: Doubl
     lines = ["import tensorflow as tf", "", "feature_spec = {"]
     rests = {}
     for field in schema:
-        for name, feature, remark in _features(
-            field.name, field.type, field.name in nulls, doubles, []
-        ):
+        features = list(_features(field.name, field.type, field.name in nulls, doubles, []))
+        for name in null_marks_of(field.name, field.type) if field.name in nulls else ():
+            features.append((name, "tf.io.RaggedFeature(tf.int64)", "the positions of null items"))
+        for name, feature, remark in features:
             lines.append(f"    {name!a}: {feature},{f'  # {remark}' if remark else ''}")
             if name in doubles.rests:
                 rests[name] = doubles.rests[name]

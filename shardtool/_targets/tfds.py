@@ -21,7 +21,7 @@ from shardtool._core.names import distinct
 from shardtool._core.words import listed
 from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest
 from shardtool._formats.tfrecord.doubles import Doubles
-from shardtool._formats.tfrecord.features import is_raw
+from shardtool._formats.tfrecord.features import is_raw, null_marks_of
 from shardtool._options.output import Encoding
 from shardtool._targets.base import AS_JSON, Target, shards_by_split
 
@@ -55,10 +55,13 @@ class Tfds(Target):
             )
             for field in manifest.schema
         }
+        for name in nulls:
+            for marks in null_marks_of(name, plain_type(manifest.schema.field(name).type)):
+                features[marks] = _feature(pa.list_(pa.int64()), None, False, False)
         if nulls:
             tell(
                 f"TFDS has no nulls, so each value of {listed(nulls)} comes as a sequence, which "
-                "is empty for a null."
+                "is empty for a null. Beside a list, NAME/nulls_1 has the positions of null items."
             )
         files = {
             "dataset_info.json": json.dumps(_info(manifest, tell), indent=1),

@@ -67,11 +67,12 @@ def parsed(source):
 
 @pytest.mark.slow
 def test_the_feature_spec_parses_the_shards():
-    table = TABLE | {"it's": [[[1.5], []], []], "pairs": [[{"k": "a", "v": [1, 2]}], None]}
+    table = TABLE | {"it's": [[[1.5], []], []], "pairs": [[{"k": "a", "v": [1, None]}], None]}
     shardtool.convert(parquet("in.parquet", table), "out", format="tfrecord")
     found = parsed(run("schema", "out", "--to", "tensorflow").stdout)
     assert found["n"].to_list() == [[1], []] and found["t"].shape == (2, 2, 2)
-    assert found["it's"].to_list() == table["it's"] and found["pairs/v"].to_list() == [[[1, 2]], []]
+    assert found["it's"].to_list() == table["it's"] and found["pairs/v"].to_list() == [[[1, 0]], []]
+    assert found["pairs/v/nulls_2"].to_list() == [[1], []]
 
 
 @pytest.mark.slow

@@ -85,7 +85,8 @@ def test_tfds():
     import tensorflow_datasets as tfds
 
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    holes = {"holes": [None if row == 3 else [value] for row, value in enumerate(VALUES)]}
+    holes = {"holes": [None if row == 3 else [value, None] for row, value in enumerate(VALUES)]}
+    holes["pairs"] = [[{"k": None}, None]] * 12
     table = pa.table(FLAT | LISTS | holes).drop_columns("x/rest")
     shardtool.convert(table, "out", for_="tfds")
     rows = list(tfds.builder_from_directory("out").as_dataset("train").as_numpy_iterator())
@@ -93,7 +94,9 @@ def test_tfds():
         for name in ("x", "grid", "list"):
             assert_exact(found[name], expected[name])
         assert_exact(found["gap"], [] if expected["gap"] is None else [expected["gap"]])
-        assert_exact(found["holes"], expected["holes"] or [])
+        assert_exact(found["holes"], [expected["x"], 0.0] if expected["holes"] else [])
+        assert_exact(found["holes/nulls_1"], [1] if expected["holes"] else [])
+        assert_exact(found["pairs/k/nulls_1"], [0, 1])
         assert_exact(found["point"]["y"], expected["x"])
         assert_exact(found["items"]["z"], [expected["x"], 0.25])
 

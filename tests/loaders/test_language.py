@@ -98,3 +98,20 @@ def test_a_model_has_the_same_loss_as_on_each_document(attention, pad_to):
     assert model(**batch).loss.item() == pytest.approx(right, rel=1e-5)
     del batch["position_ids"]
     assert model(**batch).loss.item() != pytest.approx(right, rel=1e-3)
+
+
+@pytest.mark.trainers
+def test_trainer_learns_from_flat_rows():
+    from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=10, num_hidden_layers=1, **sizes))
+    dataset = opened(
+        input_ids=[[1, 2, 3, 4, 1, 2, 3], [1, 2, 3, 4, 5]] * 40, seq_lengths=[[4, 3], [5]] * 40
+    )
+    rows = dataset.to_torch(None, shuffle=True, flatten=True, pad_to=8, world_size=1)
+    settings = {"learning_rate": 0.02, "logging_steps": 5, "save_strategy": "no"}
+    trainer = Trainer(model, TrainingArguments("run", use_cpu=True, **settings), train_dataset=rows)
+    trainer.train()
+    losses = [step["loss"] for step in trainer.state.log_history if "loss" in step]
+    assert losses[-1] < losses[0] / 3 and not model.config.use_cache

@@ -81,6 +81,11 @@ def places_of(
             yield from places_of(f"{name}/{field.name}", field.type, depth)
 
 
+def null_marks_of(name: str, kind: pa.DataType) -> list[str]:
+    """The features that say which items of a column's lists are null."""
+    return [nulls_name(each, depth) for each, _, depth in places_of(name, kind) if depth]
+
+
 def doubles_for(schema: pa.Schema, encoding: Encoding) -> Doubles:
     """How new shards of these plain columns keep their float64 values."""
     places = (place for column in schema for place in places_of(column.name, column.type))
