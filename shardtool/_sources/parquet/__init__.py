@@ -29,6 +29,7 @@ from shardtool._sources.files import InputFile
 from shardtool._sources.parquet.losses import Losses
 from shardtool._sources.parquet.pages import Cost
 from shardtool._sources.parquet.reader import Reader
+from shardtool._sources.parquet.tensors import batches_of
 from shardtool._sources.reader import Request, Scanned
 
 __all__ = ["scan", "settle"]
@@ -183,7 +184,9 @@ class RowGroups(Piece):
                 skip, count = wanted_rows[group]
                 sizes = _batch_sizes(reader, group, wanted.names, context)
                 sizes = map(min, sizes, repeat(skip + count))
-                batches = reader.batches(group, wanted.names, sizes, context.buffer_bytes)
+                batches = batches_of(
+                    reader, self.file, group, wanted.names, sizes, context.buffer_bytes
+                )
                 yield from trimmed(batches, skip, count)
 
     def _fetched(

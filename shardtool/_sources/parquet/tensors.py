@@ -55,10 +55,13 @@ def batches_of(
     rest = reader.batches(group, others, sizes, buffers) if others else None
     left = reader.groups.rows[group]
     while left:
-        batch = next(rest) if rest else None
-        rows = min(left, next(sizes)) if batch is None else len(batch)
-        columns = [tensors[name].take(rows) if name in tensors else batch[name] for name in names]
-        yield pa.record_batch(columns, names)
+        if rest:
+            batch = next(rest)
+            rows, columns = len(batch), dict(zip(others, batch.columns, strict=True))
+        else:
+            rows, columns = min(left, next(sizes)), {}
+        columns |= {name: each.take(rows) for name, each in tensors.items()}
+        yield pa.record_batch([columns[name] for name in names], names)
         left -= rows
 
 
