@@ -177,7 +177,7 @@ INLINE void find_all(Job *job, const Table table, const Keys sought, uint8_t *fi
 
 void keys_index(Job *job, const Argument *arguments) {
     Keys keys = keys_in(job, arguments);
-    Buffer *slots = new_buffer(job, 4 * (2 * keys.count + 1));
+    Buffer *slots = new_buffer(job, 4 * (keys.count + keys.count / 2 + 1));
     memset(slots->data, 0, slots->size = slots->capacity);
     find_all(job, table_of(keys, (Span){slots->data, slots->size}), keys, slots->data);
     give_buffer(job, slots);

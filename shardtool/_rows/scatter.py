@@ -1,6 +1,8 @@
 """Bringing values that a sort has moved back into the order of their rows."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -44,5 +46,15 @@ def _filled(pairs: Rows, default: int, window: tuple[int, int], context: Context
         rows, values = map(arrays.numbers, batch.columns)
         inside = (start <= rows) & (rows < stop)
         filled[rows[inside] - start] = values[inside]
-    spans = (filled[at : at + _SPAN_ROWS] for at in range(0, len(filled), _SPAN_ROWS))
-    return stage((serialize(pa.record_batch([each], [field.name])) for each in spans), context)
+    return staged_column(filled, field.name, context)
+
+
+def staged_column(values: np.ndarray, name: str, context: Context) -> Piece:
+    return stage(
+        (serialize(pa.record_batch([own], [name])) for own, _ in in_spans(values)), context
+    )
+
+
+def in_spans(rows: Any) -> Iterator[tuple[Any, int]]:
+    """Slices of a long array or batch, each with the number of its first row."""
+    return ((rows[at : at + _SPAN_ROWS], at) for at in range(0, len(rows), _SPAN_ROWS))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,15 +24,21 @@ from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.views import Change, beside
+from shardtool._rows.views import Change, beside, masked
 from shardtool._steps import lookup, vocabulary
 from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
-from shardtool._steps.fitting import FIT_HELP, earlier_entries, rows_to_learn_from
+from shardtool._steps.fitting import (
+    FIT_HELP,
+    earlier_entries,
+    may_learn_more,
+    new_rows_to_learn_from,
+    rows_to_learn_from,
+)
 from shardtool._steps.shape import Shape
 from shardtool._steps.stored import StoredDataset
-from shardtool._steps.vocabulary import ID, UNSEEN, VALUE, comparable, item_of, values_in
+from shardtool._steps.vocabulary import COUNT, ID, UNSEEN, VALUE, comparable, item_of, values_in
 
 Kinds = Mapping[str, pa.DataType]  # Each column's values are compared in this type.
 
@@ -41,7 +48,8 @@ class Categorify(Step):
     """Replace each value by an int64 id, in lists too.
 
     Null is 0, and a value that training did not have is 1. The others start at 2, with the most
-    frequent first. The dataset keeps the list of values, which is called the vocabulary.
+    frequent first. The dataset keeps the list of values, which is called the vocabulary. On an
+    append, new values of the training split get the next ids.
     """
 
     name, example, learns = "categorify", "categorify user_id,c*", True
@@ -64,26 +72,30 @@ class Categorify(Step):
         new = [f.with_type(pa.list_(ID.type) if is_listlike(f.type) else ID.type) for f in schema]
 
         def run(rows: Rows, execution: Execution) -> Rows:
+            workers = execution.workers
             if fitted and earlier is not None:
-                found = {
-                    n: _staged(fitted, e["file"], execution.context) for n, e in earlier.items()
-                }
+                found = {n: _staged(fitted, e["file"], workers.context) for n, e in earlier.items()}
             else:
                 known = rows_to_learn_from(rows, self.fit, self.name, execution)
-                found = vocabulary.learn(known.only(schema.names), execution.workers)
+                found = vocabulary.learn(known.only(schema.names), workers)
+            if fitted and may_learn_more(environment):
+                known = new_rows_to_learn_from(rows, self.fit, self.name, fitted, execution)
+                for name, fresh in vocabulary.learn(known.only(schema.names), workers).items():
+                    kind = _common(schema.field(name), found[name].schema.field(VALUE).type)
+                    found[name] = _grown(found[name], fresh, kind, workers)
             for name, own in found.items():
-                file = execution.keep_table(VOCABULARY, own)
-                execution.fitted[keys[name]] = {"size": len(own), "file": file}
-            return _with_ids(rows, new, found, execution.workers)
+                execution.fitted[keys[name]] = _entry(own, (earlier or {}).get(name), execution)
+            return _with_ids(rows, new, found, workers)
 
         def serve(wanted: list[str]) -> Change:
             assert fitted and earlier is not None
             tables = {}
             for name in wanted:
                 file = earlier[name]["file"]
-                values = environment.once(file, partial(_values, fitted, file))
-                kind = _common(schema.field(name), values.type)
-                tables[name] = environment.once((file, kind), partial(_ServedIds, values, kind))
+                column = schema.field(name)
+                tables[name] = environment.once(
+                    (file, column), partial(_served, fitted, file, column)
+                )
             return Change(wanted, wanted, partial(_encoded, tables))
 
         return StepPlan(
@@ -97,6 +109,14 @@ class Categorify(Step):
         )
 
 
+def _entry(own: Rows, earlier: dict[str, Any] | None, execution: Execution) -> dict[str, Any]:
+    """It lists the vocabularies that this one grew from, as their ids mean the same in it."""
+    entry = {"size": len(own), "file": execution.keep_table(VOCABULARY, own)}
+    if earlier and earlier["file"] != entry["file"]:
+        entry["extends"] = [*earlier.get("extends", ()), earlier["file"]]
+    return (earlier or {}) | entry
+
+
 def _stored(dataset: StoredDataset, file: str) -> Iterator[pa.RecordBatch]:
     return read_table(dataset.folder, dataset.manifest.side_file(file), "a vocabulary")
 
@@ -106,8 +126,19 @@ def _staged(dataset: StoredDataset, file: str, context: Context) -> Rows:
     return as_rows([piece], piece.schemas[0], "the vocabulary")
 
 
-def _values(dataset: StoredDataset, file: str) -> pa.Array:
-    return pa.concat_arrays([batch.column(0) for batch in _stored(dataset, file)])
+def _served(dataset: StoredDataset, file: str, column: pa.Field) -> "_Ids":
+    known = [batch.column(0) for batch in _stored(dataset, file)]
+    kind = _common(column, known[0].type)
+    return _Ids(lookup.Table(pa.record_batch([values_in(v, kind)], [VALUE]) for v in known), kind)
+
+
+def _grown(known: Rows, fresh: Rows, kind: pa.DataType, workers: Workers) -> Rows:
+    """The values of `fresh` that a vocabulary lacks follow its own, in their order."""
+    values, keys = (_compared_as(each, kind) for each in (fresh, known))
+    unseen = masked(fresh, lookup.absent(lookup.positions(values, keys, workers), workers))
+    if not len(unseen):
+        return known
+    return Rows(known.parts + unseen.parts, Selection.whole(pa.schema([(VALUE, kind), COUNT])))
 
 
 def _common(column: pa.Field, known: pa.DataType) -> pa.DataType:
@@ -129,51 +160,39 @@ def _with_ids(rows: Rows, new: list[pa.Field], known: Mapping[str, Rows], worker
     plain, room = rows.selection.plain, lookup.room(rows, workers.context)
     kinds = {n: _common(plain.field(n), own.schema.field(VALUE).type) for n, own in known.items()}
     result, after = rows, rows.selection.changed(new)
-    sizes = {name: lookup.memory_for(own.size, len(own)) for name, own in known.items()}
+    sizes = {name: lookup.table_memory(own.only([VALUE]), own.size) for name, own in known.items()}
     for group in lookup.sharing_memory(sizes, room):
         schema = pa.schema(after.schema.field(name) for name in group)
         if sizes[group[0]] > room:
             ids = _sorted_ids(rows.only(group), known[group[0]], kinds[group[0]], schema, workers)
         else:
-            tables = {name: _Ids(known[name], kinds[name]) for name in group}
-            # Arrow builds its table anew for each batch, so a batch is to be about as large.
-            weight = sum(known[name].size for name in group)
-            encode = partial(_encoded, tables)
-            ids = computed(rows.only(group), encode, schema, workers, "Encoding", weight)
+            keys = {name: lookup.InMemory(_compared_as(known[name], kinds[name])) for name in group}
+            encode = partial(_encoded, {name: _Ids(keys[name], kinds[name]) for name in group})
+            ids = computed(rows.only(group), encode, schema, workers, "Encoding")
         result = beside(result, ids, result.selection.changed(list(schema)))
     return result
 
 
 class _Ids:
-    """A vocabulary that each task loads once."""
+    """A deleted value is a null in its vocabulary. No null finds that, as the first row is one."""
 
-    def __init__(self, vocabulary: Rows, kind: pa.DataType) -> None:
-        self.kind, self._table = kind, lookup.InMemory(vocabulary.only([VALUE]), kind)
-
-    def of(self, values: pa.Array, context: Context) -> pa.Array:
-        return self._table.positions(values, context).fill_null(UNSEEN).cast(ID.type)
-
-
-class _ServedIds:
-    """A vocabulary in a dict, as a call for one row cannot wait for Arrow to build a table."""
-
-    def __init__(self, known: pa.Array, kind: pa.DataType) -> None:
-        self.kind = kind
-        keys = self._keys(values_in(known, kind))
-        self._ids = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
-
-    def _keys(self, values: pa.Array) -> list:
-        """Floats and times go by their bits, which Python's own types would not keep apart."""
-        if pa.types.is_floating(self.kind) or pa.types.is_temporal(self.kind):
-            values = values.view(pa.int32() if self.kind.bit_width == 32 else pa.int64())
-        return values.to_pylist()
+    def __init__(self, table: lookup.InMemory | lookup.Table, kind: pa.DataType) -> None:
+        self.kind, self._table = kind, table
 
     def of(self, values: pa.Array, context: Context) -> pa.Array:
-        return pa.array([self._ids.get(key, UNSEEN) for key in self._keys(values)], ID.type)
+        table = (
+            self._table if isinstance(self._table, lookup.Table) else self._table.loaded(context)
+        )
+        found = table.positions(pa.record_batch([values], [VALUE]))
+        return pa.array(np.where(found == lookup.ABSENT, UNSEEN, found))
+
+
+def _compared_as(known: Rows, kind: pa.DataType) -> Rows:
+    return Rows(known.parts, Selection.whole(pa.schema([(VALUE, kind)])))
 
 
 def _encoded(
-    tables: Mapping[str, _Ids | _ServedIds], batch: pa.RecordBatch, first: int, context: Context
+    tables: Mapping[str, _Ids], batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
     columns = []
     for table, column in zip(tables.values(), batch.columns, strict=True):

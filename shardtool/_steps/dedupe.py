@@ -1,37 +1,33 @@
-"""The step that keeps the first row of each key."""
+"""The step that keeps the first row of each key, or of each set of texts that are alike."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from shardtool._core.arrow import arrays, jsontext
-from shardtool._core.arrow.blocks import Scale, blocks
-from shardtool._core.arrow.schema import is_nested, walk
+from shardtool._core.arrow.schema import walk
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
-from shardtool._core.runtime.context import Context
+from shardtool._core.memory import Terms
+from shardtool._core.names import unknown
 from shardtool._core.words import listed
 from shardtool._dataset.side_tables import KEYS, read_table
-from shardtool._options.declare import names
-from shardtool._rows.materialise import as_rows, materialise, task_count
-from shardtool._rows.order import in_order
-from shardtool._rows.order.keys import Key
-from shardtool._rows.piece import Piece
+from shardtool._options.declare import names, option, path
+from shardtool._options.values import as_fraction
+from shardtool._rows.materialise import as_rows
 from shardtool._rows.rows import Rows
-from shardtool._rows.scatter import ROW, scattered, with_row_numbers
 from shardtool._rows.selection import Selection
-from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
-from shardtool._rows.views import MASK, Change, chained, mapped
+from shardtool._rows.staged import serialize, stage
+from shardtool._rows.views import chained, masked
+from shardtool._steps import near, other_input
 from shardtool._steps.base import Step, StepPlan
+from shardtool._steps.dedupe_exact import first_of_each_key
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
+from shardtool._steps.other_input import OtherInput, SharedKey
 from shardtool._steps.shape import Shape
 from shardtool._steps.stored import StoredDataset
-
-_PAIRS = pa.schema([ROW, *MASK])
 
 
 @frozen
@@ -39,78 +35,134 @@ class Dedupe(Step):
     """Keep the first row of each key, over all splits.
 
     The keys themselves are compared, and not only their hashes. Two nulls count as equal.
+
+    With near=, texts are compared by the share of their runs of five words that they have in
+    common, whatever their case and punctuation. A text of under ten words must be an exact copy.
     """
 
     name, example, makes_columns = "dedupe", "dedupe user_id,item_id", False
 
     columns: tuple[str, ...] = names("The key. * compares whole rows.", is_required=True)
+    near: float | None = option(
+        "Also drop a text that is this alike to an earlier one, from 0.5 to 1. 0.8 is usual.",
+        "FRACTION",
+        parse=lambda given, declared: as_fraction(given, declared.flag),
+    )
+    against: str | None = path(
+        "Also drop the rows that this input holds, such as a test set.", "PATH"
+    )
+
+    def __post_init__(self) -> None:
+        if self.near is not None and self.near < near.LEAST_SIMILARITY:
+            raise UsageError(f"dedupe near= takes {near.LEAST_SIMILARITY} to 1, not {self.near}.")
 
     @property
     def reads(self) -> Sequence[str]:
         return self.columns
 
+    def fingerprint(self, environment: Environment) -> Any:
+        return other_input.fingerprints(self.against, environment) if self.against else None
+
+    def libraries(self, environment: Environment) -> Terms:
+        return other_input.libraries(self.against, environment) if self.against else {}
+
     def plan(self, before: Shape, environment: Environment) -> StepPlan:
         key = before.pick(self.columns, self.name)
-        run = partial(_first_rows, key, environment.base)
-        return StepPlan(Dedupe(key), before, run, has_pass=True, sorts=True, drops_rows=True)
+        if self.near:
+            _check_text(before.plain(key), "")
+        other, shared = None, None
+        if self.against is not None:
+            other = OtherInput.at(self.against, key, environment)
+            if lacking := [name for name in key if name not in other.names]:
+                raise unknown(lacking[0], other.names, f"dedupe against={other.name}")
+            theirs = other.rows.only(key).selection.plain
+            if self.near:
+                _check_text(theirs, f" in {other.name}")
+            shared = SharedKey.of(before.plain(key), theirs, other.name, self.name)
+
+        def run(rows: Rows, execution: Execution) -> Rows:
+            comparing = _Comparing(key, environment.base, other, execution)
+            return comparing.near(rows, self.near) if self.near else comparing.exact(rows, shared)
+
+        resolved = replace(self, columns=key)
+        return StepPlan(resolved, before, run, has_pass=True, sorts=True, drops_rows=True)
 
 
-def _first_rows(
-    key: tuple[str, ...], base: StoredDataset | None, rows: Rows, execution: Execution
-) -> Rows:
-    """Only keys and row numbers are sorted."""
-    workers, keys = execution.workers, rows.only(key)
-    tables = base.manifest.kept_keys.get(execution.place, []) if base else []
-    is_in_shards = execution.stored_as_is.issuperset(key)
-    if base:
-        schema = keys.selection.plain
-        keys = chained([*_held(base, tables, is_in_shards, schema, workers.context), keys])
-    ordered = in_order(with_row_numbers(_flattened(keys)), Key(key), [ROW.name], workers)
-    tasks = ordered.at_groups(task_count(workers), workers.context)
-    is_first = scattered(materialise(tasks, _repeats, _PAIRS, workers), len(keys), True, workers)
-    left = execution.kept(rows, is_first.between(len(keys) - len(rows), len(keys)), Dedupe.name)
-    if execution.expects_appends and len(left) and (tables or not is_in_shards):
-        execution.kept_keys[execution.place] = [execution.keep_table(KEYS, left.only(key))]
-    return left
-
-
-def _held(
-    base: StoredDataset, tables: list[str], is_in_shards: bool, schema: pa.Schema, context: Context
-) -> Iterator[Rows]:
-    """The keys that the dataset has already."""
-    has_doubles = any(pa.float64() in walk(kind) for kind in schema.types)
-    if not tables and (not is_in_shards or (has_doubles and base.manifest.rounds_doubles)):
+def _check_text(key: pa.Schema, where: str) -> None:
+    if len(key) > 1:
         raise UsageError(
-            f"dedupe: the shards of {base.folder} do not hold {listed(schema.names)} as it was "
-            "read, and no list of the keys was kept. Make the dataset in an empty folder "
-            "with --append, which keeps one."
+            f"dedupe near= takes one column, and not {listed(key.names)}. Make one text of them "
+            "with derive."
         )
-    if not tables:
-        yield base.rows(schema, context)
-    for name in tables:
-        batches = read_table(base.folder, base.manifest.side_file(name), "a list of keys")
-        piece = stage(map(serialize, batches), context)
-        yield Rows(as_rows([piece], piece.schemas[0], name).parts, Selection.whole(schema))
+    if key.types[0] not in (pa.string(), pa.null()):
+        raise UsageError(f"dedupe near= compares texts, and {key.names[0]!r}{where} holds none.")
 
 
-def _flattened(keys: Rows) -> Rows:
-    """JSON spells equal nested values alike, and others apart."""
-    nested = [field.name for field in keys.selection.plain if is_nested(field.type)]
-    after = keys.selection.changed([pa.field(name, pa.binary()) for name in nested])
-    return mapped(keys, Change(nested, nested, _spelled), after) if nested else keys
+@frozen
+class _Comparing:
+    """The rows of the other input, and those that the dataset holds, count as earlier rows."""
 
+    key: tuple[str, ...]
+    base: StoredDataset | None
+    other: OtherInput | None
+    execution: Execution
 
-def _spelled(batch: pa.RecordBatch, first: int, context: Context) -> Iterator[pa.RecordBatch]:
-    for block in blocks([batch], Scale(batch.schema, lambda field: 16), context.batch_bytes):
-        yield pa.record_batch(list(map(jsontext.to_json, block.batch.columns)), batch.schema.names)
+    def exact(self, rows: Rows, shared: SharedKey | None) -> Rows:
+        workers, keys = self.execution.workers, rows.only(self.key)
+        schema = keys.selection.plain
+        held = [*self._in_shards(schema), *self._in_tables(schema)]
+        every = [*self._others(), *held, keys]
+        if shared:
+            every = [shared.in_rows(each, self.key) for each in every]
+        mask = first_of_each_key(chained(every) if len(every) > 1 else keys, workers)
+        return self._kept(rows, keys, mask)
 
+    def near(self, rows: Rows, similarity: float) -> Rows:
+        workers, texts = self.execution.workers, rows.only(self.key)
+        earlier = [*self._others(), *self._in_shards(texts.selection.plain)]
+        *sketches, own = (near.sketches_of(each, workers) for each in [*earlier, texts])
+        every = [*sketches, *self._in_tables(own.schema), own]
+        together = Rows([part for each in every for part in each.parts], own.selection)
+        return self._kept(rows, own, near.unlike_earlier(together, similarity, workers))
 
-def _repeats(stretch: Stretch, context: Context) -> Piece:
-    def spans() -> Iterator[Span]:
-        for batch, edges in stretch.in_groups(context):
-            is_repeat = np.ones(len(batch), bool)
-            is_repeat[edges[:-1][edges[:-1] >= 0]] = False
-            numbers = arrays.numbers(batch.column(0))[is_repeat]
-            yield serialize(pa.record_batch([numbers, np.zeros(len(numbers), bool)], schema=_PAIRS))
+    def _kept(self, rows: Rows, compared: Rows, mask: Rows) -> Rows:
+        """The mask ends with these rows. What was compared is stored, if an append will need it."""
+        execution, mask = self.execution, mask.between(len(mask) - len(rows), len(mask))
+        left = execution.kept(rows, mask, Dedupe.name)
+        if self.other:
+            self.other.check_unchanged()
+        if execution.expects_appends and len(left) and (self._tables or not self._is_in_shards):
+            table = execution.keep_table(KEYS, masked(compared, mask))
+            execution.kept_keys[execution.place] = [table]
+        return left
 
-    return stage(spans(), context)
+    def _others(self) -> list[Rows]:
+        return [self.other.readable(self.execution.workers).only(self.key)] if self.other else []
+
+    @property
+    def _tables(self) -> list[str]:
+        return self.base.manifest.kept_keys.get(self.execution.place, []) if self.base else []
+
+    @property
+    def _is_in_shards(self) -> bool:
+        return self.execution.stored_as_is.issuperset(self.key)
+
+    def _in_shards(self, schema: pa.Schema) -> list[Rows]:
+        if not (base := self.base) or self._tables:
+            return []
+        has_doubles = any(pa.float64() in walk(kind) for kind in schema.types)
+        if not self._is_in_shards or (has_doubles and base.manifest.rounds_doubles):
+            raise UsageError(
+                f"dedupe: the shards of {base.folder} do not hold {listed(schema.names)} as it was "
+                "read, and no list of the keys was kept. Make the dataset in an empty folder "
+                "with --append, which keeps one."
+            )
+        return [base.rows(schema, self.execution.context)]
+
+    def _in_tables(self, schema: pa.Schema) -> Iterator[Rows]:
+        for name in self._tables:
+            assert self.base
+            side = self.base.manifest.side_file(name)
+            batches = read_table(self.base.folder, side, "a list of keys")
+            piece = stage(map(serialize, batches), self.execution.context)
+            yield Rows(as_rows([piece], piece.schemas[0], name).parts, Selection.whole(schema))

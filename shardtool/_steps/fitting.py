@@ -12,6 +12,7 @@ from shardtool._rows.splits import GROUP_START, only_split, without
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
 from shardtool._steps.shape import Shape
+from shardtool._steps.stored import StoredDataset
 
 FIT_HELP = "The split to learn from. The default is train."
 _TRAINING = re.compile(r"train(ing|val|set|data)?\d*([-_].+)?", re.IGNORECASE)
@@ -47,9 +48,15 @@ def earlier_entries(
     environment: Environment,
 ) -> dict[str, dict[str, Any]] | None:
     """By column, what the fitted dataset learnt. It is None where the step must learn."""
+    if environment.fitted is None and before.splits is not None:
+        split_to_learn_from(before.splits, fit, step)
+    return stored_entries(step, fact, keys, environment)
+
+
+def stored_entries(
+    step: str, fact: str, keys: Mapping[str, str], environment: Environment
+) -> dict[str, dict[str, Any]] | None:
     if environment.fitted is None:
-        if before.splits is not None:
-            split_to_learn_from(before.splits, fit, step)
         return None
     folder, learnt = environment.fitted.folder, environment.fitted.manifest.fitted
     known = {key: entry for key, entry in learnt.items() if fact in entry}
@@ -61,6 +68,27 @@ def earlier_entries(
             f"but to {listed(known) or 'nothing'}."
         )
     return {name: known[key] for name, key in keys.items()}
+
+
+def may_learn_more(environment: Environment) -> bool:
+    """Whether new values get ids: on an append, unless what was learnt came from --fitted."""
+    base = environment.base
+    return (
+        base is not None and not environment.keeps_fitted and "fitted" not in base.manifest.recipe
+    )
+
+
+def new_rows_to_learn_from(
+    rows: Rows, fit: str | None, step: str, base: StoredDataset, execution: Execution
+) -> Rows:
+    """For an append, which may have no row of the training split."""
+    splits = list(execution.splits)
+    name = split_to_learn_from(list(dict.fromkeys([*base.manifest.splits, *splits])), fit, step)
+    if name is None:
+        return rows
+    if name not in splits:
+        return rows.between(0, 0)
+    return only_split(without(rows, GROUP_START), splits, name, execution.workers)
 
 
 def rows_to_learn_from(rows: Rows, fit: str | None, step: str, execution: Execution) -> Rows:

@@ -29,7 +29,7 @@ from shardtool._steps.fitting import FIT_HELP, earlier_entries, rows_to_learn_fr
 from shardtool._steps.shape import Shape
 
 _BLOCK_VALUES = 1 << 19
-_MEMORY = 4 * 8 * _BLOCK_VALUES
+MEASURING_MEMORY = 4 * 8 * _BLOCK_VALUES
 _LEAST_BLOCK_ROWS = 64
 _TASK_BLOCKS = 64
 _FLOATS = (pa.float16(), pa.float32(), pa.float64())
@@ -59,7 +59,7 @@ class Standardize(Step):
 
     def plan(self, before: Shape, environment: Environment) -> StepPlan:
         columns, kind = before.pick(self.columns, self.name), _float_type(self.type)
-        if wrong := [field.name for field in before.plain(columns) if not _is_scalable(field.type)]:
+        if wrong := [field.name for field in before.plain(columns) if not is_scalable(field.type)]:
             raise UsageError(
                 f"standardize takes columns of single numbers, and not {listed(wrong)}."
             )
@@ -80,7 +80,7 @@ class Standardize(Step):
             run,
             {name: (name,) for name in columns},
             partial(_scaling, earlier or {}, kind),
-            memory=_MEMORY,
+            memory=MEASURING_MEMORY,
             has_pass=True,
         )
 
@@ -98,7 +98,7 @@ def _float_type(text: str) -> pa.DataType:
     raise UsageError(f"standardize stores float16, float32 or float64, and not {text!r}.")
 
 
-def _is_scalable(kind: pa.DataType) -> bool:
+def is_scalable(kind: pa.DataType) -> bool:
     return is_number(kind) or pa.types.is_decimal(kind) or kind in (pa.bool_(), pa.null())
 
 
@@ -115,7 +115,7 @@ def _matrix(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray | None]:
     return matrix.reshape(shape), valid.reshape(shape)
 
 
-class _Moments(NamedTuple):
+class Moments(NamedTuple):
     """These describe each column's finite values."""
 
     values: np.ndarray  # This counts them.
@@ -125,7 +125,7 @@ class _Moments(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "_Moments":
+    def of(cls, matrix: np.ndarray) -> "Moments":
         finite = np.isfinite(matrix)
         count, where = finite.sum(1), True if finite.all() else finite
         low, high = (
@@ -137,14 +137,19 @@ class _Moments(NamedTuple):
             matrix -= mean[:, None]
             return cls(count, mean, np.square(matrix, out=matrix).sum(1, where=where), low, high)
 
-    def merged(self, other: "_Moments") -> "_Moments":
+    @property
+    def centre(self) -> np.ndarray:
+        """The mean, which for a constant column is its very value, whatever the sums have lost."""
+        return np.where(self.low == self.high, self.low, self.mean)
+
+    def merged(self, other: "Moments") -> "Moments":
         """This uses Chan's formulas, which never subtract two large sums."""
         count = self.values + other.values
         share = other.values / count.clip(1)
         with np.errstate(all="ignore"):
             step = other.mean - self.mean
             squares = self.squares + other.squares + step * (step * (self.values * share))
-            return _Moments(
+            return Moments(
                 count,
                 self.mean + step * share,
                 squares,
@@ -153,7 +158,7 @@ class _Moments(NamedTuple):
             )
 
 
-def _fit(rows: Rows, execution: Execution) -> _Entries:
+def moments_of(rows: Rows, execution: Execution) -> Moments:
     """Blocks and tasks have fixed lengths, so the sums are the same under any budget or engine."""
     columns, workers = rows.schema.names, execution.workers
     block = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // len(columns))
@@ -162,10 +167,13 @@ def _fit(rows: Rows, execution: Execution) -> _Entries:
         for at in range(0, len(rows), block * _TASK_BLOCKS)
     ]
     workers.reporter.step("Measuring", rows=len(rows))
-    nothing = _Moments.of(np.zeros((len(columns), 0)))
-    found = reduce(_Moments.merged, workers.map(partial(_measured, block), tasks), nothing)
-    is_constant = found.low >= found.high
-    mean = np.where(found.low == found.high, found.low, found.mean)
+    nothing = Moments.of(np.zeros((len(columns), 0)))
+    return reduce(Moments.merged, workers.map(partial(_measured, block), tasks), nothing)
+
+
+def _fit(rows: Rows, execution: Execution) -> _Entries:
+    columns, found = rows.schema.names, moments_of(rows, execution)
+    is_constant, mean = found.low >= found.high, found.centre
     std = np.where(is_constant, 0, np.sqrt(found.squares / found.values.clip(1)))
     if huge := list(compress(columns, ~np.isfinite(mean + std))):
         raise DataError(f"standardize: the squares of {listed(huge)} overflow float64.")
@@ -178,15 +186,17 @@ def _fit(rows: Rows, execution: Execution) -> _Entries:
     return {name: {"mean": middle, "std": spread} for name, middle, spread in facts}
 
 
-def _measured(block: int, rows: Rows, context: Context) -> _Moments:
+def _measured(block: int, rows: Rows, context: Context) -> Moments:
     cutter = Cutter(rows.read(context), Scale(rows.selection.plain))
 
-    def measure(batch: pa.RecordBatch) -> _Moments:
+    def measure(batch: pa.RecordBatch) -> Moments:
         context.advance(len(batch), 0)
-        return _Moments.of(_matrix(batch)[0])
+        return Moments.of(_matrix(batch)[0])
 
     batches = (cutter.block(block, 2**62).batch for _ in range(0, len(rows), block))
-    return reduce(_Moments.merged, ordered_map(measure, batches, context.threads_for(_MEMORY * 2)))
+    return reduce(
+        Moments.merged, ordered_map(measure, batches, context.threads_for(MEASURING_MEMORY * 2))
+    )
 
 
 def _scaled(

@@ -16,6 +16,7 @@ from helpers import (
     converted,
     each_format,
     exact,
+    file,
     manifest,
     mixed,
     parquet,
@@ -162,3 +163,24 @@ def test_columns_that_do_not_fit():
     ]:
         with refused(message):
             converted(mixed(3), **options)
+
+
+def add_day(number, lines, **options):
+    file(f"days/{number}.csv", "id,word\n" + "".join(f"{line}\n" for line in lines.split()))
+    shardtool.convert("days", "out", append=True, **options)
+    return shardtool.open("out").vocabulary("word").to_pylist()[2:]
+
+
+def test_an_append_gives_new_training_values_the_next_ids(either_way):
+    assert add_day(1, "1,m 2,z 3,z 4,v", categorify="word", split_by=HALVES) == ["z", "m"]
+    assert add_day(2, "5,b 6,c 7,c 8,w 9,m 12,b") == ["z", "m", "c", "b"]
+    assert add_day(3, "16,x") == ["z", "m", "c", "b"]
+    assert by_split("word") == {"train": [3, 2, 2, 5, 4, 4, 3], "val": [1, 1, 5, 1]}
+    assert shardtool.open("out").prepare({"word": "b"})["word"].to_pylist() == [5]
+
+
+def test_fitted_keeps_a_vocabulary_fixed_on_an_append():
+    shardtool.convert({"id": [0], "word": ["a"]}, "first", categorify="word")
+    assert add_day(1, "1,a 2,b", fitted="first") == add_day(2, "3,c") == ["a"]
+    shutil.rmtree("out"), shutil.rmtree("days")
+    assert add_day(1, "1,a", categorify="word") == add_day(2, "2,b", fitted="out") == ["a"]
