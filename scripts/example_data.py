@@ -1,5 +1,7 @@
 """Made-up inputs for docs/examples, each with something to learn. Sizes are at scale 1."""
 
+import io
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -54,17 +56,41 @@ def scenes(data: Path, scale: float, random: Random) -> None:
 
 
 def photos(data: Path, scale: float, random: Random) -> None:
-    """100,000 noisy JPEG files of three colours, and a CSV that lists them."""
+    """A zip of 100,000 noisy photos of three colours, in many sizes and kinds. A few are broken."""
     from PIL import Image
 
-    (data / "photos").mkdir()
-    lines = ["path,label"]
-    for number, colour in enumerate(random.integers(0, 3, int(100_000 * scale))):
-        pixels = random.integers(0, 200, (64, 64, 3), "uint8")
-        pixels[..., colour] += 30
-        Image.fromarray(pixels).save(data / f"photos/{number}.jpg", quality=90)
-        lines.append(f"photos/{number}.jpg,{('red', 'green', 'blue')[colour]}")
-    (data / "photos.csv").write_text("\n".join(lines) + "\n")
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    kinds = [("RGB", "jpeg", {}), ("CMYK", "jpeg", {}), ("RGB", "jpeg", {"exif": turned})]
+    kinds += [("RGBA", "png", {}), ("P", "png", {})]
+    with zipfile.ZipFile(data / "photos.zip", "w") as archive:
+        for number, colour in enumerate(random.integers(0, 3, int(100_000 * scale))):
+            pixels = random.integers(0, 200, (*random.integers(40, 90, 2), 3), "uint8")
+            pixels[..., colour] += 30
+            mode, format, options = kinds[number % len(kinds)]
+            Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), format, **options)
+            content = file.getvalue()[: 500 if number % 199 == 1 else None]
+            folder = ("red", "green", "blue")[colour]
+            archive.writestr(f"photos/{folder}/{number}.{format}", content)
+
+
+def speech(data: Path, scale: float, random: Random) -> None:
+    """20,000 stereo WAV files at 22,050 Hz, and their transcripts. Each word is a tone."""
+    import soundfile
+
+    (data / "clips").mkdir()
+    words, rate, lines = ["do", "re", "mi", "fa", "so"], 22_050, ["path,text"]
+    seconds = np.arange(rate // 8) / rate
+    tones = [
+        np.sin(2 * np.pi * 400 * (n + 1) * seconds) * np.hanning(len(seconds)) for n in range(5)
+    ]
+    for number in range(int(20_000 * scale)):
+        said = random.integers(0, len(words), random.integers(2, 12))
+        samples = np.concatenate([tones[word] for word in said])[:, None] / 2
+        noisy = samples + random.normal(0, 0.01, (len(samples), 2))
+        soundfile.write(data / f"clips/{number}.wav", noisy, rate)
+        lines.append(f"clips/{number}.wav,{' '.join(words[word] for word in said)}")
+    (data / "transcripts.csv").write_text("\n".join(lines) + "\n")
 
 
 def corpus(data: Path, scale: float, random: Random) -> None:
@@ -80,4 +106,4 @@ def corpus(data: Path, scale: float, random: Random) -> None:
     tokenizer.save(str(data / "tokenizer.json"))
 
 
-EXAMPLES = {each.__name__: each for each in (features, events, scenes, photos, corpus)}
+EXAMPLES = {each.__name__: each for each in (features, events, scenes, photos, speech, corpus)}

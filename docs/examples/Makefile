@@ -1,4 +1,4 @@
-# Five whole jobs to copy. Each has one conversion and one training script. See ../examples.md.
+# Whole jobs to copy. Each has one conversion and one training script. See ../examples.md.
 
 DATA      ?= data
 OUT       ?= out
@@ -10,15 +10,14 @@ HERE      := $(dir $(lastword $(MAKEFILE_LIST)))
 CONVERT = shardtool convert --overwrite --max-memory 512MB
 
 .DELETE_ON_ERROR:
-.PHONY: all features events scenes photos corpus
+.PHONY: all features events scenes photos speech corpus
 
-all: features events scenes photos corpus
+all: features events scenes photos speech corpus
 
 # 1. A wide table of floats, for a regression.
 $(OUT)/features/.manifest.json: $(DATA)/features.parquet
-	$(CONVERT) $< -o $(@D) --drop time_id,investment_id \
-		--split train=0.9,val=0.1 --split-key investment_id \
-		--standardize 'f_*=float16' --stack 'x=f_*'
+	$(CONVERT) $< -o $(@D) --step 'split train=0.9,val=0.1 by=investment_id' \
+		--step 'standardize f_* type=float16' --step 'stack x=f_*' --step 'columns x,target'
 
 features: $(OUT)/features/.manifest.json
 	python $(HERE)features.py $(<D)
@@ -26,9 +25,9 @@ features: $(OUT)/features/.manifest.json
 # 2. Events in one giant row group, for a model of the next item.
 $(OUT)/events/.manifest.json: $(DATA)/events.parquet
 	shardtool inspect $< --max-memory 512MB
-	$(CONVERT) $< -o $(@D) --columns user_id,item_id --categorify item_id \
-		--split-by "if(time < '2024-11-01', 'train', 'val')" \
-		--group-by user_id --sort-by time --collect item_id --last 50 --min-group 2
+	$(CONVERT) $< -o $(@D) --step "split-by if(time < '2024-11-01', 'train', 'val')" \
+		--step 'categorify item_id' --step 'collect item_id by=user_id order=time last=50 min=2' \
+		--step 'columns user_id,item_id'
 
 events: $(OUT)/events/.manifest.json
 	python $(HERE)events.py $(<D)
@@ -44,17 +43,25 @@ scenes: $(OUT)/scenes/.manifest.json
 	python $(HERE)scenes.py $(<D) $(OUT)/killed.pt
 	cmp $(OUT)/whole.weights $(OUT)/killed.weights
 
-# 4. A CSV of image paths and labels, for Keras. Make cannot see S3, so its target is a copy of
-# the manifest.
-$(OUT)/photos.json: $(DATA)/photos.csv
+# 4. A zip of messy photos, for Keras. Make cannot see S3, so its target is a copy of the manifest.
+$(OUT)/photos.json: $(DATA)/photos.zip
 	mkdir -p $(@D)
-	$(CONVERT) $< -o $(S3) -f tfrecord --rename path=image --embed image --categorify label \
-		--split train=0.8,val=0.1,test=0.1 --stratify label --shuffle --json > $@
+	$(CONVERT) $< -o $(S3) -f tfrecord --skip-bad-rows --step 'image image size=32 format=jpeg' \
+		--step 'split train=0.8,val=0.1,test=0.1 stratify=label' --step shuffle --json > $@
 
 photos: $(OUT)/photos.json
 	python $(HERE)photos.py $(S3)
 
-# 5. A large text file, for Hugging Face's Trainer on two ranks.
+# 5. WAV files and a table of their transcripts, for a recogniser of words.
+$(OUT)/speech/.manifest.json: $(DATA)/transcripts.csv
+	$(CONVERT) $< -o $(@D) -f webdataset --step 'split train=0.9,val=0.1' --step shuffle \
+		--step "derive words=string_split(text, ' ')" --step 'categorify words' \
+		--step 'derive audio=path' --step 'embed audio' --step 'audio audio rate=16000 channels=1'
+
+speech: $(OUT)/speech/.manifest.json
+	python $(HERE)speech.py $(<D)
+
+# 6. A large text file, for Hugging Face's Trainer on two ranks.
 $(OUT)/corpus/.manifest.json: $(DATA)/corpus.txt
 	$(CONVERT) $< -o $(@D) --dedupe text --shuffle \
 		--tokenize text=$(TOKENIZER) --pack 256 --pack-separator '<|endoftext|>'

@@ -1,4 +1,4 @@
-"""An image classifier in Keras, with no feature spec: python photos.py DATASET"""
+"""An image classifier in Keras, with no feature spec or decoder: python photos.py DATASET"""
 
 import sys
 
@@ -8,20 +8,17 @@ import tensorflow as tf
 import shardtool
 
 
-def decoded(row: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-    pixels = tf.io.decode_jpeg(row["image"], channels=3)
-    return tf.image.resize(pixels, (32, 32)) / 255, row["label"]
-
-
 def pairs(split: str) -> tf.data.Dataset:
-    batches = shardtool.open(sys.argv[1], split=split).to_tensorflow(1024, shuffle=split == "train")
-    return batches.unbatch().map(decoded, tf.data.AUTOTUNE).batch(64)
+    rows = shardtool.open(sys.argv[1], split=split, columns=["image", "label"])
+    batches = rows.to_tensorflow(64, shuffle=split == "train", decode=True)
+    return batches.map(lambda batch: (batch["image"], batch["label"]))
 
 
-classes = shardtool.open(sys.argv[1]).vocabulary("label")
+classes = shardtool.open(sys.argv[1]).classes["label"]
 model = keras.Sequential(
     [
         keras.Input((32, 32, 3)),
+        keras.layers.Rescaling(1 / 255),
         keras.layers.Conv2D(8, 3, strides=2, activation="relu"),
         keras.layers.Flatten(),
         keras.layers.Dense(len(classes), activation="softmax"),

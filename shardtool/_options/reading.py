@@ -101,7 +101,7 @@ class Reading:
     hdf5_group: str | None = option(
         "The group with the rows, or a pattern: `'data/demo_*'`.", "PATH", panel=panels.HDF5
     )
-    hdf5_unpack: bool = flag("Apply NetCDF's scale, offset and fill value.", panel=panels.HDF5)
+    hdf5_unpack: bool = flag("Give floats for integers with a fill value.", panel=panels.HDF5)
     zip: bool = flag("Put the files side by side, row with row.")
     hdf5_rows: str = option(
         "axis (default), or group: each group or file is one row.",

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from contextlib import chdir
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import typer
 import workloads
-from helpers import file, tokenizer
+from helpers import file, picture, tokenizer
 
 import shardtool
 from shardtool._cli.main import make_app
@@ -49,6 +50,11 @@ def make_inputs():
     )
     file("broken.csv", "id,name\n1,a\n2,b,c\n3,d\n")
     tokenizer()
+    with zipfile.ZipFile("pictures.zip", "w") as archive:
+        for number in range(4):
+            archive.writestr(f"{number % 2}/{number}.jpg", picture(f"coco/{number}.jpg", number))
+    file("coco/images.jsonl", "".join(f'{{"id": {n}, "file_name": "{n}.jpg"}}\n' for n in range(4)))
+    file("coco/annotations.jsonl", '{"image_id": 1, "bbox": [0, 0, 2, 2], "category_id": 7}\n' * 2)
 
 
 def transcript(block):

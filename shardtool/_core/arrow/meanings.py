@@ -13,7 +13,7 @@ from shardtool._core.classes import frozen
 CLASS, ANY_FILE = "class", "file"
 WRAPPED_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})  # as Hugging Face has it
 _MEDIA = ("image", "audio", "video")
-_SETTINGS = ("mode", "decode", "sampling_rate")
+_SETTINGS = ("mode", "decode", "sampling_rate", "mask")
 _HUGGING_FACE = b"huggingface"
 
 
