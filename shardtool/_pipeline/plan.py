@@ -1,8 +1,9 @@
 """Before any row moves: plan the steps, check the format, and admit the job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from shardtool._core.arrow.meanings import CLASS, Meaning
 from shardtool._core.classes import frozen
@@ -40,18 +41,45 @@ class Plan:
     program: Program
     format: FormatSpec
     demand: Demand
+    notices: Sequence[str]
+    discovered: Mapping[int, Any]
 
 
 def make_plan(source: Source, work: Work) -> Plan:
+    """It ends at the first step whose columns only running it can tell, if there is one."""
+    return _adopted(_drafted(source, work, {}), work)
+
+
+def plan_further(plan: Plan, found: Any, work: Work) -> Plan:
+    """With what the plan's last step has discovered, up to the next such step."""
+    return _adopted(try_further(plan, found, work), work, told=plan.notices)
+
+
+def try_further(plan: Plan, found: Any, work: Work) -> Plan:
+    position = len(plan.program.last.history) - 1
+    return _drafted(plan.source, work, {**plan.discovered, position: found})
+
+
+def _adopted(plan: Plan, work: Work, told: Sequence[str] = ()) -> Plan:
+    work.engine.reserve(plan.demand.budget, plan.demand.working)
+    work.tell([notice for notice in plan.notices if notice not in told])
+    return plan
+
+
+def _drafted(source: Source, work: Work, discovered: Mapping[int, Any]) -> Plan:
     job, old = work.job, work.job.base and work.job.base.manifest
     steps = job.recipe.steps_for(source.rows.selection.output.names)
-    program = _program(steps, source, work)
-    rows, columns = program.narrowed_input(source.rows), program.output
+    program = _program(steps, source, work, discovered)
+    rows, columns, encoding = (
+        program.narrowed_input(source.rows),
+        program.output,
+        job.recipe.encoding,
+    )
     if not any(plan.is_slow for plan in program.plans):  # A slow step may make more rows.
         check_count(len(rows), job)
-    spec = FormatSpec(
-        columns.schema, job.recipe.encoding, columns.output_meanings, old.rows if old else 0
-    )
+    if program.is_open:  # The columns that will be written are not known yet.
+        columns, encoding = columns.only([]), replace(encoding, key=None, members=())
+    spec = FormatSpec(columns.schema, encoding, columns.output_meanings, old.rows if old else 0)
     format = spec.build()
     demand = Demand.of(job.recipe, work.budget, rows, program.plans, format)
     if source.too_heavy:
@@ -61,13 +89,14 @@ def make_plan(source: Source, work: Work) -> Plan:
         )
     if demand.least > work.budget.memory:
         raise demand.refusal()
-    work.engine.reserve(demand.budget, demand.working)
     notices = [*_order_of_flags(job, steps, program), *(plan.notice for plan in program.plans)]
-    work.tell([*filter(None, notices), *format.notices])
-    return Plan(source, rows, steps, program, spec, demand)
+    notices = [*filter(None, notices), *format.notices]
+    return Plan(source, rows, steps, program, spec, demand, notices, discovered)
 
 
-def _program(steps: Sequence[Step], source: Source, work: Work) -> Program:
+def _program(
+    steps: Sequence[Step], source: Source, work: Work, discovered: Mapping[int, Any]
+) -> Program:
     job = work.job
     folders = dict.fromkeys(filter(None, (part.origin.folder for part in source.rows.parts)))
     environment = replace(
@@ -76,12 +105,15 @@ def _program(steps: Sequence[Step], source: Source, work: Work) -> Program:
         workers=work.engine,
         allow=job.recipe.reading.allow,
         keeps_fitted=job.recipe.preparing.fitted is not None,
+        discovered=discovered,
     )
     splits = _splits_of_input(source, job)
     first = first_shape(source.rows.selection, source.upstream, splits, source.unparsed)
     if job.base:
         _check_same_ids(source, job)
     plans = planned(steps, first, environment, job.recipe.preparing.pinned)
+    if plans and plans[-1].discover:
+        return Program.of(first, plans, unplanned=steps[len(plans[-1].after.history) :])
     plans += finishing(plans[-1].after if plans else first)
     plans += adaptations(plans[-1].after if plans else first, job.recipe.encoding)
     if job.base:

@@ -5,29 +5,26 @@ import posixpath
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import groupby
 
-from shardtool._core.arrow import compute as pc
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.version import __version__
 from shardtool._core.words import MB, counted
 from shardtool._dataset.identity import job_identity
-from shardtool._dataset.manifest import BAD, file_of
-from shardtool._pipeline.appending import earlier_counts
+from shardtool._dataset.manifest import BAD, Manifest, file_of
 from shardtool._pipeline.opening import OpenJob, Work, _fingerprints
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import check_count
+from shardtool._pipeline.stages import Reached, listed_files, planned_from_a_sample, run_through
 from shardtool._rows.materialise import restaged
 from shardtool._rows.piece import Piece
-from shardtool._rows.references import store_of
 from shardtool._rows.rejects import check_bad_rows
 from shardtool._rows.rows import Rows
 from shardtool._rows.splits import by_split
 from shardtool._rows.stretch import Stretch
 from shardtool._sources.scan import Source
-from shardtool._steps.execution import EmbeddedFiles, Execution
-from shardtool._steps.planning import Stage, run_stages
+from shardtool._steps.execution import Execution
 
 
 def start_execution(plan: Plan, job: OpenJob, work: Work) -> Execution:
@@ -40,7 +37,7 @@ def start_execution(plan: Plan, job: OpenJob, work: Work) -> Execution:
         splits=dict.fromkeys(plan.program.first.splits or (), 0.0),
         dropped=Counter({BAD: source.skipped_rows}),
         rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
-        embedded=_listed_files(source),
+        embedded=listed_files(source),
         results=job.output.work / "results" if job.output else None,
         identity_of=partial(_identity_of, plan, job),
     )
@@ -63,15 +60,6 @@ def _identity_of(plan: Plan, open_job: OpenJob, count: int) -> str:
     return job_identity(facts, _fingerprints(replace(job, recipe=recipe), open_job.inputs))
 
 
-def _listed_files(source: Source) -> EmbeddedFiles:
-    sizes = [listing.files["size"] for listing in source.listings]
-    return EmbeddedFiles(
-        [store_of(listing.root) for listing in source.listings[:1]],
-        usual_bytes=max((pc.mean(each).as_py() for each in sizes), default=0),
-        most_bytes=max((pc.max(each).as_py() for each in sizes), default=0),
-    )
-
-
 def _inherit(plan: Plan, execution: Execution) -> None:
     """What the input learnt stays, but for the columns that are dropped: it holds their values."""
     upstream, program = plan.source.upstream, plan.program
@@ -83,30 +71,46 @@ def _inherit(plan: Plan, execution: Execution) -> None:
                 execution.side_files[file] = upstream.folder / file
 
 
-def _checks_and_others(plan: Plan) -> tuple[list[Stage], list[Stage]]:
-    stages = plan.program.stages
-    count = max((at + 1 for at, each in enumerate(stages) if each.plan.finds_bad_rows), default=0)
-    return stages[:count], stages[count:]
-
-
-def _run(stages: list[Stage], rows: Rows, plan: Plan, execution: Execution, work: Work) -> Rows:
-    if execution.is_dry:
-        reached = list(takewhile(lambda each: not each.plan.is_slow, plan.program.stages))
-        stages = [stage for stage in stages if any(stage is each for each in reached)]
-    counts = earlier_counts(work.job.base.manifest, plan.steps) if work.job.base else {}
-    return run_stages(stages, rows, execution, {place: own[0] for place, own in counts.items()})
-
-
-def check_rows(plan: Plan, execution: Execution, work: Work) -> Rows:
-    """The steps up to the last that can find a row bad. --rejects is written even on failure."""
-    job = work.job
+def find_files(plan: Plan, execution: Execution, work: Work) -> Reached:
+    """The steps up to the last that opens the files which rows name."""
+    if execution.is_dry and plan.program.is_open:
+        plan = planned_from_a_sample(plan, work)
     try:
         check_bad_rows(execution.dropped[BAD], execution.most_bad_rows)
-        rows = _staged_where_needed(plan, work)
-        return _run(_checks_and_others(plan)[0], rows, plan, execution, work)
+        reached = Reached(plan, _staged_where_needed(plan, work))
+        return run_through(
+            lambda each: each.step and each.step.opens_files, reached, execution, work
+        )
+    except BaseException:
+        _list_rejects(execution, work)
+        raise
+
+
+def done_before(reached: Reached, execution: Execution, job: OpenJob) -> Manifest | None:
+    """The finished dataset, if it is up to date and no costly step need run again to know that."""
+    ahead = reached.plan.steps[len(execution.step_rows) :]
+    is_costly = any(each.worker_memory for each in reached.ahead)
+    if not is_costly or any(step.opens_files for step in ahead):
+        return None
+    same, rejects = job.confirmed(execution.embedded.digest), job.job.running.rejects
+    if same and rejects:
+        lines = Place.parse(rejects, job.job.storage_options).read()
+        return same if lines is not None and lines.count(b"\n") == same.dropped.get(BAD) else None
+    return same
+
+
+def check_rows(reached: Reached, execution: Execution, work: Work) -> Reached:
+    """The steps up to the last that can find a row bad. --rejects is written even on failure."""
+    try:
+        return run_through(lambda each: each.finds_bad_rows, reached, execution, work)
     finally:
-        if job.running.rejects and execution.rejects is not None:
-            _join(execution.rejects, Place.parse(job.running.rejects, job.storage_options))
+        _list_rejects(execution, work)
+
+
+def _list_rejects(execution: Execution, work: Work) -> None:
+    job = work.job
+    if job.running.rejects and execution.rejects is not None:
+        _join(execution.rejects, Place.parse(job.running.rejects, job.storage_options))
 
 
 def _join(parts: list[Place], target: Place) -> None:
@@ -117,9 +121,9 @@ def _join(parts: list[Place], target: Place) -> None:
             sink.write(part.read())
 
 
-def finish_steps(rows: Rows, plan: Plan, execution: Execution, work: Work) -> list[Stretch]:
+def finish_steps(reached: Reached, execution: Execution, work: Work) -> list[Stretch]:
     """The other steps. Only then are the rows cut into their splits."""
-    rows = _run(_checks_and_others(plan)[1], rows, plan, execution, work)
+    plan, rows = reached.plan, run_through(lambda each: True, reached, execution, work).rows
     if execution.is_dry and any(each.is_slow for each in plan.program.plans):
         return [Stretch(None, 0, rows)]
     splits = by_split(rows, list(execution.splits), execution.workers)

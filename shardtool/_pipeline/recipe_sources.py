@@ -25,6 +25,7 @@ _PLACES = ("inputs", "output")
 # A dataset's recipe may set only these. Any other could reach a file, or change how the job runs.
 _STORED = {*options_of(Encoding, Sharding, Reading)} - {"embed", "embed_root"}
 _STORED |= {"steps", "seed", "schema", "keep_splits", "merge_splits", "stats", "fitted"}
+_STORED |= {"partition_by"}
 # An option on the command line also displaces those of the recipe that it excludes.
 _ALTERNATIVES = (set(options_of(Sharding)), {"keep_splits", "merge_splits", "split_input"})
 

@@ -10,7 +10,13 @@ from shardtool._pipeline.job import Job
 from shardtool._pipeline.opening import OpenJob, Work, opened, started
 from shardtool._pipeline.output import Written, describe, write
 from shardtool._pipeline.plan import make_plan, refusing_once, with_learnt_classes
-from shardtool._pipeline.prepare import check_rows, finish_steps, start_execution
+from shardtool._pipeline.prepare import (
+    check_rows,
+    done_before,
+    find_files,
+    finish_steps,
+    start_execution,
+)
 from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.provenance import with_provenance
 from shardtool._pipeline.read import read, take
@@ -43,11 +49,14 @@ def finish(job: OpenJob) -> Done | Preview:
         plan = make_plan(source, work)
         with refusing_once(plan):
             execution = start_execution(plan, job, work)
-            rows = check_rows(plan, execution, work)
+            reached = find_files(plan, execution, work)
+            if same := done_before(reached, execution, job):
+                return Done(same, str(job.folder), was_up_to_date=True)
+            reached = check_rows(reached, execution, work)
             if same := job.confirmed(execution.embedded.digest):
                 return Done(same, str(job.folder), was_up_to_date=True)
-            splits = finish_steps(rows, plan, execution, work)
-            plan = with_learnt_classes(plan, execution)
+            splits = finish_steps(reached, execution, work)
+            plan = with_learnt_classes(reached.plan, execution)
             if execution.is_dry:
                 return preview(splits, plan, work)
             written = write(splits, job.output, plan, work)

@@ -56,8 +56,12 @@ def parse_step(given: Any) -> Step:
     """Raises UsageError."""
     if isinstance(given, Step):
         return given
+    if callable(given):
+        return step_named("map")(given)
     if not isinstance(given, str) or not given.strip():
-        raise UsageError(f"A step is a text such as 'where price > 10', and not {given!r}.")
+        raise UsageError(
+            f"A step is a text such as 'where x > 1', or a function, and not {given!r}."
+        )
     name, *rest = given.split(maxsplit=1)
     return built(step_named(name.lower().replace("_", "-")), "".join(rest).strip())
 

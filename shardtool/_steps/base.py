@@ -53,6 +53,11 @@ class Step(ABC):
         return self.moves_rows and not self.makes_splits
 
     @property
+    def needs_splits_apart(self) -> bool:
+        """Whether it takes neighbouring rows together, so that they must lie in one split."""
+        return False
+
+    @property
     def new_names(self) -> Sequence[str]:
         """The names that its settings give to columns."""
         return ()
@@ -102,6 +107,12 @@ class StepPlan:
     makes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # This computes some of those for `prepare`. Without it, they are their sources, renamed.
     serve: Callable[[list[str]], Change] | None = None
+    # In place of `serve`: given the columns that are present, it makes all that leave the step.
+    serve_whole_rows: Callable[[list[str]], Change] | None = None
+    # Only running this tells the step's columns, so no later step is planned yet. The step is then
+    # planned again, and finds the result in the environment. The last argument plans the later
+    # steps with a first guess, so that their mistakes show early.
+    discover: Callable[[Rows, Execution, Callable[[Any], None]], Any] | None = None
     keys: Sequence[str] = ()  # It needs these columns too, beside those that its step names.
     memory: int = 0  # Each process holds this much, beside the batches that pass through.
     worker_memory: int = 0  # It starts worker processes, each of which holds this much.

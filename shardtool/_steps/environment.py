@@ -29,6 +29,8 @@ class Environment:
     workers: Workers | None = None  # A step that names another input scans it with these.
     allow: tuple[str, ...] = ()  # These are the kinds that --allow names.
     keeps_fitted: bool = False  # --fitted was given, so an append learns no new value.
+    # By a step's position in the list, this is what its plan's `discover` gave.
+    discovered: Mapping[int, Any] = field(default_factory=dict)
     _loaded: dict[Hashable, Any] = field(default_factory=dict)
 
     def seed_for(self, earlier: int) -> int:

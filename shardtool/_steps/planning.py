@@ -58,7 +58,10 @@ def needed_inputs(steps: Sequence[Step], names: Sequence[str]) -> set[str]:
 def planned(
     steps: Sequence[Step], shape: Shape, environment: Environment, pinned: str | None = None
 ) -> list[StepPlan]:
-    """A plan for each step. A file's bytes are read just before the first step that needs them."""
+    """A plan for each step, up to one whose columns are yet to be discovered.
+
+    A file's bytes are read just before the first step that needs them.
+    """
     plans: list[StepPlan] = []
     if pinned is not None:
         from shardtool._steps.cast import pinning
@@ -67,6 +70,9 @@ def planned(
         plans.append(pinning(pinned, shape, old_names, environment))
         shape = plans[-1].after
     for step in steps:
+        if step.needs_splits_apart and shape.splits_by_row:
+            plans.append(_separating(shape))
+            shape = plans[-1].after
         if needed := shape.unread & match_any(step.reads, shape.names):
             plans.append(reading_files(shape, needed))
             shape = plans[-1].after
@@ -77,16 +83,22 @@ def planned(
         assert plan.step
         shape = replace(plan.after, history=(*shape.history, plan.step))
         plans.append(replace(plan, after=shape))
+        if plan.discover:
+            break
     return plans
 
 
 def finishing(shape: Shape) -> Iterator[StepPlan]:
     """What is left to do after the last step. Rows move before their files make them heavy."""
     if shape.splits_by_row:
-        shape = replace(shape, splits_by_row=False)
-        yield StepPlan(None, shape, _separated, sorts=True)
+        yield (plan := _separating(shape))
+        shape = plan.after
     if shape.unread:
         yield reading_files(shape, shape.unread)
+
+
+def _separating(shape: Shape) -> StepPlan:
+    return StepPlan(None, replace(shape, splits_by_row=False), _separated, sorts=True)
 
 
 def _separated(rows: Rows, execution: Execution) -> Rows:
@@ -121,10 +133,13 @@ class Program:
     stages: list[Stage]
 
     @classmethod
-    def of(cls, first: Shape, plans: Sequence[StepPlan]) -> "Program":
+    def of(
+        cls, first: Shape, plans: Sequence[StepPlan], unplanned: Sequence[Step] = ()
+    ) -> "Program":
         """One walk backwards finds the columns that each stage must hand on."""
         shapes = [first, *(plan.after for plan in plans)]
-        wanted, as_is, stages = set(shapes[-1].names), frozenset(shapes[-1].names), []
+        wanted = needed_inputs(unplanned, shapes[-1].names)
+        as_is, stages = frozenset(wanted), []
         for plan, before, place in reversed(
             list(zip(plans, shapes, places_of(plans), strict=False))
         ):
@@ -151,6 +166,11 @@ class Program:
     @property
     def plans(self) -> list[StepPlan]:
         return [stage.plan for stage in self.stages]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its last stage must be run before the rest can be planned."""
+        return bool(self.stages and self.stages[-1].plan.discover)
 
     @property
     def last(self) -> Shape:

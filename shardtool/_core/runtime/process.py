@@ -50,6 +50,16 @@ class _NoPandas:
             raise ModuleNotFoundError("shardtool does not use pandas", name=name)
 
 
+@contextmanager
+def without_pandas() -> Iterator[None]:
+    """It cannot be imported meanwhile, unless it has been."""
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
 def tune_process() -> None:
     """Call before NumPy or pyarrow is imported, and before any thread starts."""
     for name, value in ENVIRONMENT.items():

@@ -25,12 +25,12 @@ from shardtool._core.runtime.context import Context
 from shardtool._rows.rows import Rows
 from shardtool._steps.costly.pool import Lost, Pool
 from shardtool._steps.costly.receipts import Receipt, Results
-from shardtool._steps.costly.work import NO_ROW, Outcome
+from shardtool._steps.costly.work import NO_ROW, SKIP, Outcome
 
-SKIP = "--skip-bad-rows drops such rows."
 # A worker hands its results over after this share of the time so far, within these seconds.
 _SHARE_OF_TIME, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.05, 20
-_GROWTH = 16  # A batch is at most so many times the one before.
+# A hand is at most so many times the one before, and less once a worker has handed rows back.
+_GROWTH, _CAUTIOUS_GROWTH = 16.0, 1.5
 _GRACE = 2  # After a failure, workers that are past its row may go on for so many seconds.
 _NO_COLUMNS = pa.record_batch([])
 
@@ -103,7 +103,7 @@ class _Dealer:
         self._unread, self._waiting = self._read(), list[_Hand]()
         self._undealt = sum(each.stop - each.start for each in task.ranges)
         self._change, self._in_play = threading.Condition(), 0
-        self._hand_rows, self._bad_rows = 1.0, 0
+        self._hand_rows, self._growth, self._bad_rows = 1.0, _GROWTH, 0
         self._receipts: list[Receipt] = []
         self._last_row, self._stopped_at = math.inf, math.inf
         self._error: BaseException | None = None
@@ -201,7 +201,11 @@ class _Dealer:
         except Lost as lost:
             self._after_loss(hand, lost)
             return
-        self._hand_rows = taken * min(pace, _GROWTH)
+        except BadValue as bad:
+            raise self._task.rows.blame(bad, hand.first) from None
+        if taken < len(hand.batch):
+            self._growth = _CAUTIOUS_GROWTH
+        self._hand_rows = min(taken * pace, max(taken * self._growth, taken + hand.step))
         self._hand_back(hand.part(taken))
         self._settle(hand.first, taken, outcome)
 
@@ -210,9 +214,10 @@ class _Dealer:
         if lost.row == NO_ROW:
             problem = lost.problem[0].upper() + lost.problem[1:]
             raise ShardtoolError(f"{problem}. Run the same command again to resume.")
-        turn = hand.part(lost.row, lost.row + hand.step)
-        self._hand_back(hand.part(0, lost.row))
-        self._hand_back(hand.part(lost.row + hand.step))
+        start = lost.row - lost.row % hand.step
+        turn = hand.part(start, start + hand.step)
+        self._hand_back(hand.part(0, start))
+        self._hand_back(hand.part(start + hand.step))
         if len(turn.batch) > 1 and self._task.most_bad_rows is not None:
             self._hand_back(turn._replace(step=1))
         elif lost.may_be_chance and not hand.is_second_try:

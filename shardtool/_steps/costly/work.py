@@ -14,6 +14,7 @@ from shardtool._core.errors import BadValue
 from shardtool._core.words import MB
 
 NO_ROW = -1
+SKIP = "--skip-bad-rows drops such rows."
 _MOST_MADE = 8 * MB
 
 
@@ -45,6 +46,18 @@ class Turns:
             marker[0] = row
             yield row
         marker[0] = NO_ROW
+
+    def at_most(self, count: int) -> int:
+        """Before the first turn: leave the rows after so many for another call, if one can come."""
+        if self._room < math.inf:
+            self.taken = min(self.taken, max(self.step, count - count % self.step))
+        return self.taken
+
+    def singly(self, first: int, count: int) -> Iterator[int]:
+        """The rows of the present turn again, each with a timeout of its own."""
+        for row in range(first, first + count):
+            self._marker[0] = row
+            yield row
 
     def made(self, size: int) -> None:
         """Count so many more bytes of results."""

@@ -13,7 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.errors import ShardtoolError
+from shardtool._core.errors import BadValue, ShardtoolError
+from shardtool._core.runtime.process import without_pandas
 from shardtool._steps.costly.work import Outcome, Turns
 
 
@@ -31,13 +32,15 @@ def serve(channel: int, lifeline: int, marker_file: int) -> None:
         compute = pickle.loads(pickle.load(stream))
         if hasattr(compute, "load"):
             compute.load()
+        with without_pandas():
+            pa.array([0])  # Arrow looks for pandas only this once.
         send(None)
         while stream.peek(1):
             schema, data, step, seconds = pickle.load(stream)
             batch = pa.ipc.read_record_batch(data, schema)
             turns = Turns(len(batch), step, seconds, marker)  # type: ignore[arg-type]
             send(_packed(compute(batch, turns), turns))
-    except ShardtoolError as error:
+    except (ShardtoolError, BadValue) as error:
         send(error)
     except Exception:
         send(RuntimeError(traceback.format_exc()))
