@@ -13,9 +13,10 @@ from shardtool._core.runtime.context import Context
 from shardtool._rows.piece import Piece, side_by_side
 from shardtool._rows.rows import Part, Rows
 from shardtool._rows.splits import GROUP_START
-from shardtool._rows.views import STRIDE, staged_numbers
+from shardtool._rows.views import staged_numbers
 
 COUNTS = pa.schema([("count", pa.int64())])
+_STRIDE = 1 << 14  # The copies are counted for runs of so many rows.
 
 
 def repeated(rows: Rows, counts: Rows) -> Rows:
@@ -23,7 +24,7 @@ def repeated(rows: Rows, counts: Rows) -> Rows:
     after, parts = rows.selection.changed(), []
     for part, first in zip(rows.parts, rows.edges, strict=False):
         own = counts.between(first, first + len(part))
-        totals = [_counts_from(own, at).sum() for at in range(0, len(part), STRIDE)]
+        totals = [_counts_from(own, at).sum() for at in range(0, len(part), _STRIDE)]
         edges = arrays.edges_of(np.array(totals))
         count = int(edges[-1])
         figures = part.piece.figures() | {"rows": count, "size": part.size * count // len(part)}
@@ -34,7 +35,7 @@ def repeated(rows: Rows, counts: Rows) -> Rows:
 
 
 def _counts_from(counts: Rows, start: int) -> np.ndarray:
-    return np.concatenate(list(staged_numbers(counts.between(start, start + STRIDE))))
+    return np.concatenate(list(staged_numbers(counts.between(start, start + _STRIDE))))
 
 
 @mutable
@@ -46,10 +47,10 @@ class _Repeated(Piece):
     def _source_of(self, row: int) -> tuple[int, int]:
         """The inner row that this is a copy of, and how many of its copies come before."""
         stride = int(self.made_before.searchsorted(row, "right")) - 1
-        counts = _counts_from(self.counts, stride * STRIDE)
+        counts = _counts_from(self.counts, stride * _STRIDE)
         edges = self.made_before[stride] + arrays.edges_of(counts)
         at = int(edges.searchsorted(row, "right")) - 1
-        return stride * STRIDE + at, row - int(edges[at])
+        return stride * _STRIDE + at, row - int(edges[at])
 
     def row_in_file(self, row: int) -> int:
         return self.inner.parts[0].row_in_file(self._source_of(row)[0])

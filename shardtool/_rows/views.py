@@ -17,7 +17,7 @@ from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Staged
 
 MASK = pa.schema([("is_kept", pa.bool_())])
-STRIDE = 1 << 14  # The rows that a mask keeps are counted in runs of this length.
+_STRIDE = 1 << 14  # The rows that a mask keeps are counted in runs of this length.
 
 
 @frozen
@@ -212,9 +212,9 @@ def masked(rows: Rows, mask: Rows) -> Rows:
                 inner, figures = Rows([left], piece.inner.selection), _figures_of(part, len(left))
                 parts.append(Part.whole(_Mapped(inner, piece.links, **figures), part.origin))
             continue
-        counts = np.zeros(len(part) // STRIDE + 1, np.int64)
+        counts = np.zeros(len(part) // _STRIDE + 1, np.int64)
         for flags, at in numbered(staged_numbers(own), 0):
-            counts += np.bincount((at + np.flatnonzero(flags)) // STRIDE, minlength=len(counts))
+            counts += np.bincount((at + np.flatnonzero(flags)) // _STRIDE, minlength=len(counts))
         if (count := int(counts.sum())) == len(part):
             parts.append(part)
         elif count:
@@ -248,15 +248,15 @@ class _Masked(Piece):
         self, start: int, stop: int, wanted: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
         part, stride = self.part, self._stride_of(start)
-        low, high = stride * STRIDE, min(len(part), (self._stride_of(stop - 1) + 1) * STRIDE)
+        low, high = stride * _STRIDE, min(len(part), (self._stride_of(stop - 1) + 1) * _STRIDE)
         batches = part.piece.read(part.start + low, part.start + high, wanted, context)
         pairs = side_by_side([iter(batches), staged_numbers(self.mask.between(low, high))])
         kept = (batch.filter(pa.array(flags)) for batch, flags in pairs)
         return trimmed(kept, start - int(self.kept_before[stride]), stop - start)
 
     def row_in_file(self, row: int) -> int:
-        low = (stride := self._stride_of(row)) * STRIDE
-        flags = np.concatenate(list(staged_numbers(self.mask.between(low, low + STRIDE))))
+        low = (stride := self._stride_of(row)) * _STRIDE
+        flags = np.concatenate(list(staged_numbers(self.mask.between(low, low + _STRIDE))))
         return self.part.row_in_file(
             low + int(np.flatnonzero(flags)[row - self.kept_before[stride]])
         )
