@@ -80,8 +80,9 @@ static void sort_items(Item *items, Item *spare, size_t count) {
 }
 
 /* Sorts rows by the 32 highest bits in which their words differ, and leaves the ties of those bits.
-   `own` has the word of each, and is used up. */
-static void sort_roughly(Item *rows, uint8_t *ties, size_t count, uint64_t *own) {
+   True if they differ in no others. `own` has the word of each, and is used up. */
+static bool sort_roughly(Item *restrict rows, uint8_t *restrict ties, size_t count,
+                         uint64_t *restrict own) {
     uint64_t least = UINT64_MAX, most = 0;
     for (size_t at = 0; at < count; at++) {
         least = own[at] < least ? own[at] : least;
@@ -92,12 +93,13 @@ static void sort_roughly(Item *rows, uint8_t *ties, size_t count, uint64_t *own)
     sort_items(rows, own, count);
     for (size_t at = 1; at < count; at++) ties[at - 1] = key_of(rows[at]) == key_of(rows[at - 1]);
     for (size_t at = 0; at < count; at++) rows[at] = row_of(rows[at]);
+    return !dropped;
 }
 
 /* Most runs of ties are short, and many are in order already. So the loops go over all places with
    no branch for each run, and only a run that is out of order is sorted. */
-static void sort_each_tie(Item *rows, uint8_t *ties, size_t count, const uint8_t *words,
-                          uint64_t *own) {
+static void sort_each_tie(Item *restrict rows, uint8_t *restrict ties, size_t count,
+                          const uint8_t *words, uint64_t *restrict own) {
     for (size_t at = 0, follows = 0; at < count; at++) {
         size_t leads = at + 1 < count && ties[at];
         own[at] = load64(words + 8 * (rows[at] & -(follows | leads))); /* the others need none */
@@ -108,8 +110,10 @@ static void sort_each_tie(Item *rows, uint8_t *ties, size_t count, const uint8_t
         size_t start = at - 1, stop = at + 1;
         while (start && ties[start - 1]) start--;
         while (stop < count && ties[stop - 1]) stop++;
-        sort_roughly(rows + start, ties + start, stop - start, own + start);
-        sort_each_tie(rows + start, ties + start, stop - start, words, own + start);
+        size_t size = stop - start;
+        if (sort_roughly(rows + start, ties + start, size, own + start))
+            memset(own + start, 0, size * sizeof *own); /* so that its ties stay as they are */
+        else sort_each_tie(rows + start, ties + start, size, words, own + start);
         at = stop;
     }
     for (size_t at = 1; at < count; at++) ties[at - 1] &= own[at] == own[at - 1];

@@ -74,7 +74,7 @@ def _label(kind: pa.DataType, padding: int) -> bytes:
 
 @frozen
 class Block:
-    windows: list[Window]  # each of CHUNK_BYTES at most, or of one row
+    windows: list[Window]  # each copy has CHUNK_BYTES at most, or one row
     rows: int
     weight: int
 
@@ -138,12 +138,19 @@ class Cutter:
             chunk = self._take(rows - taken, min(room, CHUNK_BYTES), at_least_one=not taken)
             if not chunk.rows and room > CHUNK_BYTES:  # a row heavier than a chunk
                 chunk = self._take(1, room, at_least_one=False)
-            windows += chunk.windows
+            _extend(windows, chunk.windows)
             taken += chunk.rows
             weighed += chunk.weight
             if not chunk.rows or room <= CHUNK_BYTES:
                 break
         return Block(windows, taken, weighed)
+
+
+def _extend(windows: list[Window], more: list[Window]) -> None:
+    """Two that meet in one batch become one, as each costs the kernel time for every column."""
+    if windows and more and windows[-1].shared is more[0].shared:
+        more = [more[0]._replace(start=windows.pop().start), *more[1:]]
+    windows += more
 
 
 def blocks(batches: Iterable[pa.RecordBatch], scale: Scale, weight: int) -> Iterator[Block]:

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
+from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.blocks import Block, Scale, blocks
 from shardtool._core.arrow.schema import is_nested
 from shardtool._core.arrow.sizes import width_and_leaves
@@ -181,7 +182,7 @@ def _stage(
         edges, weights = _spans(scale(batch)[order], size)
         spans = (batch.take(order[a:b]) for a, b in pairwise(edges.tolist()))
     else:  # faster, as one column at a time is in the cache
-        ordered = batch.take(order)
+        ordered = pc.take(batch, order, boundscheck=False)
         edges, weights = _even_spans(len(order), scale, size) or _spans(scale(ordered), size)
         spans = (ordered[a:b] for a, b in pairwise(edges.tolist()))
     staged = stage(map(serialize, spans), context)

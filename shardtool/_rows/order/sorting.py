@@ -21,6 +21,8 @@ def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]
     if pa.types.is_string(kind) or is_bytes(kind) or pa.types.is_decimal(kind):
         ranks = _ranks(column)
         yield ~ranks if descending else ranks
+    elif kind == pa.uint64() and not descending:  # as hashes are
+        yield arrays.numbers(column)
     else:
         yield np.frombuffer(native.sort_words(column, descending), np.uint64)
 
