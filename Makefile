@@ -72,7 +72,7 @@ lint: $(VENV)/.lint  ## ruff, mypy and the layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-examples: $(VENV)/.trainers  ## The five jobs of docs/examples, on made-up data. SCALE=1 is full size
+examples: $(VENV)/.trainers  ## The jobs of docs/examples, on made-up data. SCALE=1 is full size
 	rm -rf build/examples
 	$(BIN)/python scripts/run_examples.py build/examples --scale $(or $(SCALE),0.02)
 
