@@ -28,9 +28,14 @@ _PATIENCE = 3  # An idle worker gets so many seconds to flush and close what the
 _FAR_ABOVE = 1.5
 # Python would trust a cached module whose source was edited within the second, so none is written.
 _BOOT = """\
-import sys
+import gc, sys
 sys.path[:] = sys.argv[4:]
-from shardtool._steps.costly.worker import serve
+gc.set_threshold(50_000)
+from shardtool._core.runtime.process import without_pandas
+with without_pandas():
+    from shardtool._steps.costly.worker import pa, serve
+    pa.array([0])  # Arrow looks for pandas only this once.
+gc.freeze()
 sys.dont_write_bytecode = True
 descriptors, sys.argv[1:] = sys.argv[1:4], []
 serve(*map(int, descriptors))

@@ -14,7 +14,6 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.errors import BadValue, ShardtoolError
-from shardtool._core.runtime.process import without_pandas
 from shardtool._steps.costly.work import Outcome, Turns
 
 
@@ -32,8 +31,6 @@ def serve(channel: int, lifeline: int, marker_file: int) -> None:
         compute = pickle.loads(pickle.load(stream))
         if hasattr(compute, "load"):
             compute.load()
-        with without_pandas():
-            pa.array([0])  # Arrow looks for pandas only this once.
         send(None)
         while stream.peek(1):
             schema, data, step, seconds = pickle.load(stream)

@@ -23,7 +23,7 @@ from shardtool._sources.objects.values import snapshot
 from shardtool._steps.costly.work import SKIP, Outcome, Turns
 from shardtool._steps.map import answers
 from shardtool._steps.map.answers import FAILURES, IMMUTABLE, SAME, Answer
-from shardtool._steps.map.arguments import column_for_batch, python_size, values_of
+from shardtool._steps.map.arguments import column_for_batch, notice_pandas, python_size, values_of
 
 _MOST_GIVEN = 12 * MB  # So much is made into Python objects at once.
 _ROW, _VALUE = 200, 60  # A dict and a small value take about so many bytes.
@@ -65,6 +65,7 @@ class Caller:
 
     def __call__(self, batch: pa.RecordBatch, turns: Turns) -> Outcome:
         self.load()
+        notice_pandas()
         return (self._by_batches if self.batch else self._by_rows)(batch, turns)
 
     def _by_rows(self, batch: pa.RecordBatch, turns: Turns) -> Outcome:
