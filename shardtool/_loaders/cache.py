@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 
@@ -75,30 +75,18 @@ class DiskCache:
                     used -= self._drop(key)
             _write_number(total, used)
 
-    def _parts(self, key: str, size: int, start: int, stop: int) -> list["Part"]:
+    def parts(self, key: str, size: int, start: int, stop: int) -> list["Part"]:
+        """Those that cover some bytes of the file with this key and size. None is loaded yet."""
         starts = range(start - start % PART, stop, PART)
         return [Part(f"{self.folder}/{key}", at, min(at + PART, size)) for at in starts]
 
-    def seems_to_hold(self, key: str, size: int, start: int, stop: int) -> bool:
-        """Whether it has these bytes of the file with this key and size, if they are undamaged."""
-        return all(os.path.exists(part.path) for part in self._parts(key, size, start, stop))
-
-    def kept(
-        self, key: str, size: int, start: int, stop: int, loaded: Sequence["Part"] = ()
-    ) -> list["Part"]:
-        """The parts that cover these bytes, with their data if it is here or in `loaded`."""
+    def note_use(self, key: str) -> None:
         with suppress(OSError):
             os.utime(f"{self.folder}/{key}")
-        known = {part.start: part for part in loaded}
-        parts = [known.get(part.start, part) for part in self._parts(key, size, start, stop)]
-        for part in parts:
-            if part.data is None:
-                part.load()
-        return parts
 
     def read(self, key: str, size: int, start: int, stop: int, fetch: Fetch) -> bytes:
-        parts = self.kept(key, size, start, stop)
-        if missing := [part for part in parts if part.data is None]:
+        parts = self.parts(key, size, start, stop)
+        if missing := [part for part in parts if not part.load()]:
             self._download(missing, start, stop, fetch)
         return b"".join(part.between(start, stop) for part in parts)
 
@@ -178,11 +166,18 @@ class Part:
         return isal_zlib.crc32(data, isal_zlib.crc32(name)).to_bytes(_CHECKSUM, "little")
 
     def load(self) -> bool:
+        """Each call to the system gives up the GIL, so this makes as few as it can."""
         size = self.stop - self.start
-        with suppress(OSError), open(self.path, "rb", buffering=0) as file:
-            found = memoryview(file.read(size + _CHECKSUM))
-            if found[size:] == self.checksum(found[:size]):
-                self.data = found[:size]
+        try:
+            file = os.open(self.path, os.O_RDONLY)
+            try:
+                found = memoryview(os.read(file, size + _CHECKSUM))
+            finally:
+                os.close(file)
+        except OSError:
+            return False
+        if found[size:] == self.checksum(found[:size]):
+            self.data = found[:size]
         return self.data is not None
 
     def between(self, start: int, stop: int) -> memoryview:

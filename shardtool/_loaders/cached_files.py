@@ -1,6 +1,7 @@
 """Remote input files whose bytes come through the disk cache."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import field, replace
 from typing import Any
@@ -77,21 +78,26 @@ class _CachedDownload(Download):
         backend: Any = store
         super().__init__(backend, store.place.path, *settings)
         self._disk, self._file = store.cache, (store.key, store.stat.size)
-        self._latest: list[Part] = []  # The next read usually starts in the last part.
+        self._latest: Part | None = None  # The next read usually starts in this part.
+        store.cache.note_use(store.key)
 
     def expect(self, spans: Iterable[Span]) -> None:
-        super().expect(span for span in spans if not self._disk.seems_to_hold(*self._file, *span))
+        super().expect(span for span in spans if not self._seems_kept(*span))
+
+    def _seems_kept(self, start: int, stop: int) -> bool:
+        return all(os.path.exists(part.path) for part in self._disk.parts(*self._file, start, stop))
 
     def read(self, size: int = -1) -> bytes:
         start, end = self.tell(), self._file[1]
-        stop = end if size < 0 else min(start + size, end)
-        if start < stop and self._disk.seems_to_hold(*self._file, start, stop):
-            parts = self._disk.kept(*self._file, start, stop, self._latest)
-            if all(part.data is not None for part in parts):
-                self._latest = parts[-1:]
-                self.seek(stop)
-                return b"".join(part.between(start, stop) for part in parts)
-        return super().read(size)
+        stop, found = end if size < 0 else min(start + size, end), []
+        for part in self._disk.parts(*self._file, start, stop):
+            if not (self._latest and self._latest.start == part.start):
+                if not part.load():
+                    return super().read(size)
+                self._latest = part
+            found.append(self._latest.between(start, stop))
+        self.seek(max(start, stop))
+        return b"".join(found)
 
 
 @frozen(slots=True)
