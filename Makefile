@@ -99,7 +99,7 @@ $(VENV)/.quick: $(VENV)/.core
 # PyTorch first and by its version, so that no other package pulls in a build of its own choice.
 $(VENV)/.test: $(VENV)/.core
 	$(PIP_LAZY) torch==2.13.0
-	$(PIP_LAZY) --editable '.[s3,tensorflow,torch,ray]' --group test
+	$(PIP_LAZY) --editable '.[s3,text,media,tensorflow,torch,ray]' --group test
 	touch $@
 
 $(VENV)/.trainers: $(VENV)/.test

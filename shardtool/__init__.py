@@ -11,8 +11,9 @@ from shardtool._core.version import __version__
 
 if TYPE_CHECKING:
     from shardtool._loaders.dataset import Dataset
+    from shardtool._steps.map import Map
 
-__all__ = ["Dataset", "ShardtoolError", "Writer", "__version__", "convert", "mix", "open"]
+__all__ = ["Dataset", "Map", "ShardtoolError", "Writer", "__version__", "convert", "mix", "open"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,4 +21,8 @@ def __getattr__(name: str) -> Any:
         from shardtool._loaders.dataset import Dataset
 
         return Dataset
+    if name == "Map":
+        from shardtool._steps.map import Map
+
+        return Map
     raise AttributeError(f"module 'shardtool' has no attribute {name!r}")

@@ -69,7 +69,8 @@ class Preparer:
             for leg in legs:
                 made = self._made(leg, columns, count)
                 columns |= zip(leg.makes, made, strict=True)
-                count = len(made[0])
+                if not (count := len(made[0])):
+                    return output.schema.empty_table()
             batch = output.apply(_batch(columns, output.sources, count))
         except BadValue as bad:
             raise bad.at(_GIVEN, bad.row) from None
@@ -96,8 +97,9 @@ class Preparer:
 
     def _route_for(self, given: frozenset[str]) -> tuple[list[_Leg], Selection]:
         """Forwards to find what can be made of these columns, and backwards to find what must."""
-        present, possible = set(given), []
+        present, possible, reaching = set(given), [], []
         for plan in self._plans:
+            reaching.append(present)
             possible.append([name for name, own in plan.makes.items() if present.issuperset(own)])
             present = (
                 present.difference(plan.makes).union(possible[-1]).intersection(plan.after.names)
@@ -109,20 +111,26 @@ class Preparer:
                 f"{_GIVEN} make none of the dataset's columns. They lack "
                 f"{listed(name for name in needed if name not in given)}."
             )
-        return list(self._legs(set(output.names), possible))[::-1], Selection.whole(output)
+        legs = list(self._legs(set(output.names), possible, reaching))
+        return legs[::-1], Selection.whole(output)
 
-    def _legs(self, wanted: set[str], possible: list[list[str]]) -> Iterator[_Leg]:
-        for plan, before, names in reversed(
-            list(zip(self._plans, self._shapes, possible, strict=False))
+    def _legs(
+        self, wanted: set[str], possible: list[list[str]], reaching: list[set[str]]
+    ) -> Iterator[_Leg]:
+        for plan, before, names, present in reversed(
+            list(zip(self._plans, self._shapes, possible, reaching, strict=False))
         ):
             if made := [name for name in names if name in wanted]:
-                leg = _leg(plan, before, made)
-                wanted = wanted.difference(made).union(leg.takes.sources)
+                leg = _leg(plan, before, made, present)
+                wanted = wanted.difference(leg.makes).union(leg.takes.sources)
                 yield leg
 
 
-def _leg(plan: StepPlan, before: Shape, made: list[str]) -> _Leg:
+def _leg(plan: StepPlan, before: Shape, made: list[str], present: set[str]) -> _Leg:
     change = plan.serve(made) if plan.serve else None
+    if plan.serve_whole_rows:
+        change = plan.serve_whole_rows([name for name in before.names if name in present])
+        made = list(change.makes)
     needs = change.needs if change else [plan.makes[name][0] for name in made]
     takes = Selection.whole(pa.schema(map(before.schema.field, needs)))
     return _Leg(takes, made, change, plan.reads_spelling)
