@@ -30,7 +30,9 @@ def cat(
 
     Tensors are nested lists, and bytes are base64, though a terminal shows long ones as their
     kind and size. `--to csv` is exact. `--to spreadsheet` is CSV in which text such as =1+1 stays
-    text when it is opened. Examples:
+    text when it is opened.
+
+    Examples:
 
     ```
     shardtool cat out -n 3

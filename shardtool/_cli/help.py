@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from shardtool._cli.parameters import NO_VALUE
 from shardtool._options.declare import options_of
@@ -11,6 +11,15 @@ from shardtool._options.spec import FOR_CONVERTING
 
 _COMMON = {"output", "quiet", "help_all"}
 _COMMON |= {keyword for keyword, each in options_of(*FOR_CONVERTING).items() if each.is_common}
+
+
+class Program(TyperGroup):
+    def get_params(self, context: Any) -> Any:
+        """All of the program's own options are flags, and so are those that typer adds."""
+        parameters = super().get_params(context)
+        for each in parameters:
+            each.metavar = NO_VALUE
+        return parameters
 
 
 class Command(TyperCommand):

@@ -9,7 +9,7 @@ import typer
 
 from shardtool._cli import cat, convert, inspect, recipe, schema, steps, verify
 from shardtool._cli.command import as_command
-from shardtool._cli.help import Command, ConvertCommand
+from shardtool._cli.help import Command, ConvertCommand, Program
 from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
@@ -33,6 +33,7 @@ def make_app(only: str | None = None) -> typer.Typer:
     """Each command takes typer a while to build, so one that is named is built alone."""
     app = typer.Typer(
         name="shardtool",
+        cls=Program,
         no_args_is_help=True,
         add_completion=only is None,
         rich_markup_mode="markdown",

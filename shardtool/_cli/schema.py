@@ -20,7 +20,9 @@ def schema(
 ) -> None:
     """Print the columns and their types.
 
-    Edit the JSON and give it to `convert --schema`, or get a `tf.io` feature spec. Examples:
+    Edit the JSON and give it to `convert --schema`, or get a `tf.io` feature spec.
+
+    Examples:
 
     ```
     shardtool schema data.csv > schema.json

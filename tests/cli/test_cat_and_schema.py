@@ -90,10 +90,8 @@ def test_the_feature_spec_of_any_schema(seed):
 @pytest.mark.slow
 def test_help_version_and_completion():
     shown = run("convert", "--help").stdout
-    assert all(
-        part in shown
-        for part in ("Examples", "Common options", "Read CSV", "--num-shards 8", "logs/*.csv")
-    )
+    assert all(part in shown for part in ("Examples", "--step", "--num-shards 8", "logs/*.csv"))
+    assert "<bool>" not in run("--help").stdout
     assert run("--version").stdout == f"shardtool {shardtool.__version__}\n"
     asking = {
         "_SHARDTOOL_COMPLETE": "complete_bash",

@@ -113,7 +113,8 @@ def test_one_download_in_two_kinds_of_archive():
 def test_names_never_lead_out(name, tmp_path):
     outside = tmp_path / "outside"
     packed(name, {"../../a/1.png": b"1", f"{outside}/2.png": b"2", "./a/3.png": b"3"})
-    assert sorted(converted(name, drop="label")["image"].to_pylist()) == [b"1", b"2", b"3"]
+    table = converted(name, drop="label", merge_splits=True)
+    assert sorted(table["image"].to_pylist()) == [b"1", b"2", b"3"]
     assert sorted(os.listdir()) == [name, "out"]
 
 
