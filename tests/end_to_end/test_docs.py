@@ -121,7 +121,7 @@ def test_the_typed_keywords_are_the_declared_options():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text()
+        text = (page.parent / path if path else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
         anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
         assert not anchor or anchor in anchors, (path, anchor)
