@@ -111,6 +111,25 @@ def test_steps_and_inputs_give_the_local_engines_bytes(cluster, job):
     assert contents("ray") == contents("local")
 
 
+MAPPING = """
+import shardtool, sys
+factor = 3
+steps = ["map f.py:F batch=50", lambda row: [{"y": factor * row["first"]}] * (row["id"] % 3)]
+shardtool.convert(sys.argv[1], sys.argv[2], engine=sys.argv[3], steps=steps, num_shards=2)
+"""
+
+
+def test_functions_give_the_local_engines_bytes(cluster, bucket):
+    source = bucket.put("in.parquet", Path(parquet("a.parquet", mixed(3000))).read_bytes())
+    file("helper.py", "def firsts(ids): return {'first': ids[:1] * len(ids)}")
+    file("f.py", "import helper\nclass F:\n  __call__ = lambda _, b: helper.firsts(b['id'])")
+    for out, engine in ((bucket / "ray", "ray"), ("local", "local")):
+        subprocess.run(
+            [sys.executable, "-c", MAPPING, source, out, engine], check=True, timeout=240
+        )
+    assert bucket.files("ray") == contents("local") and manifest("local")["rows"] == 3000
+
+
 def test_an_append(cluster, bucket):
     options = ["--append", "--dedupe", "id", "--stats", "--num-shards", 3]
     for day, rows in enumerate((b"id\n1\n2\n3\n", b"id,late\n3,x\n4,y\n5,z\n6,z\n")):
