@@ -112,7 +112,7 @@ class StepPlan:
     # Only running this tells the step's columns, so no later step is planned yet. The step is then
     # planned again, and finds the result in the environment. The last argument plans the later
     # steps with a first guess, so that their mistakes show early.
-    discover: Callable[[Rows, Execution, Callable[[Any], None]], Any] | None = None
+    discover: Callable[[Rows, Execution, Callable[[Any], object]], Any] | None = None
     keys: Sequence[str] = ()  # It needs these columns too, beside those that its step names.
     memory: int = 0  # Each process holds this much, beside the batches that pass through.
     worker_memory: int = 0  # It starts worker processes, each of which holds this much.

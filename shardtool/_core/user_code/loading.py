@@ -117,7 +117,7 @@ class Code:
         """With its fingerprint and its modules. Raises UsageError."""
         if function.given is None:
             return _looked_at(cls.named_by(function))
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         fingerprint, modules = fingerprint_of(function.given)
         try:

@@ -79,14 +79,12 @@ def _specs_on_the_way_to(name: str) -> Iterator[ModuleSpec]:
         return
     while spec:
         yield spec
-        if not (others and spec.submodule_search_locations):
+        if not (others and (folders := list(spec.submodule_search_locations or ()))):
             return
         inner = f"{spec.name}.{others.pop(0)}"
         if inner in sys.modules:
             spec = getattr(sys.modules[inner], "__spec__", None)
-        elif spec := PathFinder.find_spec(
-            inner.rpartition(".")[2], list(spec.submodule_search_locations)
-        ):
+        elif spec := PathFinder.find_spec(inner.rpartition(".")[2], folders):
             spec.name = inner
 
 

@@ -130,7 +130,7 @@ class Map(Step):
             memory_setting="memory",
             subject=self.function.label,
         )
-        fields = plan_fields(costly) | {"drops_rows": True, "notice": self._notice(code, stored)}
+        fields = dict(plan_fields(costly), drops_rows=True, notice=self._notice(code, stored))
         made = environment.discovered.get(len(before.history))
         if made is None:
             discover = partial(_discover, before, given, costly, environment.skips_bad_rows)
@@ -189,7 +189,7 @@ def _discover(
     skips: bool,
     rows: Rows,
     execution: Execution,
-    try_later_steps: Callable[[Made], None],
+    try_later_steps: Callable[[Made], object],
 ) -> Made:
     def after_trial(receipts: list[Receipt]) -> None:
         """Rows that made nothing, or only nulls, say too little to refuse a job by."""

@@ -191,7 +191,7 @@ class Caller:
             answer = answers.joined(found or [Answer(0)], self.known)
         except FAILURES as error:
             raise self._clash(0, error) from None
-        return _outcome(answer, batch[: turns.taken], np.concatenate(picks or [[]]), bad)
+        return _outcome(answer, batch[: turns.taken], np.concatenate([np.zeros(0), *picks]), bad)
 
     def _for_batch(self, part: pa.RecordBatch) -> Answer:
         """Raises BadValue."""
