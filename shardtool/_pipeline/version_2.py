@@ -62,10 +62,10 @@ def _values(job: Job) -> Iterator[tuple[str, Any]]:
     if recipe.preparing.split_input:
         yield "--split-input", True
     if flags.tokenize:
-        from shardtool._steps.tokenizer import definition_of
+        from shardtool._steps.tokenizer_files import bare_definition_of
 
         texts = (
-            (columns, definition_of(name, job.environment)) for columns, name in flags.tokenize
+            (columns, bare_definition_of(name, job.environment)) for columns, name in flags.tokenize
         )
         yield "--tokenize's files", [(own, hashlib.sha256(text).hexdigest()) for own, text in texts]
 

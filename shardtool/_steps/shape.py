@@ -34,7 +34,8 @@ class Shape:
     # Each column that holds ids or scaled values has its key in the manifest's `fitted` here.
     fitted: Mapping[str, str] = field(default_factory=dict)
     fitted_keys: frozenset[str] = frozenset()  # These keys are taken.
-    tokenizers: Mapping[str, str | Place] = field(default_factory=dict)  # The keys are columns.
+    # Each column of tokens has its tokenizer's definition here, or the file that holds that.
+    tokenizers: Mapping[str, bytes | Place] = field(default_factory=dict)
     padding: Mapping[str, int] = field(default_factory=dict)  # The keys are columns.
 
     @property

@@ -1,11 +1,8 @@
 """The step that turns text into token ids."""
 
-import hashlib
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +11,9 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.classes import frozen
-from shardtool._core.errors import TooHeavy, UsageError
+from shardtool._core.errors import UsageError
 from shardtool._core.memory import TOKENIZER_COPIES, TOKENIZER_LIBRARY, Terms
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import MB, format_size
 from shardtool._dataset.side_tables import tokenizer_name
 from shardtool._options.declare import names, path
 from shardtool._rows.materialise import computed
@@ -27,43 +23,62 @@ from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
 from shardtool._steps.shape import Shape
-from shardtool._steps.tokenizer import TOKENS, definition_of, tokenizer_of
+from shardtool._steps.tokenizer import TEXT_BYTES, TOKENS, in_portions, tokenizer_of
+from shardtool._steps.tokenizer_files import definition_of, fitted_entry
 
-_TEXT_BYTES = 64_000  # So much text is tokenised in one call.
 
+class TokenizerStep(Step):
+    """A step whose tokenizer the dataset keeps."""
 
-@frozen
-class Tokenize(Step):
-    """Turn text into a list of int32 token ids.
-
-    The dataset keeps the tokenizer. This needs the extra `text`.
-    """
-
-    name, example = "tokenize", "tokenize text with=openai-community/gpt2"
     allocates_on_threads = True
 
-    columns: tuple[str, ...] = names("Columns of text.", "COL", is_required=True)
-    tokenizer: str = path(
-        "A tokenizer.json, its folder, or a name on Hugging Face.",
+    @abstractmethod
+    def definition(self, environment: Environment) -> bytes: ...
+
+    def libraries(self, environment: Environment) -> Terms:
+        definition = self.definition(environment)
+        copies = TOKENIZER_COPIES * len(definition)
+        return {"tokenizers": TOKENIZER_LIBRARY, tokenizer_name(definition): copies}
+
+    def fingerprint(self, environment: Environment) -> Any:
+        return tokenizer_name(self.definition(environment))
+
+    def as_stored(self, environment: Environment) -> Self:
+        return self.with_paths(lambda path: tokenizer_name(self.definition(environment)))
+
+
+def tokenizer_setting() -> Any:
+    return path(
+        "A saved tokenizer's folder, its tokenizer.json, or a name on Hugging Face.",
         "TOKENIZER",
         keyword="with",
         is_required=True,
     )
 
+
+def keep_tokenizer(definition: bytes, keys: Iterable[str], execution: Execution) -> None:
+    execution.keep_file(tokenizer_name(definition), definition)
+    execution.fitted.update(dict.fromkeys(keys, fitted_entry(definition)))
+
+
+@frozen
+class Tokenize(TokenizerStep):
+    """Turn text into a list of int32 token ids, which are those that transformers gives.
+
+    The dataset keeps the tokenizer. This needs the extra `text`.
+    """
+
+    name, example = "tokenize", "tokenize text with=openai-community/gpt2"
+
+    columns: tuple[str, ...] = names("Columns of text.", "COL", is_required=True)
+    tokenizer: str = tokenizer_setting()
+
     @property
     def reads(self) -> Sequence[str]:
         return self.columns
 
-    def libraries(self, environment: Environment) -> Terms:
-        definition = definition_of(self.tokenizer, environment)
-        copies = TOKENIZER_COPIES * len(definition)
-        return {"tokenizers": TOKENIZER_LIBRARY, tokenizer_name(definition): copies}
-
-    def fingerprint(self, environment: Environment) -> Any:
-        return hashlib.sha256(definition_of(self.tokenizer, environment)).hexdigest()
-
-    def as_stored(self, environment: Environment) -> Self:
-        return self.with_paths(lambda path: tokenizer_name(definition_of(path, environment)))
+    def definition(self, environment: Environment) -> bytes:
+        return definition_of(self.tokenizer, environment)
 
     def plan(self, before: Shape, environment: Environment) -> StepPlan:
         texts = before.pick(self.columns, self.name)
@@ -72,13 +87,12 @@ class Tokenize(Step):
                 raise UsageError(
                     f"tokenize needs text, and {field.name!r} is {format_type(field.type)}."
                 )
-        definition, keys = definition_of(self.tokenizer, environment), before.keys_for(texts)
+        definition, keys = self.definition(environment), before.keys_for(texts)
         new, compute = [pa.field(name, TOKENS) for name in texts], _Tokens(definition)
 
         def run(rows: Rows, execution: Execution) -> Rows:
             """The tokens are staged, since rows may be read again and this is the costly part."""
-            execution.keep_file(file := tokenizer_name(definition), definition)
-            execution.fitted.update({key: {"tokenizer": file} for key in keys.values()})
+            keep_tokenizer(definition, keys.values(), execution)
             tokens = computed(
                 rows.only(texts), compute, pa.schema(new), execution.workers, "Tokenizing"
             )
@@ -87,11 +101,11 @@ class Tokenize(Step):
         after = before.changed(new).having_learnt(keys)
         return StepPlan(
             replace(self, columns=texts),
-            replace(after, tokenizers={**after.tokenizers, **dict.fromkeys(texts, self.tokenizer)}),
+            replace(after, tokenizers={**after.tokenizers, **dict.fromkeys(texts, definition)}),
             run,
             {name: (name,) for name in texts},
             lambda wanted: Change(wanted, wanted, compute),
-            memory=_TEXT_BYTES * tokenizer_of(definition).copies,
+            memory=TEXT_BYTES * tokenizer_of(definition).copies,
             row_copies=tokenizer_of(definition).copies,
             is_slow=True,
         )
@@ -110,23 +124,10 @@ class _Tokens:
 
     def _column(self, name: str, texts: pa.Array, context: Context) -> pa.Array:
         tokenizer = tokenizer_of(self.definition)
-        total = arrays.edges_of(arrays.lengths(texts) + 8)
-        found = []
-        for start, stop in pairwise(arrays.cuts_of(total, _TEXT_BYTES).tolist()):
-            with _room_for(int(total[stop] - total[start]), tokenizer.copies, name, context):
-                found.append(tokenizer.encode(texts[start:stop].drop_null().to_pylist()))
+
+        def encode(start: int, stop: int) -> pa.Array:
+            return tokenizer.encode(texts[start:stop].drop_null().to_pylist())
+
+        found = in_portions(encode, arrays.lengths(texts), tokenizer.copies, name, context)
         rows = np.flatnonzero(arrays.numbers(texts.is_valid()))
         return arrays.spread(pa.concat_arrays(found), rows, len(texts))
-
-
-_ONE_LONG_TEXT = threading.Lock()
-
-
-def _room_for(size: int, copies: int, name: str, context: Context) -> AbstractContextManager:
-    """A long text takes many times its size, so threads take turns at those."""
-    working = copies * size
-    if working > context.whole_memory:
-        problem = f"Column {name!r} has a text of {format_size(size)} to tokenize."
-        least = context.budget.least_for(working) // MB
-        raise TooHeavy(f"{problem} Use --max-memory {least}MB or more.", problem, size)
-    return _ONE_LONG_TEXT if working * context.threads > context.memory // 2 else nullcontext()

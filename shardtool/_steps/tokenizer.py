@@ -2,83 +2,105 @@
 
 import json
 import os
-import re
-from functools import lru_cache
-from itertools import chain
-from typing import Any
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache, partial
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from shardtool._core.arrow import arrays
-from shardtool._core.errors import UsageError, import_extra
+from shardtool._core.errors import TooHeavy, import_extra
 from shardtool._core.memory import OLDER_TOKENIZING_COPIES, TOKENIZING_COPIES
-from shardtool._core.storage import Place
-from shardtool._core.storage.secrets import public_url
-from shardtool._steps.environment import Environment
+from shardtool._core.runtime.context import Context
+from shardtool._core.words import MB, format_size
+
+T = TypeVar("T")
 
 TOKENS = pa.list_(pa.int32())
-_FILE = "tokenizer.json"
+IDS, LABELS = "input_ids", "labels"  # These are the names that transformers gives them.
+IGNORED = -100  # The loss passes over this label.
+SETTINGS = "shardtool"  # This key of a definition's model holds what tokenizer.json cannot.
+TEXT_BYTES = 64_000  # So much text is tokenised in one call.
 _LONG_TEXT = 100  # From so many tokens on, an array for each text is faster than a list.
-
-
-def definition_of(name: str | Place, environment: Environment) -> bytes:
-    """The tokenizer.json at a path or URL, in a folder, or under a name on Hugging Face."""
-    place = name if isinstance(name, Place) else Place.parse(name, environment.storage)
-    return environment.once((_FILE, name), lambda: _definition(str(name), place))
-
-
-def _definition(name: str, place: Place) -> bytes:
-    import_extra("tokenizers", "text", "tokenize")
-    found = place.stat()
-    text = (place / _FILE if found.is_folder else place).read() if found else None
-    is_hub_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) and not name.endswith(".json")
-    if text is None and (found or not is_hub_name):
-        raise UsageError(f"tokenize: found no {_FILE} at {public_url(name)}.")
-    try:
-        definition = _steady(json.loads(_from_hub(name) if text is None else text))
-        tokenizer_of(definition)
-    except Exception as error:  # These libraries raise no narrower kind.
-        reason = " ".join(str(error).split())[:200]
-        raise UsageError(
-            f"tokenize: cannot load the tokenizer {public_url(name)}: {reason}"
-        ) from None
-    return definition
-
-
-def _from_hub(name: str) -> bytes:
-    from huggingface_hub import hf_hub_download
-
-    return Place(hf_hub_download(name, _FILE)).read() or b""
-
-
-def _steady(document: dict[str, Any]) -> bytes:
-    """Without the settings that would cut texts, or make tokens depend on chance or the batch."""
-    if document["model"].get("dropout"):
-        document["model"]["dropout"] = None
-    return json.dumps(document | {"truncation": None, "padding": None}).encode()
+_ONE_LONG_TEXT = threading.Lock()
 
 
 class Tokenizer:
     def __init__(self, definition: bytes) -> None:
-        library = import_extra("tokenizers", "text", "tokenize")
+        library = import_extra("tokenizers", "text", "A tokenizer")
+        self.settings, self.special_ids = _settings_and_special_ids(definition)
         loaded = library.Tokenizer.from_str(definition.decode())
+        splits_special = self.settings.get("split_special_tokens", False)
         self._is_compiled = hasattr(loaded, "compile")
-        if self._is_compiled and os.environ.get("TOKENIZERS_PARALLELISM") == "false":
-            library.set_max_threads(1)  # It no longer reads that variable itself.
-        loaded = loaded.compile() if self._is_compiled else loaded
-        self._encode = loaded.encode_batch if self._is_compiled else loaded.encode_batch_fast
-        self.token_to_id = loaded.token_to_id
+        if self._is_compiled:
+            if os.environ.get("TOKENIZERS_PARALLELISM") == "false":
+                library.set_max_threads(1)  # It no longer reads that variable itself.
+            loaded = loaded.compile()
+            self._encode = partial(loaded.encode_batch, encode_special_tokens=splits_special)
+        else:
+            loaded.encode_special_tokens = splits_special
+            self._encode = loaded.encode_batch_fast
+        self.token_to_id, self.id_to_token = loaded.token_to_id, loaded.id_to_token
+        self.decode = partial(loaded.decode, skip_special_tokens=False)
         self.copies = TOKENIZING_COPIES if self._is_compiled else OLDER_TOKENIZING_COPIES
 
-    def encode(self, texts: list[str]) -> pa.Array:
-        encodings = self._encode(texts)
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """By names such as `eos_token`."""
+        return self.settings.get("special_tokens", {})
+
+    @property
+    def end_id(self) -> int | None:
+        """Of its end token, or else of the one that it puts after every text, such as [SEP]."""
+        if token := self.named_tokens.get("eos_token"):
+            return self.token_to_id(token)
+        (whole,), bare = self._encode(["a"]), self.ids_of("a")
+        return whole.ids[-1] if bare and whole.ids[-len(bare) :] != bare else None
+
+    def ids_of(self, text: str) -> list[int]:
+        """Without the tokens that it puts around a text."""
+        return self._encode([text], add_special_tokens=False)[0].ids
+
+    def encode(self, texts: list[str], add_special_tokens: bool = True) -> pa.Array:
+        encodings = self._encode(texts, add_special_tokens=add_special_tokens)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         if self._is_compiled and lengths.sum() > _LONG_TEXT * len(texts):
             ids = np.concatenate([np.from_dlpack(e.ids_dlpack) for e in encodings], dtype=np.int32)
         else:
-            ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
+            every = chain.from_iterable(each.ids for each in encodings)
+            ids = np.fromiter(every, np.int32, lengths.sum())
         return arrays.make_list(TOKENS, lengths, pa.array(ids), None)
 
 
+def _settings_and_special_ids(definition: bytes) -> tuple[dict[str, Any], dict[str, int]]:
+    document = json.loads(definition)
+    added = document.get("added_tokens", ())
+    special = {each["content"]: each["id"] for each in added if each.get("special")}
+    return document["model"].get(SETTINGS, {}), special
+
+
 tokenizer_of = lru_cache(4)(Tokenizer)
+
+
+def in_portions(
+    work: Callable[[int, int], T], sizes: np.ndarray, copies: int, column: str, context: Context
+) -> list[T]:
+    """What `work` gives for ranges of texts with these sizes.
+
+    A text takes many times its size while it is tokenised, so threads take turns at long ones.
+    """
+    total, found = arrays.edges_of(sizes + 8), []
+    for start, stop in pairwise(arrays.cuts_of(total, TEXT_BYTES).tolist()):
+        size = int(total[stop] - total[start])
+        if (working := copies * size) > context.whole_memory:
+            problem = f"Column {column!r} has a text of {format_size(size)} to tokenize."
+            least = context.budget.least_for(working) // MB
+            raise TooHeavy(f"{problem} Use --max-memory {least}MB or more.", problem, size)
+        is_long = working * context.threads > context.memory // 2
+        with _ONE_LONG_TEXT if is_long else nullcontext():
+            found.append(work(start, stop))
+    return found

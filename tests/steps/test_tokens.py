@@ -52,14 +52,14 @@ def test_packing_loses_only_the_end_of_each_split(either_way, shards, caplog):
 
 def test_packing_ids_that_are_there_already():
     table = {"ids": pa.array([[1, 2, 3], [], [4]], pa.list_(pa.uint16())), "name": list("abc")}
-    assert converted(table, pack=2)["ids"].to_pylist() == [[1, 2], [3, 4]]
+    assert converted(table, pack=2, pack_separator="none")["ids"].to_pylist() == [[1, 2], [3, 4]]
     assert converted(table, pack=3, pack_separator=9)["ids"].to_pylist() == [[1, 2, 3], [9, 9, 4]]
     with refused("No rows are left"):
-        converted(table, pack=5)
+        converted(table, pack=5, pack_separator="none")
     with refused("does not fit in uint16"):
         converted(table, pack=2, pack_separator=70_000)
     with refused("row 2.*a null among the tokens"):
-        converted({"ids": [[1], [2, None]]}, pack=1)
+        converted({"ids": [[1], [2, None]]}, pack=1, pack_separator=0)
 
 
 @pytest.mark.slow
@@ -82,8 +82,8 @@ def test_the_tokenizers_content_is_a_part_of_the_job():
 def test_what_cannot_be_tokenized(monkeypatch):
     tokenizer(), file("broken.json", "{}")
     for options, message in [
-        ({"tokenize": "text=none.json"}, "found no tokenizer.json"),
-        ({"tokenize": "text=broken.json"}, "cannot load the tokenizer"),
+        ({"tokenize": "text=none.json"}, "Found no tokenizer.json"),
+        ({"tokenize": "text=broken.json"}, "Cannot load the tokenizer"),
         ({"tokenize": "id=tokenizer.json"}, "needs text"),
         ({"tokenize": "text=.", "pack": 2, "pack_separator": "<end>"}, "neither one of the"),
         ({"pack": 2}, "one column of tokens"),
