@@ -6,6 +6,7 @@ intent.py moves them into place, in the same way on disk and on S3.
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -15,32 +16,35 @@ from shardtool._core.storage.disk import disk_errors
 from shardtool._core.version import __version__
 from shardtool._core.words import listed
 from shardtool._dataset import lock
-from shardtool._dataset.intent import INTENT, Intent, Mover, move_all
+from shardtool._dataset.hive import with_partitions
+from shardtool._dataset.intent import INTENT, Intent, Mover, move_all, remove_files
 from shardtool._dataset.manifest import (
     MANIFEST,
-    SHARD_NAME,
     SIDE_TABLE_NAME,
     WORK_FOLDER,
     Manifest,
-    is_of_append,
+    Shard,
+    SideFile,
+    is_of_update,
+    is_shard_path,
     read_manifest,
 )
 from shardtool._dataset.receipt import is_intact
 from shardtool._dataset.shards import is_our_shard
 
 COMMAND = "command"  # for `inspect`, which tells how to finish an unfinished dataset
+RESULTS = "results"  # Costly steps keep their work here, for any job, until one is finished.
 _EMBEDDED = "embedded"
 
 
 class Output:
     job: str  # its identity, from `begin` on
 
-    def __init__(self, folder: Place, overwrite: bool) -> None:
-        self.folder, self._overwrite = folder, overwrite
+    def __init__(self, folder: Place, overwrite: bool, tell: Callable[[str], None]) -> None:
+        self.folder, self._overwrite, self._tell = folder, overwrite, tell
         self.work = folder / WORK_FOLDER
-        self.notices: list[str] = []
         self._has_begun = False
-        self._base: Manifest | None = None  # that this job appends to
+        self._base: Manifest | None = None  # This job appends to it, or rewrites a part of it.
 
     @property
     def staging(self) -> Place:
@@ -73,31 +77,55 @@ class Output:
         if self._has_begun and INTENT not in self.work.children():
             finished = any(name.endswith(".receipt") for name in self.staging.children())
             if isinstance(error, DataError) or not finished:
-                self._clear_work()
+                self._clear_work(RESULTS)
 
-    def _clear_work(self, keep: str = "") -> None:
+    def _clear_work(self, *kept: str) -> None:
         self._lock.check()
         for name, found in self.work.children().items():
-            if name not in (lock.LOCK, keep):
+            if name not in (lock.LOCK, *kept):
                 (self.work / name).remove_tree() if found.is_folder else (self.work / name).remove()
 
     def finish_earlier_commit(self) -> None:
-        if intent := Intent.found_in(self.folder):
-            intent.carry_out(self._lock)
+        if not (intent := Intent.found_in(self.folder)):
+            return
+        outcome = "It is finished now."
+        if not intent.carry_out(self._lock):
+            outcome = "Some of its files are gone, so it is undone."
+        self._tell(f"An earlier {intent.action} here was cut off during its commit. {outcome}")
+        intent.staging.remove_tree()
 
-    def base_for_append(self) -> Manifest | None:
-        """The dataset that is here, if it has any rows."""
+    def tell_of_earlier_commit(self) -> None:
+        """For a dry run, which may change nothing."""
+        with suppress(StorageError):  # A plan needs no access to its output.
+            if intent := Intent.found_in(self.folder):
+                self._tell(
+                    f"An earlier {intent.action} here is being committed, or was cut off. A real "
+                    "run would finish it first."
+                )
+
+    def base_for_update(self, is_dry: bool) -> Manifest | None:
+        """The dataset that is here, unless it never had a row."""
         old = read_manifest(self.folder)
-        if old and not old.rows:
-            self._overwrite = True
-        elif old and not self._is_whole(old):
+        if not old or not old.rows_written:
+            self._overwrite = self._overwrite or old is not None
+            return None
+        children = with_partitions(self.folder)
+        # Every update writes the files for other readers again, so those may be in any state.
+        tables = [each for each in old.side_files if SIDE_TABLE_NAME.fullmatch(each.path)]
+        if not self._is_whole([*old.shards, *tables], children):
             raise DataError(
-                f"{self.folder} is damaged, so nothing can be appended. `shardtool verify` names "
+                f"{self.folder} is damaged, so it cannot be changed. `shardtool verify` names "
                 "the files."
             )
-        else:
-            self._base = old
-        return self._base
+        self._base = old
+        # These are left where somebody removed the work folder of a commit that was cut off.
+        unlisted = self._old_files(old, children).difference(each.path for each in old.files)
+        if (orphans := sorted(filter(is_shard_path, unlisted))) and not is_dry:
+            remove_files(self.folder, orphans)
+            self._tell(
+                f"An earlier job here was cut off, and left {listed(orphans, 3)}. It is undone."
+            )
+        return old
 
     def begin(
         self, job: str, command: list[str], checks_rows_first: bool = False
@@ -113,17 +141,27 @@ class Output:
         self._may_replace = self._is_replaceable(old)
         if self._is_taken(old):
             raise self._taken(old)
-        left = self.work.children().keys() - {lock.LOCK, self.staging.name}
-        if any("-" in name for name in left):
-            self.notices.append(
-                "Inputs or options have changed since the unfinished job here; starting anew."
-            )
         self._has_begun = True
-        if left:
-            self._clear_work(keep=self.staging.name)
+        self.discard_unfinished(self.staging.name)
         self.staging.make_folder()
         self._record(json.dumps(command).encode())
         return None
+
+    def discard_unfinished(self, *kept: str) -> None:
+        """Clear away what a job left that was cut off before its commit."""
+        present = self.work.children().keys()
+        left = present - {lock.LOCK, RESULTS, *kept}
+        if any("-" in name for name in left):
+            if self._base:
+                self._tell(
+                    "An earlier job here was cut off before it changed the dataset. It is undone."
+                )
+            elif RESULTS not in present:
+                self._tell(
+                    "Inputs or options have changed since the unfinished job here; starting anew."
+                )
+        if left:
+            self._clear_work(RESULTS, *kept)
 
     def _record(self, command: bytes) -> None:
         """By a move, so that a store that cannot commit fails before any work."""
@@ -145,8 +183,9 @@ class Output:
         return None
 
     def _is_done(self, old: Manifest | None) -> bool:
-        is_done = bool(old and old.job == self.job and self._is_whole(old))
-        if is_done:
+        if not old or old.job != self.job:
+            return False
+        if is_done := self._is_whole(old.files, with_partitions(self.folder)):
             self.touch()
         return is_done
 
@@ -157,6 +196,11 @@ class Output:
                 os.utime((self.folder / MANIFEST).path)
 
     def _taken(self, old: Manifest | None) -> UsageError:
+        if old and old.job == self.job and old.deleted_rows:
+            return UsageError(
+                f"{self.folder} is damaged, and making it again would bring back the rows that "
+                "were deleted from it. Use --overwrite, and then delete them again."
+            )
         if old and not old.recipe:
             return UsageError(
                 f"{self.folder} already holds a dataset. {old.written_by} made it and kept no "
@@ -181,13 +225,14 @@ class Output:
             return False
 
     def _is_replaceable(self, old: Manifest | None) -> bool:
-        return self._overwrite or bool(old and old.job == self.job)
+        """The same job may mend its dataset, unless that would bring deleted rows back."""
+        return self._overwrite or bool(old and old.job == self.job and not old.deleted_rows)
 
     def _is_taken(self, old: Manifest | None) -> bool:
         return (
             not self._is_replaceable(old)
             and not self._base
-            and bool(old or self._old_files(None, self.folder.children()))
+            and bool(old or self._old_files(None, with_partitions(self.folder)))
         )
 
     def _old_manifest(self) -> Manifest | None:
@@ -198,10 +243,9 @@ class Output:
                 raise UsageError(f"{error} Use --overwrite to replace it.") from None
             return None
 
-    def _is_whole(self, manifest: Manifest) -> bool:
+    def _is_whole(self, files: list[Shard | SideFile], children: dict[str, Stat]) -> bool:
         """By sizes, and by checksums for shards that were touched after the manifest."""
-        children = self.folder.children()
-        for shard in manifest.files:
+        for shard in files:
             found = children.get(shard.path)
             is_untouched = found and found.modified <= children[MANIFEST].modified
             if not (is_untouched and found and found.size == shard.bytes) and not is_intact(
@@ -215,19 +259,23 @@ class Output:
         named = {each.path for each in old.files} if old else set()
 
         def is_ours(name: str) -> bool:
-            if self._base and not is_of_append(name, self._base.appends + 1):
+            if SIDE_TABLE_NAME.fullmatch(name):
+                return True
+            if self._base and not is_of_update(name, self._base.appends + 1):
                 return False
-            return bool(SIDE_TABLE_NAME.fullmatch(name)) or (
-                bool(SHARD_NAME.fullmatch(name))
+            return (
+                is_shard_path(name)
                 and not children[name].is_folder
                 and is_our_shard(self.folder / name, children[name])
             )
 
         return named.union(filter(is_ours, children.keys() - named))
 
-    def commit(self, manifest: Manifest, staged: dict[str, str], move: Mover = move_all) -> None:
+    def commit(
+        self, manifest: Manifest, staged: dict[str, str], action: str, move: Mover = move_all
+    ) -> None:
         """`staged` has the name in the staging folder for each file that is not in place yet."""
-        children = self.folder.children()
+        children = with_partitions(self.folder)
         old = self._base or (self._old_manifest() if MANIFEST in children else None)
         old_files = self._old_files(old, children)
         in_the_way = sorted(staged.keys() & children.keys() - old_files)
@@ -237,12 +285,22 @@ class Output:
         names = [each.path for each in manifest.files]
         if len(set(names)) < len(names):
             raise UsageError("A split's name is that of another's appended shards. Rename it.")
-        stale = sorted(old_files.difference(names))
-        intent = Intent(
-            self.folder, self.staging, manifest, [staged.get(name, "") for name in names], stale
-        )
+        self._check_cases(manifest)
+        stale, sources = sorted(old_files.difference(names)), [staged.get(n, "") for n in names]
+        intent = Intent(self.folder, self.staging, manifest, sources, stale, action)
         found = self.staging.children()
         if any(name not in found or found[name].size != f.bytes for name, f in intent.arriving):
             raise StorageError(f"A finished shard vanished from {self.staging}. Run again.")
         intent.record(self._lock)
         intent.carry_out(self._lock, move)
+
+    def _check_cases(self, manifest: Manifest) -> None:
+        """On some disks, k=a and k=A are one folder."""
+        first: dict[str, str] = {}
+        for partition in {shard.partition for shard in manifest.shards}:
+            twin = first.setdefault(partition.casefold(), partition)
+            if twin != partition and (self.folder / WORK_FOLDER.upper()).stat():
+                raise DataError(
+                    f"This disk cannot tell the folders {twin} and {partition} apart. Bring the "
+                    "values to one case, or choose another disk."
+                )

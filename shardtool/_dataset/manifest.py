@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, field, fields, replace
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +16,12 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.version import FORMAT_VERSION, __version__, check_version
+from shardtool._dataset import hive
 
 MANIFEST = ".manifest.json"
 WORK_FOLDER = ".shardtool"
 BAD = "bad"  # `dropped` counts under this key the rows that could not be read, cast or embedded.
-SHARD_NAME = re.compile(r"[\w-]+-\d{5,}-of-\d{5,}\.[a-z.]+", re.ASCII)
+SHARD_NAME = re.compile(r"[\w-]+-\d{5,}-of-\d{5,}(\.r\d+)?\.[a-z.]+", re.ASCII)
 SIDE_TABLE_NAME = re.compile(
     r"\.(vocabulary|keys|stats)-[0-9a-f]{16}\.ipc|\.tokenizer-[0-9a-f]{16}\.json"
 )
@@ -37,8 +39,20 @@ def shard_name(split: str | None, number: int, count: int, extension: str, appen
     return f"{split or 'part'}{mark}-{number:0{width}}-of-{count:0{width}}{extension}"
 
 
-def is_of_append(name: str, append: int) -> bool:
-    return bool(SHARD_NAME.fullmatch(name) and re.search(rf"-a{append:05}-\d+-of-", name))
+def rewritten_path(path: str, update: int) -> str:
+    """A new name, so that no reader takes it for the old shard. It sorts where that one did."""
+    return re.sub(r"(-of-\d+)(?:\.r\d+)?(\.[a-z.]+)$", rf"\1.r{update}\2", path)
+
+
+def is_shard_path(path: str) -> bool:
+    *folders, name = path.split("/")
+    return bool(SHARD_NAME.fullmatch(name)) and all(map(hive.FOLDER_NAME.fullmatch, folders))
+
+
+def is_of_update(path: str, update: int) -> bool:
+    """Whether the append or the rewrite with this number would have made a shard of this name."""
+    marks = rf"(-a{update:05}-\d+-of-\d+|\.r{update})\.[a-z.]+$"
+    return bool(re.search(marks, path)) and is_shard_path(path)
 
 
 @frozen(slots=True)
@@ -49,7 +63,16 @@ class Shard:
     bytes: int
     sha256: str
     blocks: str = ""  # the index that makes a TFRecord or tar shard seekable
-    append: int = 0  # the number of the one that added it
+    append: int = 0  # The append or rewrite with this number wrote it.
+
+    @property
+    def partition(self) -> str:
+        """Its Hive folders with a slash at the end, or nothing."""
+        return self.path[: self.path.rfind("/") + 1]
+
+    def to_json(self) -> dict[str, Any]:
+        found = ((name, getattr(self, name)) for name in _names_of(Shard))
+        return {name: value for name, value in found if value or name not in _OPTIONAL}
 
 
 @frozen(slots=True)
@@ -77,6 +100,7 @@ class Manifest:
     padding: dict[str, int] = field(default_factory=dict)  # Loaders pad these columns so.
     side_files: list[SideFile] = field(default_factory=list)
     reader: str | None = None  # --for named this reader.
+    partition_by: list[str] = field(default_factory=list)  # These columns name its Hive folders.
     written_by: str = f"shardtool {__version__}"
 
     recipe: dict[str, Any] = field(default_factory=dict)  # These are keywords of `convert`.
@@ -96,16 +120,17 @@ class Manifest:
 
     job: str = ""
     embedded: str = ""  # This is a digest of the sizes and stamps of the files that were embedded.
-    appends: int = 0
+    appends: int = 0  # Appends and rewrites are numbered in one series, and this is the last.
+    deleted_rows: int = 0
+    retired_rows: int = 0  # The shards that rewrites have replaced or removed had so many.
     # For each append that changed any of _CHANGING, this has its number and their earlier values.
     before: list[dict[str, Any]] = field(default_factory=list)
     inputs: str | None = None  # See _sources/held.py.
     input_schema: pa.Schema | None = None  # The columns were read so, if not as `schema` has them.
     conventions: dict[str, Any] = field(default_factory=dict)  # The inputs spell their values so.
     kept_keys: dict[str, list[str]] = field(default_factory=dict)  # Each dedupe has its files here.
-    options: dict[str, str] = field(
-        default_factory=dict
-    )  # Only versions 1 and 2 have these hashes.
+    # Releases before recipes kept these hashes of their flags. The first append replaces them.
+    options: dict[str, str] = field(default_factory=dict)
 
     @property
     def all_steps(self) -> list[str]:
@@ -180,7 +205,17 @@ class Manifest:
 
     @property
     def has_older_schemas(self) -> bool:
-        return any("schema" in change for change in self.before)
+        oldest = min((shard.append for shard in self.shards), default=self.appends)
+        return any("schema" in change and change["append"] > oldest for change in self.before)
+
+    @property
+    def rows_written(self) -> int:
+        """A tar's samples are numbered on from this, so that no key is ever used twice."""
+        return self.rows + self.retired_rows
+
+    @property
+    def only_in_folders(self) -> list[str]:
+        return only_in_folders(self.partition_by, self.format, self.reader)
 
     def described_at(self, append: int) -> dict[str, Any]:
         """Those of _CHANGING, as that append left them."""
@@ -215,12 +250,13 @@ class Manifest:
         late = set(new.schema.names) - set(self.schema.names)
         nulls = late.union(self.nulls or (), new.nulls or ())
         new = replace(new, nulls=[name for name in new.schema.names if name in nulls])
-        was = {
-            n: old for n, old in self.described_at(self.appends).items() if old != getattr(new, n)
-        }
+        shards = self.shards + new.shards
         return replace(
             new,
-            shards=self.shards + new.shards,
+            # A shard with no rows is there only to give readers the schema.
+            shards=[shard for shard in shards if shard.rows] or shards,
+            deleted_rows=self.deleted_rows,
+            retired_rows=self.retired_rows,
             members=None if self.members is None else sorted({*self.members, *(new.members or ())}),
             splits=added(self.splits, new.splits),
             rows_read=(self.rows_read or 0) + (new.rows_read or 0),
@@ -230,26 +266,30 @@ class Manifest:
                 place: self.kept_keys.get(place, []) + new.kept_keys.get(place, [])
                 for place in self.kept_keys | new.kept_keys
             },
-            before=self.before + ([{"append": new.appends, **was}] if was else []),
+            before=self.history_for(new),
         )
+
+    def history_for(self, new: "Manifest") -> list[dict[str, Any]]:
+        """The `before` of the manifest that follows this one."""
+        was = {n: getattr(self, n) for n in _CHANGING if getattr(self, n) != getattr(new, n)}
+        return self.before + ([{"append": new.appends, **was}] if was else [])
 
     def to_json(self) -> dict[str, Any]:
         document = {"format_version": FORMAT_VERSION, "format": self.format, "rows": self.rows}
         document |= {each.name: getattr(self, each.name) for each in fields(self)}
-        del document["options"]
-        document["shards"] = [
-            {name: value for name, value in asdict(shard).items() if value or name not in _OPTIONAL}
-            for shard in self.shards
-        ]
+        if not self.options:
+            del document["options"]
+        document["shards"] = [shard.to_json() for shard in self.shards]
         document["side_files"] = list(map(asdict, self.side_files))
         document["before"] = [_with_schemas(each, schema_to_json) for each in self.before]
         return _with_schemas(document, schema_to_json)
 
     def to_bytes(self) -> bytes:
-        data = bytearray()  # json.dumps would first list its parts, at ten times their size
-        for part in json.JSONEncoder(indent=1, allow_nan=False).iterencode(self.to_json()):
-            data += part.encode()
-        return bytes(data + b"\n")
+        """A line for each key and each shard. With `indent`, json would take ten times as long."""
+        encode, document = json.JSONEncoder(allow_nan=False).encode, self.to_json()
+        shards = ",\n  ".join(map(encode, document.pop("shards")))
+        lines = "".join(f" {encode(key)}: {encode(value)},\n" for key, value in document.items())
+        return f'{{\n{lines} "shards": [\n  {shards}\n ]\n}}\n'.encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> "Manifest":
@@ -273,9 +313,23 @@ class Manifest:
         return manifest
 
 
+def only_in_folders(partition_by: Sequence[str], format: str, reader: str | None) -> list[str]:
+    """The partition columns that the shards themselves leave out.
+
+    pyarrow refuses a Parquet file that repeats a column of its folders. Hugging Face, and the
+    readers of the other formats, take no columns from folders.
+    """
+    return list(partition_by) if format == "parquet" and reader != "huggingface" else []
+
+
 def file_of(entry: dict[str, Any]) -> str | None:
     """The vocabulary or the tokenizer that gives ids their meaning, for an entry of `fitted`."""
     return entry.get("file") or entry.get("tokenizer")
+
+
+def has_ids_of(entry: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    """Whether the ids of `earlier` mean the same in `entry`, which may have grown from it."""
+    return file_of(earlier) in (file_of(entry), *entry.get("extends", ()))
 
 
 def _migrated(manifest: Manifest, document: dict[str, Any]) -> Manifest:
@@ -296,6 +350,10 @@ def _check_contents(manifest: Manifest) -> None:
     )
     if not all(isinstance(step, str) for step in [*manifest.all_steps, *manifest.patterns]):
         raise ValueError("a step of its recipe is no text")
+    columns = set(map(manifest.schema.field, manifest.partition_by))
+    for partition in {shard.partition for shard in manifest.shards if shard.rows}:
+        if len(partition.split("/")) != len(columns) + 1:
+            raise ValueError(f"the folder {partition!r} does not match its partition columns")
     for file in filter(None, map(file_of, manifest.fitted.values())):
         if not SIDE_TABLE_NAME.fullmatch(file):
             raise ValueError(f"{file!r} is not the name of a side file")
@@ -308,13 +366,18 @@ def _with_schemas(document: dict[str, Any], convert: Callable[[Any], Any]) -> di
 
 def _known(kind: type, document: dict[str, Any]) -> dict[str, Any]:
     """Later releases may add keys within a format version."""
-    return {each.name: document[each.name] for each in fields(kind) if each.name in document}
+    return {name: document[name] for name in _names_of(kind) if name in document}
+
+
+@cache
+def _names_of(kind: type) -> list[str]:
+    return [each.name for each in fields(kind)]
 
 
 def _shard(document: dict[str, Any]) -> Shard:
     shard = Shard(**_known(Shard, document))
     # Shards get read and deleted by these names, so none may point out of the folder.
-    if not SHARD_NAME.fullmatch(shard.path):
+    if not is_shard_path(shard.path):
         raise ValueError(f"{shard.path!r} is not the name of a shard")
     if min(shard.rows, shard.bytes) < 0:
         raise ValueError(f"{shard.path} has a negative size")

@@ -8,7 +8,8 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import listed
 from shardtool._dataset.digests import digest_of
-from shardtool._dataset.intent import files_being_appended
+from shardtool._dataset.hive import with_partitions
+from shardtool._dataset.intent import files_in_transit
 from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, SideFile, read_manifest
 from shardtool._dataset.shards import header_of
 from shardtool._formats.stream import parse_index
@@ -24,7 +25,7 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
         if folder.stat() is None:
             raise StorageError(f"{folder}: no such folder.")
         raise DataError(f"{folder} has no {MANIFEST}, so it is an unfinished dataset, or none.")
-    children = folder.children()
+    children = with_partitions(folder)
     reporter.step("Verifying", size=sum(each.bytes for each in manifest.files))
 
     def check(shard: Shard | SideFile) -> tuple[str, str] | None:
@@ -41,12 +42,13 @@ def verify(folder: Place, threads: int, reporter: Reporter) -> dict[str, Any]:
     )
     for name in stray_files(manifest, children):
         faults[name] = "stray", "the manifest does not list it, but a glob would read it"
-    if arriving := faults.keys() & files_being_appended(folder):
+    listed_shards = {shard.path for shard in manifest.shards}
+    if in_transit := faults.keys() & files_in_transit(folder) - listed_shards:
         reporter.notice(
-            f"An append is under way or was cut off, so {listed(sorted(arriving))} are ahead of "
-            "the manifest. Running its command again finishes it."
+            f"A change to the dataset is under way or was cut off, so {listed(sorted(in_transit))} "
+            "may not match the manifest. The next job that writes here finishes it."
         )
-        faults |= dict.fromkeys(arriving)
+        faults |= dict.fromkeys(in_transit)
     problems = [{"path": name, "problem": f[0], "detail": f[1]} for name, f in faults.items() if f]
     return {
         "path": str(folder),

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest
+from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest, has_ids_of
 from shardtool._options.declare import options_of
 from shardtool._options.spec import FOR_CONVERTING
 from shardtool._pipeline import version_2
@@ -85,11 +85,11 @@ def _check_same_recipe(job: Job, old: Manifest, folder: Place) -> None:
 def _holds(own: dict[str, Any], fitted: dict[str, Any]) -> bool:
     """Whether the dataset took what it learnt from the dataset that --fitted names."""
     learnt = {key: entry for key, entry in own.items() if "tokenizer" not in entry}
-    facts = ("file", "mean", "std")
+    facts = ("mean", "std", "classes", "fill")
     return all(
-        entry.get(fact) == fitted.get(key, {}).get(fact)
+        has_ids_of(entry, fitted.get(key, {}))
+        and all(entry.get(fact) == fitted.get(key, {}).get(fact) for fact in facts)
         for key, entry in learnt.items()
-        for fact in facts
     )
 
 

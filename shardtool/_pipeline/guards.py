@@ -1,7 +1,9 @@
 """Checks that a job's inputs stay as they were, and apart from its output."""
 
+import os
 import re
 from fnmatch import fnmatchcase
+from functools import cache
 
 from shardtool._core.errors import DataError, UsageError
 from shardtool._core.runtime.parallel import ordered_map
@@ -38,8 +40,10 @@ def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
     target = output.resolved()
     shard = (output / f"part-00000-of-00001{extension}").path.split("/")
     files = [file for file in inputs.files + inputs.companions if file.spool is None]
+    resolved_folder = cache(Place.resolved)
     for place in (*inputs.roots, *(file.place for file in files if not file.listing)):
-        found = place.resolved()
+        is_plain = place.is_local and not os.path.islink(place.path)
+        found = resolved_folder(place.parent) / place.name if is_plain else place.resolved()
         is_pattern = re.search(r"[*?\[]", place.path) and place.is_local == output.is_local
         if (
             target.holds(found)

@@ -88,9 +88,11 @@ def opened(job: Job, reporter: Reporter) -> Iterator[OpenJob]:
             inputs.companions = companions(inputs.files, job.recipe.reading)
             yield open_job
             return
-        output = Output(folder, job.running.overwrite)
+        output = Output(folder, job.running.overwrite, reporter.notice)
         _check_apart(open_job, folder)
-        if not job.running.dry_run:
+        if job.running.dry_run:
+            output.tell_of_earlier_commit()
+        else:
             stack.enter_context(output).finish_earlier_commit()
         open_job = _with_base(open_job, output)
         yield open_job if open_job.finished else _begun(open_job, output)
@@ -104,7 +106,7 @@ def _check_apart(open_job: OpenJob, folder: Place) -> None:
 def _with_base(open_job: OpenJob, output: Output) -> OpenJob:
     """With the record of the inputs, and for an append without those that the dataset holds."""
     job, inputs = open_job.job, open_job.inputs
-    if not (old := job.running.append and output.base_for_append()):
+    if not (old := job.running.append and output.base_for_update(job.running.dry_run)):
         for error in inputs.absent.values():
             raise error
         is_recorded = not job.recipe.has_limit and not job.running.dry_run
@@ -117,6 +119,7 @@ def _with_base(open_job: OpenJob, output: Output) -> OpenJob:
     if inputs.files or job.inputs is None:
         return replace(open_job, job=job, held=held)
     if not job.running.dry_run:
+        output.discard_unfinished()
         output.touch()
     return replace(open_job, finished=old)
 
@@ -131,7 +134,7 @@ def _begun(open_job: OpenJob, output: Output) -> OpenJob:
             f"The store has no version or time for {listed(unsure, 3)}, so no later run can take "
             "this one's work for its own."
         )
-    identity = job_identity(job.recipe.keywords(), _fingerprints(job, inputs))
+    identity = job_identity(job.recipe.keywords(), fingerprints(job, inputs))
     if job.running.dry_run:
         if output.would_refuse(identity):
             open_job.reporter.notice(
@@ -139,12 +142,10 @@ def _begun(open_job: OpenJob, output: Output) -> OpenJob:
             )
         return open_job
     finished = output.begin(identity, job.command, job.checks_rows_first)
-    for notice in output.notices:
-        open_job.reporter.notice(notice)
     return replace(open_job, output=output, finished=finished)
 
 
-def _fingerprints(job: Job, inputs: Inputs) -> Iterator[Any]:
+def fingerprints(job: Job, inputs: Inputs) -> Iterator[Any]:
     """A file that a step names counts by its content, so that it can move."""
     recipe, fitted = job.recipe, job.environment.fitted
     for step in recipe.steps:

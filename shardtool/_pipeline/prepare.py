@@ -13,7 +13,7 @@ from shardtool._core.version import __version__
 from shardtool._core.words import MB, counted
 from shardtool._dataset.identity import job_identity
 from shardtool._dataset.manifest import BAD, Manifest, file_of
-from shardtool._pipeline.opening import OpenJob, Work, _fingerprints
+from shardtool._pipeline.opening import OpenJob, Work, fingerprints
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import check_count
 from shardtool._pipeline.stages import Reached, listed_files, planned_from_a_sample, run_through
@@ -57,7 +57,7 @@ def _identity_of(plan: Plan, open_job: OpenJob, count: int) -> str:
         "splits": plan.program.first.splits if recipe.moves_rows else None,
         "files": [(name, sum(map(len, parts))) for name, parts in files],
     }
-    return job_identity(facts, _fingerprints(replace(job, recipe=recipe), open_job.inputs))
+    return job_identity(facts, fingerprints(replace(job, recipe=recipe), open_job.inputs))
 
 
 def _inherit(plan: Plan, execution: Execution) -> None:

@@ -75,8 +75,12 @@ def _committed(
     base = work.job.base.manifest if work.job.base else None
     staged = dict(zip((shard.path for shard in manifest.shards), written.files, strict=True))
     manifest = base.followed_by(manifest) if base else manifest
-    manifest, side_files = with_side_files(manifest, job.output.staging, execution, work)
+    older = base.side_files if base else []
+    manifest, side_files = with_side_files(
+        manifest, older, execution.side_files, job.output.staging, job.reporter.notice
+    )
     check_unchanged(job.inputs)
     job.reporter.step("Committing")
-    job.output.commit(manifest, staged | side_files, work.engine.move)
+    action = "append" if base else "conversion"
+    job.output.commit(manifest, staged | side_files, action, work.engine.move)
     return Done(manifest, str(job.folder), written.resumed, base=base)

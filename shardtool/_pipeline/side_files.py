@@ -1,29 +1,36 @@
 """What was learnt, and the files that other readers need. They are committed with the shards."""
 
 import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import MB, listed
 from shardtool._dataset.digests import digest_of
-from shardtool._dataset.manifest import Manifest, SideFile
-from shardtool._dataset.side_tables import KEYS, TOKENIZER, VOCABULARY, tables_in
-from shardtool._pipeline.opening import Work
-from shardtool._steps.execution import Execution
+from shardtool._dataset.manifest import Manifest, SideFile, file_of
+from shardtool._dataset.side_tables import STATS, TOKENIZER
 from shardtool._targets import target_named
 
 
 def with_side_files(
-    manifest: Manifest, staging: Place, execution: Execution, work: Work
+    manifest: Manifest,
+    older: Sequence[SideFile],
+    new: Mapping[str, Place],
+    staging: Place,
+    tell: Callable[[str], None],
 ) -> tuple[Manifest, dict[str, str]]:
-    """Also gives the name in `staging` of each that is not in the dataset yet."""
-    base = work.job.base
-    lasting = (VOCABULARY, TOKENIZER, KEYS)
-    kept = [each for kind in lasting for each in tables_in(base.manifest, kind)] if base else []
-    fresh = execution.side_files.keys() - {each.path for each in kept}
-    files = [_copied(n, place, staging) for n, place in execution.side_files.items() if n in fresh]
-    tell = work.engine.reporter.notice
+    """Of the `older` files, those stay that the manifest still needs.
+
+    It also gives the name in `staging` of each file that is not in the dataset yet.
+    """
+    named = {file_of(entry) for entry in manifest.fitted.values()}
+    named.update(*manifest.kept_keys.values())
+    kept = [each for each in older if each.path in named or each.path.startswith(f".{TOKENIZER}-")]
+    if manifest.stats and not any(name.startswith(f".{STATS}-") for name in new):
+        kept += [each for each in older if each.path.startswith(f".{STATS}-")]
+    fresh = new.keys() - {each.path for each in kept}
+    files = [_copied(name, place, staging) for name, place in new.items() if name in fresh]
     for reader in dict.fromkeys(["huggingface", manifest.reader or "huggingface"]):
         target = target_named(reader)
         texts = target.side_files(manifest, tell)
