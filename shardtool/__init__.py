@@ -5,7 +5,7 @@ The names in `__all__` are the public interface. Everything else is private and 
 
 from typing import TYPE_CHECKING, Any
 
-from shardtool._api import Writer, convert, mix, open
+from shardtool._api import Writer, compact, convert, delete, mix, open
 from shardtool._core.errors import ShardtoolError
 from shardtool._core.version import __version__
 
@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from shardtool._loaders.dataset import Dataset
     from shardtool._steps.map import Map
 
-__all__ = ["Dataset", "Map", "ShardtoolError", "Writer", "__version__", "convert", "mix", "open"]
+__all__ = [
+    "Dataset",
+    "Map",
+    "ShardtoolError",
+    "Writer",
+    "__version__",
+    "compact",
+    "convert",
+    "delete",
+    "mix",
+    "open",
+]
 
 
 def __getattr__(name: str) -> Any:

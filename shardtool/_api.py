@@ -2,10 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from shardtool._options.declare import Given, options_of
-from shardtool._options.keywords import ConvertingKeywords, PathLike, ReadingKeywords
+from shardtool._options.keywords import (
+    ConvertingKeywords,
+    PathLike,
+    ReadingKeywords,
+    RewritingKeywords,
+)
 from shardtool._options.spec import FOR_CONVERTING
 from shardtool._options.values import Names
 
@@ -71,6 +77,7 @@ def open(
     *,
     split: Names = None,
     columns: Names = None,
+    where: Names = None,
     max_memory: int | str | None = None,
     scratch: PathLike | None = None,
     cache: int | str | None = None,
@@ -79,8 +86,9 @@ def open(
 ) -> "Dataset":
     """Open a dataset, or anything else that `convert` reads.
 
-    `split` is a name or a list of names. With `cache`, a size such as "50GB", what is downloaded
-    is kept on local disk, in `cache_dir` or else in the user's cache folder.
+    `split` is a name or a list of names. `where` keeps the rows for which a condition in SQL is
+    true, and opens no partition that cannot have one. With `cache`, a size such as "50GB", what is
+    downloaded is kept on local disk, in `cache_dir` or else in the user's cache folder.
     """
     given = _given("open", reading, ReadingKeywords)
     from shardtool._loaders.cache import cache_settings
@@ -88,7 +96,7 @@ def open(
     from shardtool._loaders.handle import Handle
 
     kept = cache_settings(cache, cache_dir)
-    return Dataset(Handle.opened(path, given, split, columns, max_memory, scratch, kept))
+    return Dataset(Handle.opened(path, given, split, columns, max_memory, scratch, kept, where))
 
 
 def mix(
@@ -107,6 +115,26 @@ def mix(
     if not all(isinstance(each, Dataset) for each in given):
         raise UsageError("mix takes a list of datasets from shardtool.open.")
     return Mixture(Feed.mixed([each._handle for each in given], weights, rows))
+
+
+def compact(
+    path: PathLike, *, shard_size: int | str | None = None, **options: Unpack[RewritingKeywords]
+) -> dict[str, Any]:
+    """Join a dataset's small shards, up to `shard_size`. Returns counts of rows and shards."""
+    given = _given("compact", options, RewritingKeywords)
+    from shardtool._core.runtime.context import Log
+    from shardtool._pipeline import rewrite
+
+    return asdict(rewrite.compact(path, shard_size, given, Log()))
+
+
+def delete(path: PathLike, where: Names, **options: Unpack[RewritingKeywords]) -> dict[str, Any]:
+    """Remove for good the rows for which `where` is true. Returns counts of rows and shards."""
+    given = _given("delete", options, RewritingKeywords)
+    from shardtool._core.runtime.context import Log
+    from shardtool._pipeline import rewrite
+
+    return asdict(rewrite.delete(path, where, given, Log()))
 
 
 def _given(function: str, options: Given, keywords: type) -> Given:

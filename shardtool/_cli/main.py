@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shardtool._cli import cat, convert, inspect, recipe, schema, steps, verify
+from shardtool._cli import cat, convert, inspect, recipe, rewrite, schema, steps, verify
 from shardtool._cli.command import as_command
 from shardtool._cli.help import Command, ConvertCommand, Program
 from shardtool._cli.signals import handle_signals
@@ -15,6 +15,7 @@ from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
 from shardtool._options.reading import Access
+from shardtool._options.rewriting import Rewriting
 from shardtool._options.spec import FOR_CONVERTING, FOR_READING
 
 # Each command has its function here, with the groups of options that it takes.
@@ -22,6 +23,8 @@ _COMMANDS: dict[str, tuple[Any, tuple[type, ...]]] = {
     "convert": (convert.convert, FOR_CONVERTING),
     "steps": (steps.steps, ()),
     "recipe": (recipe.recipe, (Access,)),
+    "compact": (rewrite.compact, (Rewriting, Access)),
+    "delete": (rewrite.delete, (Rewriting, Access)),
     "inspect": (inspect.inspect, FOR_READING),
     "verify": (verify.verify, FOR_READING),
     "cat": (cat.cat, FOR_READING),

@@ -327,9 +327,14 @@ def file_of(entry: dict[str, Any]) -> str | None:
     return entry.get("file") or entry.get("tokenizer")
 
 
+def meaning_of(entry: dict[str, Any]) -> str | None:
+    """It is the same for two entries of `fitted` whose ids may be read together."""
+    return entry.get("ids") or file_of(entry)
+
+
 def has_ids_of(entry: dict[str, Any], earlier: dict[str, Any]) -> bool:
     """Whether the ids of `earlier` mean the same in `entry`, which may have grown from it."""
-    return file_of(earlier) in (file_of(entry), *entry.get("extends", ()))
+    return meaning_of(earlier) in (meaning_of(entry), *entry.get("extends", ()))
 
 
 def _migrated(manifest: Manifest, document: dict[str, Any]) -> Manifest:

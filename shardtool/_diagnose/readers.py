@@ -43,7 +43,7 @@ def _reasons(files: list[Described], manifest: Manifest | None, target: Target) 
     }
     if unknown := sorted(codecs - set(target.codecs[first.format])):
         yield f"{label} cannot load files that are compressed with {listed(unknown)}."
-    if target.index and not matching(first.place.parent.children(), target.index):
+    if target.index and not matching(first.dataset.children(), target.index):
         yield f"{label} needs a file that lists the shards, and there is no {target.index} here."
     lossless = bool(manifest and manifest.layout.get("lossless"))
     schemas = dict.fromkeys(each.schema for each in files if each.schema is not None)

@@ -138,7 +138,7 @@ def inspect(
 
 def _names_in(described: Described) -> list[str]:
     own = [] if described.schema is None else described.schema.names
-    return own + [name for name, _ in described.file.partition]
+    return own + [name for name, _ in described.file.partition if name not in own]
 
 
 def _found(
@@ -171,9 +171,9 @@ def _tables(
     loose: list[Described] = []
     by_dataset: dict[Place, list[Described]] = defaultdict(list)
     for each in described:
-        if each.file.shard and each.file.place.parent in inputs.datasets:
+        if each.file.shard and each.file.dataset in inputs.datasets:
             each.split = each.file.shard.split
-            by_dataset[each.file.place.parent].append(each)
+            by_dataset[each.file.dataset].append(each)
         else:
             loose.append(each)
     for folder, manifest in inputs.datasets.items():

@@ -80,6 +80,8 @@ def _fault(
     rows = header.rows if header else int(parse_index(shard.blocks)[:, 0].sum())
     if rows != shard.rows:
         return "changed", f"it has {rows:,} rows, and the manifest says {shard.rows:,}"
-    if header and not header.schema.equals(header_of(shard, manifest).schema):
+    in_folders = manifest.only_in_folders if shard.partition else []
+    stored = [field for field in header_of(shard, manifest).schema if field.name not in in_folders]
+    if header and list(header.schema) != stored:
         return "changed", "its schema is not the manifest's"
     return None

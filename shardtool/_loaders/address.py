@@ -19,6 +19,7 @@ class Address:
     paths: list[str]
     splits: tuple[str, ...]
     columns: tuple[str, ...]
+    where: tuple[str, ...]
     max_memory: int | str | None
     scratch: str | None
     cache: tuple[int, str | None] | None  # its size and its folder

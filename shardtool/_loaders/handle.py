@@ -24,7 +24,7 @@ from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import MANIFEST, Manifest, file_of, read_manifest
+from shardtool._dataset.manifest import MANIFEST, Manifest, meaning_of, read_manifest
 from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._loaders.address import Address
@@ -81,12 +81,14 @@ class Handle:
         max_memory: int | str | None = None,
         scratch: str | os.PathLike | None = None,
         cache: tuple[int, str | None] | None = None,
+        where: Names = None,
     ) -> "Handle":
         found, splits = list(map(from_anywhere, as_paths(paths))), as_names(split)
         if split is not None and not 0 < len(splits) == len(set(splits)):
             raise UsageError(f"split takes a name or a list of different names, not {splits}.")
         folder = None if scratch is None else os.path.abspath(scratch)
-        handle = cls(Address(found, splits, as_names(columns), max_memory, folder, cache, options))
+        chosen = splits, as_names(columns), as_names(where)
+        handle = cls(Address(found, *chosen, max_memory, folder, cache, options))
         handle._mark = handle._opened.mark
         return handle
 
@@ -112,7 +114,7 @@ class Handle:
 
     @property
     def mark(self) -> tuple[Any, ...]:
-        return self._mark, self._address.splits, self._draws
+        return self._mark, self._address.splits, self._draws, *self._address.where
 
     @cached_property
     def _opened(self) -> _Opened:
@@ -157,7 +159,7 @@ class Handle:
         rows = reader.prepared(rows, Log())
         at_once = 1 if all(file.place.is_local for file in files) else REQUESTS_AT_ONCE
         units: Units = InPlace(as_read, at_once)
-        if reader.embedded or not all(map(is_read_in_place, files)):
+        if reader.embedded or len(rows) < len(as_read) or not all(map(is_read_in_place, files)):
             units = Measured(rows, context, reader.embedded, reader.embedded_bytes)
         told = [file.shard.split for file in files if file.shard and file.shard.rows]
         told += [part.origin.split for part in parts if len(part)]
@@ -168,7 +170,8 @@ class Handle:
 
     def _reader(self, split: str | None, context: Context) -> Reader:
         address, as_of = self._address, self._mark.appends if self._mark else None
-        return Reader(address.paths, address.options, context, address.columns, split, as_of=as_of)
+        chosen = address.columns, split, address.where
+        return Reader(address.paths, address.options, context, *chosen, as_of)
 
     def check_splits_are_named(self) -> None:
         """A loader over all splits would train on the test rows."""
@@ -217,7 +220,7 @@ class Handle:
     def meaning_of(self, column: str) -> object:
         """Of its integers, where they stand for classes or for the entries of a vocabulary."""
         learnt = self.manifest.learnt_for_columns if self.manifest else {}
-        return file_of(learnt.get(column, {})) or tuple(self.classes.get(column, ())) or None
+        return meaning_of(learnt.get(column, {})) or tuple(self.classes.get(column, ())) or None
 
     @property
     def meanings(self) -> Meanings:

@@ -20,6 +20,7 @@ from shardtool._sources.reader import Request
 from shardtool._sources.scan import Source, scan
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
+from shardtool._steps.expression.pruning import NONE, SOME, verdicts
 from shardtool._steps.flags import steps_from_flags
 from shardtool._steps.planning import Program, finishing, needed_inputs, planned, run_stages
 from shardtool._steps.requests import hints_of
@@ -43,9 +44,28 @@ class Reader:
         self._environment = Environment(storage, skips_bad_rows=how.skip_bad_rows)
         self._how, self._context, self._split = how, context, split
         self.inputs = Inputs(paths, storage, context.scratch, split, how=how, as_of=as_of)
+        self._skip_partitions()
         self.inputs.identify(how.input_format)
         self.embedded: list[str] = []  # `prepared` finds these columns.
         self.embedded_bytes = 0  # They add about this much to a row.
+
+    def _skip_partitions(self) -> None:
+        """Leave out the shards that cannot match, and the conditions that all others meet."""
+        inputs, undecided = self.inputs, []
+        datasets = {folder: m for folder, m in inputs.datasets.items() if m.partition_by}
+        if not datasets or self._how.zip or self._how.embed:
+            return
+        for text in self._flags.where:
+            known = {folder: verdicts(text, m, self._context) for folder, m in datasets.items()}
+            found = [
+                known.get(file.dataset, {}).get(file.shard.partition, SOME) if file.shard else SOME
+                for file in inputs.files
+            ]
+            inputs.files = [f for f, own in zip(inputs.files, found, strict=True) if own != NONE]
+            # All partitions count, so that the readers of several splits have the same steps.
+            if SOME in found or any(SOME in own.values() for own in known.values()):
+                undecided.append(text)
+        self._flags = replace(self._flags, where=tuple(undecided))
 
     def scan(self, limit: int | None = None, **more: Any) -> Source:
         """The rows have only the columns that are needed, and each part knows its split if any."""

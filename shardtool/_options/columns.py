@@ -10,3 +10,4 @@ class Columns:
     rename: tuple[tuple[str, str], ...] = ()
     cast: tuple[tuple[str, str], ...] = ()
     pinned: str | None = None
+    as_written: tuple[str, ...] = ()  # A step needs the keys and numbers in these as JSON has them.

@@ -40,6 +40,14 @@ class ReadingKeywords(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
 
 
+class RewritingKeywords(TypedDict, total=False):
+    dry_run: bool
+    max_memory: int | str | None
+    workers: int | None
+    scratch: PathLike | None
+    storage_options: Mapping[str, Any] | None
+
+
 class ConvertingKeywords(ReadingKeywords, total=False):
     format: str
     compression: str | None
@@ -90,6 +98,7 @@ class ConvertingKeywords(ReadingKeywords, total=False):
     steps: str | Iterable[Any] | None
     recipe: PathLike | Mapping[str, Any] | None
     merge_splits: bool
+    partition_by: Names
     stats: bool
     max_memory: int | str | None
     workers: int | None

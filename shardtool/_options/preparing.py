@@ -9,7 +9,7 @@ from typing import Any
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._options import panels
-from shardtool._options.declare import Option, flag, option, path
+from shardtool._options.declare import Option, flag, names, option, path
 from shardtool._options.splits import split_name_fault
 from shardtool._options.values import as_definitions
 
@@ -78,5 +78,8 @@ class Preparing:
         parse=_split_inputs,
         is_path=True,
         panel=panels.SPLITS,
+    )
+    partition_by: tuple[str, ...] = names(
+        "Write Hive folders, such as day=2024-06-01/.", panel=panels.OUTPUT
     )
     stats: bool = flag("Put statistics in the manifest.", panel=panels.OUTPUT)

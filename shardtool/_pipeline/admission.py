@@ -39,7 +39,7 @@ class Demand:
 
     @property
     def sorts(self) -> bool:
-        return any(step.sorts for step in self.steps)
+        return bool(self.recipe.preparing.partition_by) or any(step.sorts for step in self.steps)
 
     def _most(self, figure: str) -> int:
         return max((getattr(part.piece, figure) for part in self.rows.parts), default=0)

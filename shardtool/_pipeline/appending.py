@@ -34,8 +34,9 @@ def continued(job: Job, inputs: Inputs, old: Manifest, folder: Place) -> tuple[J
             f"{folder} does not say which inputs it holds, so an append could add rows twice. "
             f"{why}. Make it again in an empty folder, with --append."
         )
+    base = StoredDataset(job.output, job.storage_options, old)
     if old.recipe:
-        _check_same_recipe(job, old, folder)
+        _check_same_recipe(job, base)
     elif other := version_2.other_options(job, old):
         raise UsageError(
             f"{folder} was made with other options: {', '.join(other)}. It is older than recipes, "
@@ -48,7 +49,6 @@ def continued(job: Job, inputs: Inputs, old: Manifest, folder: Place) -> tuple[J
     record, notices = leave_out_held(inputs, old.inputs, folder, drops_repeats=dedupes)
     if job.recipe.reading.zip and 0 < len(inputs.files) < count:
         raise UsageError(f"--zip: {folder} holds some of these files. Name only the new ones.")
-    base = StoredDataset(job.output, job.storage_options, old)
     return (
         replace(job, environment=replace(job.environment, base=base, fitted=base)),
         record,
@@ -56,7 +56,8 @@ def continued(job: Job, inputs: Inputs, old: Manifest, folder: Place) -> tuple[J
     )
 
 
-def _check_same_recipe(job: Job, old: Manifest, folder: Place) -> None:
+def _check_same_recipe(job: Job, base: StoredDataset) -> None:
+    old, folder = base.manifest, base.folder
     declared, own = options_of(*FOR_CONVERTING), job.recipe.keywords()
     fixed = (own | old.recipe).keys() & declared.keys() - {"steps", "fitted", "merge_splits"}
     other = sorted(
@@ -72,7 +73,7 @@ def _check_same_recipe(job: Job, old: Manifest, folder: Place) -> None:
             f"them, so leave them out, {_AGAIN}"
         )
     steps = job.recipe.steps_for((old.input_schema or old.schema).names)
-    given = _comparable([step.as_stored(job.environment) for step in steps])
+    given = _comparable([step.as_stored(replace(job.environment, base=base)) for step in steps])
     resolved = list(map(parse_step, old.recipe.get("steps", [])))
     typed = list(map(parse_step, old.patterns)) or resolved
     if given not in (_comparable(typed), _comparable(resolved)):

@@ -130,7 +130,8 @@ def _check_fitted(recipe: Recipe, fitted: StoredDataset, is_replay: bool) -> Non
     if recipe.flags.fit_on is not None:
         raise UsageError("--fit-on learns anew, and --fitted reuses. Keep one.")
     has_learnt = any("file" in each or "mean" in each for each in fitted.manifest.fitted.values())
-    if has_learnt and not is_replay and not any(step.learns for step in recipe.steps):
+    uses_it = any(step.learns or step.name == "labels" for step in recipe.steps)
+    if has_learnt and not is_replay and not uses_it:
         raise UsageError(
             f"--fitted: no step of this job uses what {fitted.folder} learnt. To repeat its "
             "steps, give it to --recipe too."
@@ -140,6 +141,10 @@ def _check_fitted(recipe: Recipe, fitted: StoredDataset, is_replay: bool) -> Non
 def _check_options(recipe: Recipe, running: Running, paths: list[str] | None) -> None:
     if running.rejects is not None and not recipe.reading.skip_bad_rows:
         raise UsageError("--rejects lists the rows that --skip-bad-rows drops, so it needs that.")
+    if recipe.preparing.partition_by and recipe.encoding.reader == "tfds":
+        raise UsageError(
+            "--for tfds needs all shards in one folder, so it takes no --partition-by."
+        )
     if recipe.preparing.split_input and paths != []:
         raise UsageError("With --split-input, every input needs a split. Give them all that way.")
 
@@ -163,10 +168,11 @@ def _streamed(recipe: Recipe, running: Running, fitted: StoredDataset | None) ->
     is_one = recipe.sharding in (Sharding(size=DEFAULT_SHARD_SIZE), Sharding(count=1))
     has_splits = recipe.makes_splits or asked.keep_splits or asked.split_input
     learns = not fitted and any(step.learns for step in recipe.steps)
-    if not is_one or has_splits or learns or asked.stats or running.engine != "local":
+    needs_folder = has_splits or learns or asked.stats or asked.partition_by
+    if not is_one or needs_folder or running.engine != "local":
         raise UsageError(
             "-o - streams one shard and no manifest, so it takes no --num-shards, --shard-rows, "
-            "--shard-size, --stats or --engine, and no step that splits or learns."
+            "--shard-size, --partition-by, --stats or --engine, and no step that splits or learns."
         )
     if reader and target_named(reader).index:
         raise UsageError(f"--for {reader} needs side files, which -o - cannot write.")

@@ -1,16 +1,21 @@
 """The last stages: write the shards, and describe them in a manifest."""
 
 import sys
+from collections import Counter
 from dataclasses import replace
+
+import pyarrow as pa
 
 from shardtool._core.arrow.meanings import classes_in, media_in
 from shardtool._core.classes import frozen
 from shardtool._core.notices import summarised
 from shardtool._core.storage import Place
+from shardtool._dataset import hive
 from shardtool._dataset.commit import Output
 from shardtool._dataset.manifest import BAD, Manifest, Shard, shard_name
 from shardtool._dataset.receipt import Receipt
 from shardtool._pipeline.opening import Work
+from shardtool._pipeline.partitions import partition_notices, stored_format
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.prepare import rows_read
 from shardtool._pipeline.shards.cut import fixed_edges, sharding_notices
@@ -22,7 +27,7 @@ from shardtool._steps.execution import Execution
 @frozen
 class Written:
     stretches: list[Stretch]
-    receipts: list[list[Receipt]]  # Each split has its own.
+    receipts: list[list[Receipt]]  # Each stretch has its own.
     resumed: int = 0  # An earlier run wrote so many of the shards.
 
     @property
@@ -38,18 +43,22 @@ def write(stretches: list[Stretch], output: Output | None, plan: Plan, work: Wor
 
 def _write_shards(stretches: list[Stretch], folder: Place, plan: Plan, work: Work) -> Written:
     sharding, engine = work.job.recipe.sharding, work.engine
-    writer = Writer(plan.format, folder, engine)
     if not stretches[-1].stop and work.job.base:
         return Written(stretches, [[] for _ in stretches])
     if not stretches[-1].stop:  # A shard with no rows lets stock readers find the schema.
-        return Written(stretches, [[writer.empty(stretches[0])], *([] for _ in stretches[1:])])
+        empty = Writer(plan.format, folder, engine).empty(stretches[0])
+        return Written(stretches, [[empty], *([] for _ in stretches[1:])])
+    spec = stored_format(plan.format, plan.partition_by)
+    writer, stored = Writer(spec, folder, engine), stretches
+    if spec is not plan.format:
+        stored = [replace(each, rows=each.rows.only(spec.schema.names)) for each in stretches]
+        in_folders = pa.schema(map(plan.format.schema.field, plan.partition_by))
+        work.tell(list(partition_notices([each.partition for each in stretches], in_folders)))
     if size := sharding.size:
-        receipts = writer.by_size(
-            stretches, guesses_for(stretches, plan.format, size, engine), size
-        )
+        receipts = writer.by_size(stored, guesses_for(stored, spec, size, engine), size)
     else:
-        receipts = writer.by_rows(stretches, fixed_edges(stretches, sharding, engine.context))
-    work.tell(sharding_notices(sharding, receipts))
+        receipts = writer.by_rows(stored, fixed_edges(stored, sharding, engine.context))
+    work.tell(sharding_notices(sharding, receipts, bool(plan.partition_by)))
     return Written(
         stretches, receipts, sum(r.file in writer.resumed for own in receipts for r in own)
     )
@@ -68,10 +77,15 @@ def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> 
     format = plan.demand.format
     extension, nulls = format.extension_for(format.encoding), set()
     shards, all_edges, append = [], [], work.job.append
+    splits = Counter[str | None]()
     for stretch, own in zip(written.stretches, written.receipts, strict=True):
+        splits[stretch.split] += len(stretch.rows)
+        nulls.update(name for name, text in hive.pairs_in(stretch.partition) if text is None)
         all_edges.append([stretch.start, *(r.stop for r in own)])
         for number, r in enumerate(own):
-            name = shard_name(stretch.split, number, len(own), extension, append)
+            name = stretch.partition + shard_name(
+                stretch.split, number, len(own), extension, append
+            )
             shards.append(
                 Shard(name, stretch.split, r.stop - r.start, r.bytes, r.sha256, r.blocks, append)
             )
@@ -88,7 +102,7 @@ def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> 
         format.schema,
         format.layout,
         shards,
-        splits={s.split: len(s.rows) for s in written.stretches if s.split},
+        splits={name: rows for name, rows in splits.items() if name},
         nulls=[name for name in format.schema.names if name in nulls],
         members=sorted({name for own in written.receipts for r in own for name in r.members}),
         stats=stats,
@@ -97,5 +111,6 @@ def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> 
         classes=classes_in(format.meanings),
         media=media_in(format.meanings),
         reader=format.encoding.reader,
+        partition_by=plan.partition_by,
         appends=append,
     )

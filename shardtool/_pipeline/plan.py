@@ -10,7 +10,7 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError, TooHeavy, UsageError
 from shardtool._core.storage.secrets import public_url
 from shardtool._core.words import format_size, listed
-from shardtool._dataset.manifest import file_of
+from shardtool._dataset.manifest import has_ids_of
 from shardtool._formats import FormatSpec
 from shardtool._options.declare import options_of
 from shardtool._options.flags import Flags
@@ -19,6 +19,7 @@ from shardtool._pipeline.admission import Demand
 from shardtool._pipeline.following import following
 from shardtool._pipeline.job import STANDARD_OUTPUT, Job
 from shardtool._pipeline.opening import Work
+from shardtool._pipeline.partitions import partition_columns
 from shardtool._pipeline.shards.cut import check_count
 from shardtool._rows.rows import Rows
 from shardtool._sources.scan import Source
@@ -41,6 +42,7 @@ class Plan:
     program: Program
     format: FormatSpec
     demand: Demand
+    partition_by: list[str]
     notices: Sequence[str]
     discovered: Mapping[int, Any]
 
@@ -77,9 +79,13 @@ def _drafted(source: Source, work: Work, discovered: Mapping[int, Any]) -> Plan:
     )
     if not any(plan.is_slow for plan in program.plans):  # A slow step may make more rows.
         check_count(len(rows), job)
+    patterns = job.recipe.preparing.partition_by
     if program.is_open:  # The columns that will be written are not known yet.
+        patterns = ()
         columns, encoding = columns.only([]), replace(encoding, key=None, members=())
-    spec = FormatSpec(columns.schema, encoding, columns.output_meanings, old.rows if old else 0)
+    rows_before = old.rows_written if old else 0
+    spec = FormatSpec(columns.schema, encoding, columns.output_meanings, rows_before)
+    partition_by = partition_columns(patterns, spec, old)
     format = spec.build()
     demand = Demand.of(job.recipe, work.budget, rows, program.plans, format)
     if source.too_heavy:
@@ -91,7 +97,7 @@ def _drafted(source: Source, work: Work, discovered: Mapping[int, Any]) -> Plan:
         raise demand.refusal()
     notices = [*_order_of_flags(job, steps, program), *(plan.notice for plan in program.plans)]
     notices = [*filter(None, notices), *format.notices]
-    return Plan(source, rows, steps, program, spec, demand, notices, discovered)
+    return Plan(source, rows, steps, program, spec, demand, partition_by, notices, discovered)
 
 
 def _program(
@@ -145,7 +151,7 @@ def _splits_of_input(source: Source, job: Job) -> list[str]:
 def _check_same_ids(source: Source, job: Job) -> None:
     assert job.base
     for key, entry in source.upstream.fitted.items():
-        if file_of(job.base.manifest.fitted.get(key, entry)) != file_of(entry):
+        if not has_ids_of(entry, job.base.manifest.fitted.get(key, entry)):
             raise blend_error(key, job.base.folder, source.upstream.folder)
 
 

@@ -70,7 +70,8 @@ def _shards(stretches: list[Stretch], plan: Plan, work: Work) -> list[dict[str, 
     extension = format_named(recipe.encoding.format).extension_for(recipe.encoding)
     return [
         {
-            "path": shard_name(stretch.split, number, len(edges) - 1, extension, work.job.append),
+            "path": stretch.partition
+            + shard_name(stretch.split, number, len(edges) - 1, extension, work.job.append),
             "split": stretch.split,
             "first_row": start,
             "rows": stop - start,

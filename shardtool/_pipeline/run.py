@@ -9,6 +9,7 @@ from shardtool._pipeline.guards import check_unchanged
 from shardtool._pipeline.job import Job
 from shardtool._pipeline.opening import OpenJob, Work, opened, started
 from shardtool._pipeline.output import Written, describe, write
+from shardtool._pipeline.partitions import partitioned
 from shardtool._pipeline.plan import make_plan, refusing_once, with_learnt_classes
 from shardtool._pipeline.prepare import (
     check_rows,
@@ -57,6 +58,7 @@ def finish(job: OpenJob) -> Done | Preview:
                 return Done(same, str(job.folder), was_up_to_date=True)
             splits = finish_steps(reached, execution, work)
             plan = with_learnt_classes(reached.plan, execution)
+            splits = partitioned(splits, plan.partition_by, work.engine, execution.is_dry)
             if execution.is_dry:
                 return preview(splits, plan, work)
             written = write(splits, job.output, plan, work)

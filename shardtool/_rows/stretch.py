@@ -21,6 +21,7 @@ class Stretch:
     start: int
     rows: Rows
     group_starts: Rows | None = None  # one column that flags each group's first row
+    partition: str = ""  # Its shards go into these Hive folders.
 
     @property
     def stop(self) -> int:
@@ -29,7 +30,7 @@ class Stretch:
     def between(self, start: int, stop: int) -> "Stretch":
         inside = start - self.start, stop - self.start
         flags = self.group_starts and self.group_starts.between(*inside)
-        return Stretch(self.split, start, self.rows.between(*inside), flags)
+        return Stretch(self.split, start, self.rows.between(*inside), flags, self.partition)
 
     def nearest_cut(self, row: int, after: int, before: int, context: Context) -> int | None:
         """The row nearest to `row`, strictly between the other two, at which a shard may start."""

@@ -55,6 +55,7 @@ class InputFile:
     partition: tuple[tuple[str, str | None], ...] = ()  # from Hive folders
     shard: Shard | None = None  # its entry, where a manifest lists it
     header: Header | None = None  # what that manifest says of it
+    in_folders: tuple[str, ...] = ()  # Only its folders hold these columns of the header.
     spool: Spool | None = field(default=None, compare=False)
     is_copy: bool = False  # of a stream
     read_ahead: int = 2 * MB  # the shortest request to a remote store
@@ -69,6 +70,14 @@ class InputFile:
     @property
     def kind(self) -> InputFormat:
         return INPUT_FORMATS[self.format]
+
+    @property
+    def dataset(self) -> Place:
+        """The folder of its manifest, or else its own."""
+        folder = self.place.parent
+        for _ in range(self.shard.path.count("/") if self.shard else 0):
+            folder = folder.parent
+        return folder
 
     @property
     def is_local(self) -> bool:

@@ -75,7 +75,9 @@ def scan_file(file: InputFile, context: Context, request: Request) -> Scanned:
         too_heavy: dict[str, int] = {}
         scanned = file.kind.reader.scan(file, request, replace(context, too_heavy=too_heavy))
     scanned.too_heavy = max(((size, where) for where, size in too_heavy.items()), default=None)
-    scanned.schema = shared(scanned.schema)
+    scanned.schema = shared(
+        file.header.schema if file.header and file.in_folders else scanned.schema
+    )
     return scanned
 
 
@@ -148,7 +150,7 @@ def scan(
     ]
     meanings = {folder: tuple(m.meanings.items()) for folder, m in inputs.datasets.items()}
     for scanned in scans if any(meanings.values()) else ():
-        scanned.meanings = meanings.get(scanned.file.place.parent, scanned.meanings)
+        scanned.meanings = meanings.get(scanned.file.dataset, scanned.meanings)
     source = source_of(scans, request, stated if scans else stated[:1], inputs.notices)
     if request.keeps_splits:  # an empty split has no shard
         recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]

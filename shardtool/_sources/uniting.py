@@ -16,6 +16,7 @@ from shardtool._core.notices import Located, Notice
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
+from shardtool._dataset import hive
 from shardtool._rows.rows import Origin, Part, Rows
 from shardtool._rows.selection import Selection, unusable
 from shardtool._sources.files import InputFile
@@ -41,11 +42,17 @@ def unite(
     notices = []
     for scanned, lacking in _lacking(scans, request.chosen(list(fields))):
         fields |= {name: fields[name].with_nullable(True) for name in lacking}
-        if scanned is not earlier and scanned.file.place.parent not in datasets:
-            notices.append((scanned.file.name, Notice(_LACKING, lacking)))
+        if scanned is not earlier and scanned.file.dataset not in datasets:
+            supplied = {request.reading.source_column, *dict(scanned.file.partition)}
+            if as_null := tuple(name for name in lacking if name not in supplied):
+                notices.append((scanned.file.name, Notice(_LACKING, as_null)))
     if len(files) + bool(earlier) > 1 and not all(each.file.header for each in files):
         fields = {name: _with_room_for_categories(field) for name, field in fields.items()}
     partitions = _partition_types(scans)
+    # Today's folder may be k=7 where an earlier one was k=007.
+    partitions |= {
+        n: pa.string() for n in partitions if n in fields and fields[n].type == pa.string()
+    }
     source = request.reading.source_column
     if source in partitions or any(
         source in s.schema.names and not s.has_sources for s in _distinct_schemas(scans) if source
@@ -177,15 +184,19 @@ def _parts(
         return file.place if file.listing else shared(file.place.parent)
 
     @cache
-    def constant(name: str, value: str | None) -> tuple[str, pa.Scalar]:
-        return name, pa.scalar(value, pa.string()).cast(partitions[name])
+    def constant(name: str, value: str | None, kind: pa.DataType) -> tuple[str, pa.Scalar]:
+        return name, hive.values_of([value], kind)[0]
 
     for scanned in scans:
-        file, columns, first_row = scanned.file, shared(frozenset(scanned.schema.names)), 0
+        file, first_row = scanned.file, 0
+        columns = shared(frozenset(scanned.schema.names).difference(file.in_folders))
+        types = partitions | {name: scanned.schema.field(name).type for name in file.in_folders}
         # Some writers keep a folder's column in the file too.
         source = request.reading.source_column
         pairs = [*file.partition, *([(source, file.relative or file.name)] if source else [])]
-        constants = tuple(constant(*pair) for pair in pairs if pair[0] not in columns)
+        constants = tuple(
+            constant(*pair, types[pair[0]]) for pair in pairs if pair[0] not in columns
+        )
         origin = Origin(
             file.name, file.kind.label, columns, constants, folder_of(file), scanned.split
         )

@@ -7,7 +7,7 @@ from typing import Any
 from shardtool._core.classes import frozen
 from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import Manifest, file_of, read_manifest
+from shardtool._dataset.manifest import Manifest, meaning_of, read_manifest
 from shardtool._sources.files import InputFile
 
 
@@ -27,7 +27,7 @@ def upstream_of(
 ) -> Upstream:
     """Only what holds for all rows is inherited. Raises DataError where ids would be blended."""
     manifests = dict(datasets)
-    for folder in dict.fromkeys(file.place.parent for file in files if file.shard):
+    for folder in dict.fromkeys(file.dataset for file in files if file.shard):
         if folder not in manifests and (manifest := read_manifest(folder)):
             manifests[folder] = manifest
     if not manifests:
@@ -55,7 +55,7 @@ def _check_one_meaning(manifests: Mapping[Place, Manifest], chosen: Container[st
         for name, entry in manifest.learnt_for_columns.items():
             # A column that was stacked is gone from the schema, and its ids are still there.
             is_read = name in chosen or name not in manifest.schema.names
-            if is_read and (file := file_of(entry)):
+            if is_read and (file := meaning_of(entry)):
                 known, where = first.setdefault(name, (file, folder))
                 if known != file:
                     raise blend_error(name, where, folder)

@@ -67,7 +67,13 @@ class HuggingFace(Target):
                 "--for huggingface stores them as lists."
             )
         features = _features_of_parquet(manifest) if is_parquet else _features_of_tars(manifest)
-        if needs_names(list(by_split)) or features:
+        if (lost := manifest.only_in_folders) and not manifest.appends:
+            tell(
+                f"Hugging Face datasets takes no column from a folder, so it would lack "
+                f"{listed(lost)}. --for huggingface keeps that in the shards too."
+            )
+        # It might take a word in the name of a partition for a split.
+        if needs_names(list(by_split)) or features or manifest.partition_by:
             given = [split or "train" for split in by_split]
             # It keeps the name "all" for all the splits together.
             names = distinct(["all", *(name.replace("-", "_") for name in given)])[1:]
@@ -99,7 +105,7 @@ def _features_of_parquet(manifest: Manifest) -> list[Feature]:
         return []
     nulls = set(manifest.schema.names if manifest.nulls is None else manifest.nulls)
     features = []
-    for field in manifest.schema:
+    for field in (each for each in manifest.schema if each.name not in manifest.only_in_folders):
         # Its arrays cannot hold a null, where its lists can.
         if field.name not in nulls and (shape := _array_shape(field.type)):
             array = {"shape": shape, "dtype": _dtype(list(walk(field.type))[-1])}

@@ -26,6 +26,7 @@ from shardtool._options.output import Encoding
 from shardtool._targets.base import AS_JSON, Target, shards_by_split
 
 types = pa.types
+_TEMPLATE = r"{SHARD_X_OF_Y}\1.{FILEFORMAT}"  # It keeps the mark of a shard that was rewritten.
 _PACKAGE = "tensorflow_datasets.core.features"
 
 
@@ -92,9 +93,9 @@ def _info(manifest: Manifest, tell: Callable[[str], None]) -> dict[str, Any]:
             "name": name,
             "numBytes": str(sum(shard.bytes for shard in shards)),
             "shardLengths": [str(shard.rows) for shard in shards],
-            "filepathTemplate": f"{split or 'part'}-{{SHARD_X_OF_Y}}.{{FILEFORMAT}}",
+            "filepathTemplate": re.sub(r"\d+-of-\d+(\.r\d+)?\.\w+$", _TEMPLATE, shards[0].path),
         }
-        for name, (split, shards) in zip(names, by_split.items(), strict=True)
+        for name, shards in zip(names, by_split.values(), strict=True)
     ]
     return {"name": "dataset", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
 

@@ -87,7 +87,51 @@ def check_every_fault_of_an_append(output, files, restore, targets, monkeypatch)
     assert seen == {(1, 2), (1, 2, 3)}
 
 
-each_job = pytest.mark.parametrize("check", [check_every_fault, check_every_fault_of_an_append])
+def check_every_fault_of_a_deletion(output, files, restore, targets, monkeypatch):
+    """The next job is another one, which must leave the old dataset or the new one, and no more."""
+    table = {"k": [1, 2, 2, 3], "a": list("wxyz")}
+    shardtool.convert(table, output, partition_by="k", categorify="a", workers=1)
+    old = files()
+    shardtool.delete(output, "k = 1 or a = 3", workers=1)
+    new, seen = files(), set()
+    for count in itertools.count():
+        restore(old)
+        with suppress(Killed), killed_at(count, monkeypatch, targets):
+            shardtool.delete(output, "k = 1 or a = 3", workers=1)
+            break
+        seen.add(tuple(read(output)["a"].to_pylist()))
+        assert tuple(read(f"{output}/*/*.parquet")["a"].to_pylist()) in seen
+        shardtool.compact(output)
+        assert files() in (old, new)
+    assert seen == {(2, 3, 4, 5), (4, 5)}
+
+
+each_job = pytest.mark.parametrize(
+    "check", [check_every_fault, check_every_fault_of_an_append, check_every_fault_of_a_deletion]
+)
+
+
+@pytest.mark.parametrize(
+    "moves, lost, said, rows",
+    [
+        (0, None, "before it changed the dataset. It is undone", [1, 4]),
+        (3, None, "append here was cut off during its commit. It is finished now", [1, 2, 3, 4]),
+        (3, ".shardtool/*/*.staged", "Some of its files are gone, so it is undone", [1, 4]),
+        (3, ".shardtool/intent", "left 'part-a00001-00000-of-00002.parquet'. It is undone", [1, 4]),
+    ],
+)
+def test_another_append_says_what_became_of_one_that_was_killed(
+    moves, lost, said, rows, monkeypatch, caplog
+):
+    shardtool.convert(file("1.csv", "a\n1\n"), "out", append=True, shard_rows=1)
+    targets = [(disk.Disk, name) for name in ("move", "remove", "remove_tree")]
+    with suppress(Killed), killed_at(moves, monkeypatch, targets):
+        shardtool.convert(file("2.csv", "a\n2\n3\n"), "out", append=True)
+    for path in Path("out").glob(lost) if lost else ():
+        path.unlink()
+    shardtool.convert(file("3.csv", "a\n4\n"), "out", append=True)
+    assert said in caplog.text and "starting anew" not in caplog.text
+    assert read("out")["a"].to_pylist() == rows and len(shards()) == len(rows)
 
 
 @pytest.mark.slow

@@ -67,3 +67,14 @@ def test_making_it_again_needs_overwrite_once():
     with misused("has no recipe"):
         shardtool.convert("logs", "again", recipe="out")
     assert shardtool.open("out").recipe == {}
+
+
+def test_it_is_compacted_and_deleted_from_and_still_takes_its_append():
+    shardtool.compact("out")
+    assert shardtool.delete("out", "n < 20")["deleted_rows"]
+    shardtool.convert("logs", "out", append=True, **OPTIONS)
+    shardtool.convert("logs", "at-once", **OPTIONS)
+    expected = {
+        split: [n for n in own if n >= 20] for split, own in by_split("n", "at-once").items()
+    }
+    assert by_split("n") == expected

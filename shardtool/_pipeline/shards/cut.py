@@ -79,12 +79,15 @@ def _by_count(stretch: Stretch, count: int, context: Context) -> list[int]:
     return sorted(edges)
 
 
-def sharding_notices(sharding: Sharding, receipts: list[list[Receipt]]) -> list[str]:
+def sharding_notices(
+    sharding: Sharding, receipts: list[list[Receipt]], is_partitioned: bool
+) -> list[str]:
     """Where the shards could not be as asked."""
     count, inner = sum(map(len, receipts)), [r for own in receipts for r in own[:-1]]
     if sharding.count and count != sharding.count:
         few = "groups" if any(r.stop - r.start > 1 for own in receipts for r in own) else "rows"
-        why = "each split needs one" if count > sharding.count else f"there are too few {few}"
+        each = "each partition of a split" if is_partitioned else "each split"
+        why = f"{each} needs one" if count > sharding.count else f"there are too few {few}"
         return [f"Wrote {counted(count, 'shard')}, not {sharding.count:,}: {why}."]
     if sharding.rows and any(r.stop - r.start != sharding.rows for r in inner):
         return ["Shards end where groups do, so their rows differ from --shard-rows."]

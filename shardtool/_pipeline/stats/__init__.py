@@ -5,8 +5,10 @@ side file, so that it need not read the older shards.
 """
 
 import threading
-from collections.abc import Iterator
-from itertools import accumulate, chain
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ from shardtool._core.memory import STATISTICS_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.words import MB
+from shardtool._dataset.manifest import Manifest
 from shardtool._dataset.side_tables import STATS, read_table, tables_in
 from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.opening import Work
@@ -24,6 +27,7 @@ from shardtool._pipeline.shards.encode import Part, shard_blocks
 from shardtool._pipeline.shards.write import tasks_of
 from shardtool._pipeline.stats.summary import Summary, empty_summaries
 from shardtool._rows.materialise import as_rows
+from shardtool._rows.rows import Rows
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.stretch import Stretch
 from shardtool._steps.execution import Execution
@@ -72,7 +76,7 @@ def _of_base(
                 if row["split"] == split:
                     summaries[row["column"]].load(row["sums"], row["distinct"])
         yield summaries
-    elif counts := [shard.rows for shard in old.shards if shard.split == split]:
+    elif counts := [shard.rows for shard in old.shards if shard.split == split and shard.rows]:
         stretch = Stretch(split, 0, base.rows(schema, engine.context, split))
         yield from _of_shards(stretch, [0, *accumulate(counts)], engine)
 
@@ -81,21 +85,55 @@ def compute_stats(
     stretches: list[Stretch], all_edges: list[list[int]], work: Work, execution: Execution
 ) -> dict[str, Any]:
     engine, base, schema = work.engine, work.job.base, stretches[0].rows.selection.plain
-    new = {each.split: (each, edges) for each, edges in zip(stretches, all_edges, strict=True)}
-    stats: dict[str, Any] = {}
+    new: dict[str | None, list[Any]] = defaultdict(
+        list
+    )  # A split has a stretch for each of its partitions.
+    for stretch, edges in zip(stretches, all_edges, strict=True):
+        new[stretch.split] += tasks_of(stretch, edges, engine.lanes, stretches[-1].stop)
     engine.reporter.step("Statistics", rows=stretches[-1].stop)
 
-    def totals_of(split: str | None) -> list[Summary]:
-        totals = empty_summaries(schema)
-        older = _of_base(base, split, schema, engine) if base else ()
-        for summaries in chain(older, _of_shards(*new[split], engine) if split in new else ()):
-            for total, summary in zip(totals, summaries, strict=True):
-                total.merge(summary)
-        return totals
+    def summaries_of(split: str | None) -> Iterator[list[Summary]]:
+        if base:
+            yield from _of_base(base, split, schema, engine)
+        yield from engine.map(_summarise, new[split])
+
+    splits = list(dict.fromkeys([*(base.manifest.splits if base else ()), *new]))
+    return _totals(splits, summaries_of, schema, execution)
+
+
+def stats_after_deleting(
+    base: StoredDataset, new: Manifest, shards: list[Rows], engine: Engine, execution: Execution
+) -> dict[str, Any]:
+    """A least value or a distinct count cannot be taken back, so a split with a loss is read."""
+    schema = plain_schema(new.schema)
+    engine.reporter.step("Statistics")
+
+    def summaries_of(split: str | None) -> Iterator[list[Summary]]:
+        if split and new.splits[split] == base.manifest.splits[split]:
+            return _of_base(base, split, schema, engine)
+        own = [rows for each, rows in zip(new.shards, shards, strict=True) if each.split == split]
+        rows = Rows([part for each in own for part in each.parts], shards[0].selection)
+        edges = [0, *accumulate(filter(None, map(len, own)))]
+        return _of_shards(Stretch(split, 0, rows), edges, engine)
+
+    keeping = replace(execution, expects_appends=bool(tables_in(base.manifest, STATS)))
+    return _totals(list(new.splits) or [None], summaries_of, schema, keeping)
+
+
+def _totals(
+    splits: Sequence[str | None],
+    summaries_of: Callable[[str | None], Iterator[list[Summary]]],
+    schema: pa.Schema,
+    execution: Execution,
+) -> dict[str, Any]:
+    stats: dict[str, Any] = {}
 
     def spans() -> Iterator[Span]:
-        for split in dict.fromkeys([*(base.manifest.splits if base else ()), *new]):
-            totals = totals_of(split)
+        for split in splits:
+            totals = empty_summaries(schema)
+            for summaries in summaries_of(split):
+                for total, summary in zip(totals, summaries, strict=True):
+                    total.merge(summary)
             stats[split or _ALL] = {
                 field.name: total.to_json(field.type)
                 for field, total in zip(schema, totals, strict=True)
@@ -104,7 +142,7 @@ def compute_stats(
                 row = [[value] for value in (split, column, *total.saved())]
                 yield serialize(pa.record_batch(row, schema=_SAVED))
 
-    saved = stage(spans(), engine.context)
+    saved = stage(spans(), execution.context)
     if execution.expects_appends:
         execution.keep_table(STATS, as_rows([saved], _SAVED, "the statistics"))
     return stats

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -20,7 +20,16 @@ from shardtool._core.storage.inside import Inside
 from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest, read_manifest
+from shardtool._dataset import hive
+from shardtool._dataset.intent import files_in_transit
+from shardtool._dataset.manifest import (
+    MANIFEST,
+    SHARD_NAME,
+    WORK_FOLDER,
+    Manifest,
+    is_shard_path,
+    read_manifest,
+)
 from shardtool._dataset.shards import header_of, is_our_shard
 from shardtool._options.reading import Reading
 from shardtool._rows.references import threads_for
@@ -50,6 +59,7 @@ _STRAYS = (
     "the manifest does not list {names}. Only its shards are read here, though a glob would match "
     "the others too"
 )
+_IN_TRANSIT = "Passed over, as a change to their dataset is under way or was cut off: {names}"
 _HALF_COPIED = "Passed over as half-copied files or backups: {names}. To read one, name it"
 _NOT_LIVE = "passed over {files} that its log does not list as live: {names}"
 _PATTERN = re.compile(r"[*?\[]")
@@ -100,7 +110,9 @@ class Inputs:
         self.how, self._archives = how, Archives(scratch, how)
         self._passed_over: list[str] = []
         self._tables = Tables()
-        self._siblings: dict[Place, dict[str, tuple[Manifest, int]]] = {}
+        self._manifests: dict[Place, Manifest | None] = {}  # Shards were named below these.
+        self._listed: dict[Place, dict[str, tuple[Manifest, int]]] = {}
+        self._in_transit = cache(files_in_transit)
         self.paths = [] if paths is None else as_paths(paths)
         if paths is not None and not self.paths:
             raise UsageError("No input was given.")
@@ -126,7 +138,10 @@ class Inputs:
                 self._fail(DataError(f"{problem} Rename it."))
         # One file that is named is often a sample, which was fetched alone.
         if [file.place for file in self.files if not file.shard] != self.roots[:1]:
-            loose = (f.place for f in self.files if f.place.parent not in self.datasets)
+            # A rewrite leaves gaps in the numbers, and the manifest tells what is missing.
+            rewritten = {folder for folder, m in self._manifests.items() if m and m.retired_rows}
+            whole = rewritten.union(self.datasets)
+            loose = (f.place for f in self.files if f.dataset not in whole)
             for risk, problem in faults_in_series(loose):
                 self._refuse(risk, problem)
         if len(self.files) > 1 and not how.zip:
@@ -316,6 +331,9 @@ class Inputs:
         is_shard = SHARD_NAME.fullmatch(place.name) and not found.is_stream
         if is_shard and place.name in self._listed_beside(place.parent):
             file = self._as_shard(file, *self._listed_beside(place.parent)[place.name]) or file
+        elif is_shard and self._is_in_transit(place):
+            self._note("", _IN_TRANSIT, [place.name])
+            return
         elif is_folder or ARCHIVE_ENDING.search(place.name):
             try:
                 top = self._archives.as_folder(file, is_folder)
@@ -337,13 +355,25 @@ class Inputs:
             replace(file, relative=relative_to(file.place, root)) for file in self.files[before:]
         ]
 
+    def _dataset_around(self, folder: Place) -> Place | None:
+        for top in _above_partitions(folder):
+            if top not in self._manifests:
+                manifest = self._manifests[top] = read_manifest(top)
+                for number, shard in enumerate(manifest.shards if manifest else ()):
+                    assert manifest
+                    place = top / shard.path
+                    self._listed.setdefault(place.parent, {})[place.name] = manifest, number
+            if self._manifests[top]:
+                return top
+        return None
+
     def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
-        if folder not in self._siblings:
-            manifest = read_manifest(folder)
-            self._siblings[folder] = (
-                {s.path: (manifest, i) for i, s in enumerate(manifest.shards)} if manifest else {}
-            )
-        return self._siblings[folder]
+        """By name, the shards that a manifest lists in this folder."""
+        return self._listed.get(folder, {}) if self._dataset_around(folder) else {}
+
+    def _is_in_transit(self, place: Place) -> bool:
+        top = self._dataset_around(place.parent)
+        return top is not None and relative_to(place, top) in self._in_transit(top)
 
     def _as_shard(self, file: InputFile, manifest: Manifest, number: int) -> InputFile | None:
         shard = manifest.shards[number]
@@ -358,7 +388,16 @@ class Inputs:
         is_gzip = manifest.format != "parquet" and manifest.compression == "gzip"
         header = header_of(shard, manifest)
         codec = "gzip" if is_gzip else None
-        return replace(file, format=manifest.format, compression=codec, shard=shard, header=header)
+        own = dict(hive.pairs_in(shard.partition))
+        return replace(
+            file,
+            format=manifest.format,
+            compression=codec,
+            shard=shard,
+            header=header,
+            partition=tuple((dict(file.partition) | own).items()),
+            in_folders=tuple(manifest.only_in_folders) if own else (),
+        )
 
     def _add_folder(self, folder: Place, root: Place, depth: int) -> None:
         if depth > _DEEPEST:
@@ -378,7 +417,10 @@ class Inputs:
                 return self._add_dataset(folder, root, manifest, children)
         if self._has_media(children):
             raise _MetMedia
-        if WORK_FOLDER in children or _holds_our_shard(folder, children):
+        listed_here = self._listed_beside(folder) if _first_shard(children) else {}
+        for name in sorted(listed_here.keys() - children.keys()):
+            self._fail(_missing(folder / name, "its manifest"))
+        if not listed_here and (WORK_FOLDER in children or _holds_our_shard(folder, children)):
             unfinished = Unfinished(
                 f"{folder} is an unfinished dataset: it has no {MANIFEST}. Run the command that "
                 "made it again. To read shards without a manifest, name them or use a glob."
@@ -440,6 +482,7 @@ class Inputs:
     def _add_dataset(
         self, folder: Place, root: Place, manifest: Manifest, children: dict[str, Stat]
     ) -> None:
+        children = hive.with_partitions(folder, children)
         if strays := stray_files(manifest, children):
             self._note(folder, _STRAYS, strays)
         if self._as_of is not None:
@@ -448,7 +491,8 @@ class Inputs:
         if self._split is not None and self._split not in manifest.splits:
             raise unknown(self._split, list(manifest.splits), str(folder), "split")
         if any(shard.path not in children for shard in manifest.shards):
-            children = folder.children()  # an append may have ended since the folder was listed
+            # An append may have ended since the folder was listed.
+            children = hive.with_partitions(folder)
         for number, shard in enumerate(manifest.shards):
             place = folder / shard.path
             if shard.path not in children:
@@ -500,7 +544,7 @@ def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
     return [
         name
         for name in sorted(children.keys() - {shard.path for shard in manifest.shards})
-        if (SHARD_NAME.fullmatch(name) or format_by_name(name) == manifest.format)
+        if (is_shard_path(name) or format_by_name(name) == manifest.format)
         and not children[name].is_folder
     ]
 
@@ -511,6 +555,17 @@ def _parents(folder: Place, count: int) -> Iterator[Place]:
         yield folder.resolved()
 
 
+def _above_partitions(folder: Place) -> Iterator[Place]:
+    """The folders that may hold the manifest for the shards in this one."""
+    yield folder
+    while hive.FOLDER_NAME.fullmatch(folder.name):
+        yield (folder := folder.parent)
+
+
+def _first_shard(children: dict[str, Stat]) -> str | None:
+    return min(filter(SHARD_NAME.fullmatch, children), default=None)
+
+
 def _holds_our_shard(folder: Place, children: dict[str, Stat]) -> bool:
-    name = min(filter(SHARD_NAME.fullmatch, children), default=None)
+    name = _first_shard(children)
     return name is not None and is_our_shard(folder / name, children[name])

@@ -1,14 +1,11 @@
 """Where a file lies below the input that holds it, and the Hive columns on the way."""
 
 import posixpath
-from collections.abc import Iterator
 from dataclasses import replace
-from urllib.parse import unquote
 
 from shardtool._core.storage import Place, Stat
+from shardtool._dataset.hive import pairs_in
 from shardtool._sources.files import InputFile
-
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def common_folder(files: list[Place]) -> Place:
@@ -21,12 +18,6 @@ def relative_to(place: Place, root: Place) -> str:
 
 
 def file_below(root: Place | None, place: Place, found: Stat) -> InputFile:
-    partition, relative = tuple(_partition(place, root)), relative_to(place, root) if root else ""
+    relative = relative_to(place, root) if root else ""
+    partition = tuple(pairs_in(place.parent.path[len(root.path) :])) if root else ()
     return InputFile(str(place), place, found, partition=partition, relative=relative)
-
-
-def _partition(place: Place, root: Place | None) -> Iterator[tuple[str, str | None]]:
-    for part in place.parent.path[len(root.path) :].split("/") if root else ():
-        key, equals, value = part.partition("=")
-        if key and equals:
-            yield unquote(key), None if value == _HIVE_NULL else unquote(value)
