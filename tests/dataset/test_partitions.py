@@ -58,7 +58,7 @@ def test_stock_readers_take_the_values_from_the_folders():
     assert [kind for (kind,) in found] == expected
     frame = polars.read_parquet("out/**/*.parquet", hive_partitioning=True)
     assert frame.sort("id")["kind"].to_list() == expected
-    card = json.loads(Path("out/.huggingface.yaml").read_text())
+    card = pytest.importorskip("yaml").safe_load(Path("out/.huggingface.yaml").read_text())
     assert len(card["configs"][0]["data_files"][0]["path"]) == len(AWKWARD)
 
 
