@@ -25,7 +25,7 @@ from shardtool._steps.costly.work import NO_ROW, Costly, Outcome
 
 _POLL = 0.05  # seconds
 _PATIENCE = 3  # An idle worker gets so many seconds to flush and close what the user opened.
-_FAR_ABOVE = 1.5
+_FAR_ABOVE, _SLACK = 1.5, 32 * MB
 # Python would trust a cached module whose source was edited within the second, so none is written.
 _BOOT = """\
 import gc, sys
@@ -52,8 +52,13 @@ class Lost(Exception):
 class Worker:
     """A fresh interpreter, as multiprocessing would run the caller's main script again."""
 
-    def __init__(self, costly: Costly, most_memory: int, threads: int) -> None:
-        self._costly, self._most_memory, self.is_loaded = costly, most_memory, False
+    def __init__(self, costly: Costly, memory: int, threads: int) -> None:
+        """`memory` is its share of the job's."""
+        self._costly, self.is_loaded, self._peak = costly, False, 0
+        declared = int(_FAR_ABOVE * (STEP_WORKER + costly.memory))
+        # Within its share a call may end first, so that the refusal can name all that it needs.
+        self._most_in_call = max(declared, memory + _SLACK)
+        self._most_after_call = declared if costly.memory else self._most_in_call
         ours, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
         with ours, theirs, open(watched, "rb"), tempfile.TemporaryFile() as marker:
@@ -99,14 +104,14 @@ class Worker:
             raise self._death() from None
         if isinstance(reply, Exception):
             raise reply
-        self._check_memory()
+        self._check_memory(self._most_after_call)
         return reply
 
     def _wait(self, check: Callable[[], None]) -> None:
         row, since, timeout = NO_ROW, time.monotonic(), self._costly.timeout or math.inf
         while not self._poll.poll(1000 * _POLL):
             check()
-            self._check_memory()
+            self._check_memory(self._most_in_call)
             if self._process.poll() is not None:  # A process that it forked may hold the socket.
                 raise EOFError
             if self._marker[0] != row:
@@ -122,10 +127,11 @@ class Worker:
         is_from_outside = -code in (signal.SIGKILL, signal.SIGTERM)
         return Lost(self._marker[0], f"the worker of {self._costly.subject} {how}", is_from_outside)
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, most: int) -> None:
         if not self._costly.memory_setting:
             return
-        if (size := _private_memory(self._process.pid)) > self._most_memory:
+        size = self._peak = max(self._peak, _private_memory(self._process.pid))
+        if size > most:
             figure = math.ceil(1.1 * (size - STEP_WORKER // 2) / (50 * MB)) * 50
             raise UsageError(
                 f"A worker of {self._costly.subject} has grown to {format_size(size)}, far above "
@@ -171,15 +177,13 @@ class Pool:
 
     def start(self, size: int, memory: int, threads: int) -> None:
         """Have so many workers, which share this memory and these threads."""
-        costly, self._threads = self.costly, max(1, threads // size)
-        planned = STEP_WORKER + costly.memory
-        self._most_memory = int(_FAR_ABOVE * planned if costly.memory else memory / size + 32 * MB)
+        self._memory, self._threads = memory // size, max(1, threads // size)
         while self.size < size:
             self._idle.put(self._new())
             self.size += 1
 
     def _new(self) -> Worker:
-        return Worker(self.costly, self._most_memory, self._threads)
+        return Worker(self.costly, self._memory, self._threads)
 
     @contextmanager
     def worker(self, check: Callable[[], None]) -> Iterator[Worker]:
