@@ -10,7 +10,7 @@ from shardtool._core.words import format_size
 class _Amounts(ProgressColumn):
     def render(self, task: Task) -> Text:
         rows, size = task.fields["rows"], task.fields["size"]
-        parts = [f"{rows:,} rows"] * bool(rows)
+        parts = [f"{rows:,} rows"] if rows else []
         if size and task.elapsed:
             parts += [format_size(size), f"{format_size(size / task.elapsed)}/s"]
         return Text("  ".join(parts))

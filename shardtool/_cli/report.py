@@ -116,7 +116,7 @@ class _Page:
 
     def _row_groups(self, files: list[Described]) -> None:
         groups = [group for each in files for group in each.details["row_groups"]]
-        about = "~" * any(each.details["decoded_estimated"] for each in files)
+        about = "~" if any(each.details["decoded_estimated"] for each in files) else ""
 
         def cells(rows: float, stored: float, decoded: float) -> list[str]:
             return [f"{rows:,.0f}", format_size(stored), about + format_size(decoded)]
@@ -154,7 +154,7 @@ class _Page:
         rows = [
             [
                 each.file.name.removeprefix(folder),
-                f"{'~' * each.is_estimate}{each.rows or 0:,}",
+                f"{'~' if each.is_estimate else ''}{each.rows or 0:,}",
                 format_size(each.file.stat.size),
             ]
             for each in files
@@ -198,21 +198,20 @@ def _shape(shape: Sequence[int]) -> str:
 
 def _overview(table: Table, files: list[Described]) -> Iterable[str]:
     first = files[0]
-    yield first.file.kind.label + " dataset" * bool(table.manifest)
+    yield first.file.kind.label + (" dataset" if table.manifest else "")
     if first.rows is not None:
         noun = {"tfrecord": "record", "webdataset": "sample"}.get(first.file.format, "row")
         is_estimate = any(each.is_estimate for each in files)
         yield (
-            "about " * is_estimate
+            ("about " if is_estimate else "")
             + counted(sum(each.rows or 0 for each in files), noun)
-            + " (estimated from a sample, as are the types)" * is_estimate
+            + (" (estimated from a sample, as are the types)" if is_estimate else "")
         )
     if first.schema is not None:
         yield counted(len(first.schema), "column")
     codec = first.details.get("codec") or first.file.compression or "none"
-    yield f"{format_size(sum(each.file.stat.size for each in files))} on disk" + f" ({codec})" * (
-        codec != "none"
-    )
+    size = format_size(sum(each.file.stat.size for each in files))
+    yield f"{size} on disk" if codec == "none" else f"{size} on disk ({codec})"
     if "decoded_bytes" in first.details:
         size = format_size(sum(each.details["decoded_bytes"] for each in files))
         is_estimate = any(each.details["decoded_estimated"] for each in files)

@@ -45,7 +45,9 @@ def is_output_closed() -> bool:
 
 def say(kind: str, text: str) -> None:
     has_colour = sys.stderr.isatty() and "NO_COLOR" not in os.environ and kind in _COLOURS
-    label = f"\x1b[1;{_COLOURS[kind]}m{kind}:\x1b[0m " if has_colour else f"{kind}: " * bool(kind)
+    label = f"{kind}: " if kind else ""
+    if has_colour:
+        label = f"\x1b[1;{_COLOURS[kind]}m{kind}:\x1b[0m "
     print(label + printable(text, keep="\n"), file=sys.stderr)
 
 

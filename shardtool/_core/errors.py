@@ -46,8 +46,8 @@ class BadValue(ValueError):
         self.row, self.column, self.problem, self.hint = row, column, problem, hint
 
     def at(self, where: str, row: int) -> DataError:
-        column = f", column {self.column!r}" * bool(self.column)
-        hint = f". {self.hint}" * bool(self.hint)
+        column = f", column {self.column!r}" if self.column else ""
+        hint = f". {self.hint}" if self.hint else ""
         return DataError(f"{where}, row {row + 1:,}{column}: {self.problem}{hint}")
 
 

@@ -13,8 +13,9 @@ from shardtool._sources.splits import of_folder, tell_splits
 @frozen
 class _Traits:
     format: str
-    folder: Place  # above any partitions
-    words: tuple[str, ...]  # of its path, but for splits and numbers, which tell parts apart
+    folder: Place  # It lies above any partitions.
+    # These are the words of its path, without the splits and numbers that tell parts apart.
+    words: tuple[str, ...]
     columns: frozenset[str]
 
     @classmethod

@@ -35,11 +35,11 @@ class Described:
     header: Header | None = None
     details: dict[str, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    obstacles: list[str] = field(default_factory=list)  # to converting a file that is sound
-    unreadable: list[str] = field(default_factory=list)  # columns
-    refusals: list[str] = field(default_factory=list)  # that --allow would lift
+    obstacles: list[str] = field(default_factory=list)  # These stop a sound file from converting.
+    unreadable: list[str] = field(default_factory=list)  # These are names of columns.
+    refusals: list[str] = field(default_factory=list)  # --allow would lift these.
     sections: Sequence[Scanned] = ()
-    split: str | None = None  # if all its rows are in one
+    split: str | None = None  # It has one only if all its rows are in it.
     error: str | None = None
 
     @property
@@ -63,7 +63,7 @@ class Described:
 
 
 def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) -> Described:
-    if is_sampled:  # in small reads, and none ahead
+    if is_sampled:  # A sample is taken in small reads, with none ahead.
         file = replace(file, read_ahead=SAMPLE // 16)
         context = replace(context, threads=1, memory=SAMPLE)
     described = Described(file)
@@ -79,7 +79,7 @@ def describe(file: InputFile, how: Reading, is_sampled: bool, context: Context) 
             described.refusals,
         )
     except ShardtoolError as error:
-        if "datasets" in described.details:  # a sound file, which is just not one table
+        if "datasets" in described.details:  # The file is sound, but is not one table.
             described.obstacles.append(str(error))
         else:
             described.error = str(error)
@@ -121,7 +121,7 @@ def _inflated_size(file: InputFile) -> float:
         return file.stat.size
     with file.open(SAMPLE // 4) as raw:
         head, size = raw.read(SAMPLE // 4), 0
-    with suppress(Exception):  # it ends in the middle, of course
+    with suppress(Exception):  # The sample ends in the middle of the stream.
         stream = compression.inflated(io.BytesIO(head), file.compression)
         while size < 500 * MB and (data := stream.read(1 << 14)):
             size += len(data)

@@ -34,7 +34,8 @@ class Finding:
 def findings_of(family: Family, limits: Limits) -> Iterator[Finding]:
     if family.files[0].schema is not None:
         yield from _of_a_table(family, limits)
-    elif reason := _chunks(family, limits):  # not one table, so the fix takes the dataset at fault
+    # It is not one table, so the fix takes the dataset that is at fault.
+    elif reason := _chunks(family, limits):
         described, dataset = _worst_chunks(family, limits)
         alone = replace(
             family,
@@ -110,7 +111,7 @@ def _many_tiny_files(family: Family, limits: Limits) -> str:
 def _uneven_shards(family: Family, limits: Limits) -> str:
     files = family.files
     if len(files) > 1 and (files[-1].rows or 0) < (files[-2].rows or 0):
-        files = files[:-1]  # the last one may be what was left over
+        files = files[:-1]  # The last one may be what was left over.
     least, most = (pick(files, key=lambda each: each.rows or 0) for pick in (min, max))
     if (most.rows or 0) <= 2 * (
         least.rows or 0

@@ -31,9 +31,9 @@ from shardtool._targets.base import Target
 
 @frozen
 class Limits:
-    largest_group: int  # decoded bytes
+    largest_group: int  # This is in decoded bytes.
     readers: int | None
-    reader: str | None = None  # of --for
+    reader: str | None = None  # --for names it.
 
     @property
     def smallest_group(self) -> int:
@@ -45,10 +45,10 @@ class Family:
     """Files that make one table: a dataset's shards, or loose files with columns in common."""
 
     files: list[Described]
-    inputs: list[str]  # names just these files
-    beside: Place  # what the user named, which the output must stay out of
-    flags: list[str]  # for reading
-    reader: str | None = None  # that a dataset was made for
+    inputs: list[str]  # They name just these files.
+    beside: Place  # The user named this, so the output must stay out of it.
+    flags: list[str]  # They say how to read the inputs.
+    reader: str | None = None  # The dataset was made for this reader.
 
     @property
     def rows(self) -> int:
@@ -72,7 +72,8 @@ def _arguments(files: list[Described]) -> list[str]:
     folder, split = files[0].file.place.parent, files[0].split
     if all(each.file.shard and each.file.place.parent == folder for each in files):
         names = list(folder.children())
-        endings = (f"{split}-[0-9]*-of-*", f"{split}-a[0-9]*-of-*")  # the second is for appends
+        # The second pattern matches appended shards.
+        endings = (f"{split}-[0-9]*-of-*", f"{split}-a[0-9]*-of-*")
         matches = {ending: found for ending in endings if (found := matching(names, ending))}
         if set().union(*matches.values()) == {each.file.place.name for each in files}:
             return [pattern(folder, ending) for ending in matches]
@@ -112,7 +113,7 @@ def new_output(beside: Place, suffix: str = "mended") -> str:
     )
     folder = beside.parent if can_write else Place(os.getcwd())
     if re.search(r"[*?\[]", beside.name) and beside.stat() is None and folder.name:
-        folder, stem = folder.parent, folder.name  # a pattern might match the output too
+        folder, stem = folder.parent, folder.name  # A pattern might match the output too.
     names = (f"{stem}-{suffix}{number if number > 1 else ''}" for number in count(1))
     return argument(next(folder / name for name in names if (folder / name).stat() is None))
 

@@ -26,7 +26,7 @@ _LIBRARIES = {IMAGE: ("PIL.Image", "Pillow"), AUDIO: ("soundfile", "soundfile")}
 # Pillow knows more formats, but would start another program to read PostScript.
 _PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 _PIXEL_BYTES = 8  # A decoded pixel takes four, and some decoders hold a copy.
-_SOUND_BLOCK = 1 << 16  # frames
+_SOUND_BLOCK = 1 << 16  # So many frames are decoded at a time.
 
 
 class Undecodable(Exception):

@@ -12,9 +12,9 @@ from shardtool._sources.parquet import pages
 from shardtool._sources.parquet.chunks import CODECS, DELTA_ENCODINGS, DICTIONARY_ENCODINGS, Chunk
 from shardtool._sources.parquet.reader import Reader
 
-_SAMPLES = 64  # column chunks in a file; the others are taken to be like them
+_SAMPLES = 64  # So many column chunks of a file are read, and the others are taken to be like them.
 _SAMPLE_ROWS = 20_000
-_WHOLE_CHUNK = MB // 4  # as stored; so small a chunk is read to its end
+_WHOLE_CHUNK = MB // 4  # A chunk that is stored in fewer bytes is read to its end.
 _LARGEST_PAGE = 8 * MB
 
 
@@ -79,7 +79,7 @@ class _TextSizes:
 
     def _mean_length(self, group: int, leaf: int, chunk: Chunk) -> float:
         if next(pages.pages(self._reader.read_range, chunk)).size > _LARGEST_PAGE:
-            return 0  # long values, which are stored about as large as they are
+            return 0  # Long values are stored about as large as they are.
         is_delta = chunk.uses(*DELTA_ENCODINGS)
         file = self._reader.parquet(read_dictionary=None if is_delta else [leaf])
         total = count = 0

@@ -18,7 +18,7 @@ from shardtool._targets.base import Target, described
 from shardtool._targets.huggingface import CARD, lost_members, needs_names
 
 READER = "reader"
-_SAMPLES = 10_000  # of a tar, among which late members are sought
+_SAMPLES = 10_000  # Late members are sought among so many samples of a tar.
 
 
 def reader_findings(

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 
 UNFINISHED, REFUSED = "unfinished-dataset", "refused"
 _MOST_OBSTACLES = 8
-_COUNTED_WHOLE = 300 * MB  # of local text and records; beyond that, files are sampled
+# Local text and records are counted up to this size, and sampled beyond it.
+_COUNTED_WHOLE = 300 * MB
 
 
 @frozen
@@ -50,7 +51,7 @@ class Table:
     name: str
     files: list[Described]
     manifest: Manifest | None = None
-    contents: "Contents | None" = None  # with --stats
+    contents: "Contents | None" = None  # Only --stats finds these.
 
     @property
     def notices(self) -> list[str]:
@@ -192,7 +193,8 @@ def _tables(
             list(map(argument, inputs.roots)) if is_all else [file_argument(f.file) for f in files]
         )
         beside = inputs.roots[0] if is_all and inputs.roots else root
-        if len(groups) > 1 and root != files[0].file.place:  # each needs an output of its own
+        # Each group needs an output of its own.
+        if len(groups) > 1 and root != files[0].file.place:
             beside = _named_after(root, files[0].file.place if own == root else own)
         yield (
             Table(name, files),
@@ -223,7 +225,7 @@ def _unfinished(folder: Place, flags: list[str]) -> Finding:
     with suppress(ValueError, TypeError):
         words = json.loads((folder / WORK_FOLDER / COMMAND).read() or b"")
         command = ["shardtool", "convert", *map(str, words), "-o", argument(folder)]
-        if words:  # a Python caller's rows have no command
+        if words:  # Rows that came from Python have no command.
             return Finding(UNFINISHED, f"{reason} The same command resumes it.", command)
     shards = sorted(filter(SHARD_NAME.fullmatch, folder.children()))
     if not shards:

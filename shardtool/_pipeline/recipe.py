@@ -62,9 +62,8 @@ class Recipe:
     def __post_init__(self) -> None:
         asked = self.preparing
         ways = [f"'{step}'" for step in self.steps if step.makes_splits][:1]
-        by_file = ["--keep-splits"] * asked.keep_splits + ["--split-input"] * bool(
-            asked.split_input
-        )
+        by_file = ["--keep-splits"] if asked.keep_splits else []
+        by_file += ["--split-input"] if asked.split_input else []
         if len(ways := ways + by_file) > 1 or (by_file and asked.merge_splits):
             ways += ["--merge-splits"] if asked.merge_splits else []
             raise UsageError(f"{' and '.join(ways)} each decide the splits. Keep one.")

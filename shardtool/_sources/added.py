@@ -32,7 +32,7 @@ class _WithColumn(Piece):
     piece: Piece
     name: str
     values: Values
-    first_row: int  # in its file
+    first_row: int  # It is counted within its file.
 
     def read(
         self, start: int, stop: int, wanted: pa.Schema, context: Context

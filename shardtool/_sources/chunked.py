@@ -63,7 +63,8 @@ def scan_chunks(
 
     threads = context.threads if left is None and not is_small else 1
     parsed = ordered_map(work, chunks, threads, cost, context.memory)
-    with closing(parsed):  # before the caller closes the stream that the threads read
+    # The threads must end before the caller closes the stream that they read.
+    with closing(parsed):
         staged, keep = spans(), request.keep_rows
         if is_small:
             held = list(staged)

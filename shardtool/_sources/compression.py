@@ -18,7 +18,8 @@ _MAGIC = {
     "zip": rb"PK\x03\x04",
     "zlib": rb"\x78[\x01\x5e\x9c\xda]",
 }
-_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18(....)", re.DOTALL)  # of zstd and lz4
+# Both zstd and LZ4 have such frames.
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18(....)", re.DOTALL)
 _READ = 1 << 16
 
 
@@ -30,7 +31,7 @@ def detect(head: bytes, raw: BinaryIO) -> str | None:
         raw.seek(at)
         head = raw.read(frame.end())
     found = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
-    if head.startswith(b"x^") and not _inflates(head):  # a column may be named x^2
+    if head.startswith(b"x^") and not _inflates(head):  # A CSV may start with a column named x^2.
         return None
     return found or ("zstd" if at else None)
 

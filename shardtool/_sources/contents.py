@@ -36,9 +36,10 @@ def hashed(texts: list[str]) -> np.ndarray:
 class Content:
     """Its digests take in the file's partition, as the same bytes give other rows in another."""
 
-    file: InputFile  # with its format, unless it is a stream
-    digest: int  # of the bytes once they are decompressed
-    stored_digest: int  # of the bytes as they are stored, or of the store's own mark for them
+    file: InputFile  # Its format is known, unless it is a stream.
+    digest: int  # This covers the decompressed bytes.
+    # This covers the bytes as they are stored, or the store's own mark for them.
+    stored_digest: int
     length: int
     last_byte: int = 0
     start: tuple[int, int] | None = None  # The digest and length of the longest known start.

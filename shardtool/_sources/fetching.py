@@ -12,7 +12,8 @@ from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request
 
 _MOST_CACHED = 2000 * MB
-_SMALL = MB // 4  # costs less as one request than its head and its footer would as two
+# A smaller file costs less as one request than its head and its footer would as two.
+_SMALL = MB // 4
 _MEDIUM = 8 * MB
 
 

@@ -47,23 +47,25 @@ _OTHERS = {
 
 @frozen(slots=True)
 class InputFile:
-    name: str  # for messages
+    name: str  # Messages call it so.
     place: Place
     stat: Stat
     format: str = ""
     compression: str | None = None
-    partition: tuple[tuple[str, str | None], ...] = ()  # from Hive folders
-    shard: Shard | None = None  # its entry, where a manifest lists it
-    header: Header | None = None  # what that manifest says of it
+    # These keys and values come from Hive folders.
+    partition: tuple[tuple[str, str | None], ...] = ()
+    shard: Shard | None = None  # This is its entry, where a manifest lists it.
+    header: Header | None = None  # This is what that manifest says of it.
     in_folders: tuple[str, ...] = ()  # Only its folders hold these columns of the header.
     spool: Spool | None = field(default=None, compare=False)
-    is_copy: bool = False  # of a stream
-    read_ahead: int = 2 * MB  # the shortest request to a remote store
-    cache: "Cache | None" = None  # where a job keeps what it has downloaded
-    is_read_whole: bool = False  # as far as the options tell
-    relative: str = ""  # its path from the input that holds it
-    split: str | None = None  # that --split-input gives it, or the folder's own records
-    listing: "Listing | None" = field(default=None, compare=False)  # where it is a folder of media
+    is_copy: bool = False  # If so, it is a stream's copy in scratch.
+    read_ahead: int = 2 * MB  # No request to a remote store is shorter.
+    cache: "Cache | None" = None  # A job keeps what it has downloaded there.
+    is_read_whole: bool = False  # This is as far as the options tell.
+    relative: str = ""  # This is its path from the input that holds it.
+    split: str | None = None  # It comes from --split-input, or from the folder's own records.
+    # Only a folder of media has one.
+    listing: "Listing | None" = field(default=None, compare=False)
     # Of a file that has grown: the bytes of its content whose rows an earlier append took.
     held_span: tuple[int, int] | None = None
 
@@ -136,7 +138,8 @@ class InputFile:
     def fingerprint(self, may_read_all: bool) -> list[Any]:
         """What tells this file from any other, or from itself after a change."""
         if self.spool is None:
-            stamp = self.stat.stamp or uuid.uuid4().hex  # without one, it may always have changed
+            # Without a stamp, the file may always have changed.
+            stamp = self.stat.stamp or uuid.uuid4().hex
             return [self.place.name, self.stat.size, stamp, self.partition]
         # A stream may have no end, and then it can be like no other.
         return [*self.spool.drain()] if may_read_all else [uuid.uuid4().hex]
@@ -209,7 +212,7 @@ def _inflated_head(file: InputFile) -> bytes:
     head = b""
     with file.stream(1 << 16) as stream:
         head += stream.read(512)
-        with suppress(EOFError):  # the reader will find the cut, and know the format
+        with suppress(EOFError):  # The reader will find the cut, and will know the format by then.
             head += stream.read(HEAD)
     return head
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from shardtool._core.classes import frozen
 from shardtool._sources.compression import SUFFIXES
 
-HEAD = 16384 + 8  # the first bytes that tell any format: HDF5's mark may stand at 16384
+HEAD = 16384 + 8  # So many first bytes tell any format, since HDF5's mark may stand at 16384.
 
 
 def _starts(pattern: bytes) -> Callable[[bytes], object]:
@@ -34,11 +34,12 @@ class InputFormat:
     label: str
     module: str
     extensions: str
-    starts: Callable[[bytes], object] | None = None  # a mark that no other format has
-    text_starts: Callable[[bytes], object] | None = None  # a sign, for a name that says nothing
-    in_place: bool = False  # it is read by seeking, so it cannot be compressed or a stream
-    seeks: bool = False  # where it can, and is unpacked to scratch where it cannot
-    refers: bool = False  # to other files
+    starts: Callable[[bytes], object] | None = None  # This finds a mark that no other format has.
+    # This finds a weaker sign, for a file whose name says nothing.
+    text_starts: Callable[[bytes], object] | None = None
+    in_place: bool = False  # If so, it is read by seeking, and cannot be compressed or a stream.
+    seeks: bool = False  # If so, it seeks where it can, and is unpacked to scratch where it cannot.
+    refers: bool = False  # If so, its files may refer to others.
 
     @property
     def reader(self) -> ModuleType:
@@ -78,7 +79,7 @@ def format_by_name(name: str) -> str | None:
     stem, extension = posixpath.splitext(name.lower())
     if extension in SUFFIXES:
         extension = posixpath.splitext(stem)[1]
-    bare = extension[1:].partition("-")[0]  # as in .tfrecord-00000-of-00008
+    bare = extension[1:].partition("-")[0]  # The ending may go on, as in .tfrecord-00000-of-00008.
     return next(
         (key for key, each in INPUT_FORMATS.items() if bare in each.extensions.split()), None
     )

@@ -19,7 +19,7 @@ from shardtool._sources.reader import Request, Scanned
 @frozen
 class _Seen:
     items: pa.DataType
-    is_single: bool  # every record that has the feature has one value
+    is_single: bool  # If so, every record that has the feature has one value.
     is_text: bool
 
     @property

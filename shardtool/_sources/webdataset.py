@@ -49,7 +49,7 @@ def _decoding(name: str, members: pa.Array) -> Decoding:
             return "npy", kind
         if extension == "json":
             values = list(map(shapes.STRICT.decode, members.cast(pa.string()).to_pylist()))
-            shapes.as_json(values).encode()  # fails on half a surrogate pair
+            shapes.as_json(values).encode()  # This fails on half a surrogate pair.
             return "json", shapes.shape_of(values)
         if extension in INTEGER_EXTENSIONS | _TEXT_EXTENSIONS and is_text(members):
             is_integer = pc.match_substring_regex(members, r"^\s*-?(0|[1-9]\d{0,17})\s*$")
@@ -88,7 +88,7 @@ def _merge(known: dict[str, Decoding], found: dict[str, Decoding]) -> None:
 @mutable
 class _Findings:
     decodings: dict[str, Decoding] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)  # of the samples that have each field
+    counts: Counter[str] = field(default_factory=Counter)  # So many samples have each field.
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:
@@ -100,7 +100,7 @@ def _scan(file: InputFile, request: Request, context: Context) -> Scanned:
     found, allow = _Findings(), request.reading.allow
     strays: list[str] = []
     marks: list[np.ndarray] = []
-    numbers: dict[str, int] = {}  # of the fields
+    numbers: dict[str, int] = {}  # Each field gets a number.
     numbering = threading.Lock()
 
     def look(samples: list[Sample], limit: int | None) -> tuple[pa.RecordBatch, Any]:

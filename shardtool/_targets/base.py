@@ -12,14 +12,15 @@ from shardtool._core.words import listed
 from shardtool._dataset.manifest import Manifest, Shard
 from shardtool._options.output import Encoding
 
-AS_JSON = None  # in place of a type
+AS_JSON = None  # This stands in place of a type.
 
 
 class Target:
     label: ClassVar[str]
-    codecs: ClassVar[dict[str, tuple[str, ...]]]  # by format; the first of each is the default
-    also_loads: ClassVar[tuple[str, ...]] = ()  # input formats
-    index: ClassVar[str] = ""  # a pattern for the side file without which it loads nothing
+    # The keys are formats, and the first codec of each is its default.
+    codecs: ClassVar[dict[str, tuple[str, ...]]]
+    also_loads: ClassVar[tuple[str, ...]] = ()  # These are input formats.
+    index: ClassVar[str] = ""  # The reader loads nothing without a side file of this pattern.
 
     def type_for(self, kind: pa.DataType, encoding: Encoding) -> pa.DataType | None:
         """The nearest that it reads rightly."""

@@ -29,8 +29,8 @@ from shardtool._options.output import Encoding
 from shardtool._targets.base import Target, everywhere, shards_by_split
 
 types = pa.types
-CARD = ".huggingface.yaml"  # a README.md would break pyarrow's reading of the folder
-FIRST_SAMPLES = 5  # from which it takes a tar's columns
+CARD = ".huggingface.yaml"  # A README.md would break pyarrow's reading of the folder.
+FIRST_SAMPLES = 5  # Hugging Face takes a tar's columns from so many samples.
 _FOUND_SPLITS = {None, "train", "validation", "test"}
 _ARRAY_AXES = range(2, 6)
 # The extensions of a tar's members, by what it decodes them to.
@@ -41,7 +41,7 @@ _DECODED = {
     "audio": "wav flac mp3 ogg opus aiff au",
     "video": "mp4 mov avi mkv mpeg",
 }
-Feature = dict[str, Any]  # as the card spells it
+Feature = dict[str, Any]  # This is a feature as the card spells it.
 
 
 class HuggingFace(Target):

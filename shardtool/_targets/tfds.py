@@ -101,7 +101,8 @@ def _info(manifest: Manifest, tell: Callable[[str], None]) -> dict[str, Any]:
 
 
 def _connector(kind: str, key: str, content: dict[str, Any]) -> dict[str, Any]:
-    module = re.sub(r"(?<=.)([A-Z])", r"_\1", kind).lower() + "_feature" * (kind != "FeaturesDict")
+    module = re.sub(r"(?<=.)([A-Z])", r"_\1", kind).lower()
+    module += "" if kind == "FeaturesDict" else "_feature"
     return {"pythonClassName": f"{_PACKAGE}.{module}.{kind}", key: content}
 
 

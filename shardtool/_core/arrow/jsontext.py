@@ -47,7 +47,7 @@ def _labels(kind: pa.DataType, key: bytes) -> Iterator[bytes]:
     elif types.is_struct(kind):
         for position, field in enumerate(kind):
             yield from _labels(
-                field.type, f"{',' * bool(position)}{json.dumps(field.name)}:".encode()
+                field.type, f"{',' if position else ''}{json.dumps(field.name)}:".encode()
             )
 
 

@@ -48,7 +48,7 @@ def format_type(kind: pa.DataType) -> str:
     if types.is_fixed_size_list(kind):
         return f"list<{_field(kind.value_field)}, {kind.list_size}>"
     if types.is_list(kind) or types.is_large_list(kind):
-        return f"{'large_' * types.is_large_list(kind)}list<{_field(kind.value_field)}>"
+        return f"{'large_' if types.is_large_list(kind) else ''}list<{_field(kind.value_field)}>"
     if types.is_dictionary(kind):
         return f"dictionary<{format_type(kind.value_type)}, {kind.index_type}>"
     if types.is_fixed_size_binary(kind):

@@ -14,8 +14,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _END = object()
-_SMALL = 32 * MB  # for the cost of an item
-_PATIENCE = 3.0  # seconds to wait for a thread that is stuck in a read
+_SMALL = 32 * MB  # An item that costs less than this counts as small.
+_PATIENCE = 3.0  # A thread that is stuck in a read gets so many seconds to end.
 
 
 def ordered_map(
@@ -66,12 +66,12 @@ class _Work:
         self._ready: SimpleQueue[tuple[int, Any] | None] = SimpleQueue()
         self._lock = threading.RLock()
         self._for_reader, self._for_caller = (threading.Condition(self._lock) for _ in range(2))
-        self._awaited: Callable[[], bool] | None = None  # by the reader
+        self._awaited: Callable[[], bool] | None = None  # The reader is waiting for this to hold.
         self._costs: dict[int, int] = {}
         self._unfinished: set[int] = set()
         self._results: dict[int, tuple[Any, BaseException | None]] = {}
         self._used = 0
-        self._last = math.inf  # the turn at which the map ends; the results before it are owed
+        self._last = math.inf  # The map ends at this turn, and still owes the results before it.
 
     def read(self) -> None:
         for turn in count():

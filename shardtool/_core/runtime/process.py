@@ -28,9 +28,9 @@ def _has_jemalloc() -> bool:
 
 # Read when NumPy and pyarrow are imported.
 ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",  # no matrices are multiplied
-    "NUMPY_MADVISE_HUGEPAGE": "0",  # huge pages cost more to clear than they save
-    "TOKENIZERS_PARALLELISM": "false",  # our threads call it, and --workers says how many
+    "OPENBLAS_NUM_THREADS": "1",  # No matrices are multiplied.
+    "NUMPY_MADVISE_HUGEPAGE": "0",  # Huge pages cost more to clear than they save.
+    "TOKENIZERS_PARALLELISM": "false",  # Our own threads call it, as many as --workers says.
 }
 if sys.platform == "linux" and _has_jemalloc():
     # One arena for all threads, so that what one frees the next can use. With Arrow's default
@@ -64,7 +64,7 @@ def tune_process() -> None:
     """Call before NumPy or pyarrow is imported, and before any thread starts."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    gc.set_threshold(50_000)  # the imports alone would set off hundreds of collections
+    gc.set_threshold(50_000)  # The imports alone would set off hundreds of collections.
     sys.meta_path.insert(0, _NoPandas())
     # When a server hangs up, aiohttp leaves tracebacks here beside the error that we report.
     logging.getLogger("asyncio").addHandler(logging.NullHandler())

@@ -9,16 +9,17 @@ from typing import Any, BinaryIO, Self
 
 from shardtool._core.classes import frozen
 
-REQUESTS_AT_ONCE = 64  # of those that carry no data, and mostly wait for a remote store
+# This limits the requests that carry no data, and mostly wait for a remote store.
+REQUESTS_AT_ONCE = 64
 
 
 @frozen(slots=True)
 class Stat:
     is_folder: bool
     size: int = 0
-    stamp: str = ""  # changes whenever the content may have
+    stamp: str = ""  # It changes whenever the content may have.
     modified: float = 0.0
-    is_stream: bool = False  # can be read only once, from its start
+    is_stream: bool = False  # A stream can be read only once, from its start.
 
 
 class Sink(ABC):
@@ -51,7 +52,7 @@ class Sink(ABC):
 
 
 class Backend(ABC):
-    has_content_stamps = False  # two files with one stamp have the same bytes
+    has_content_stamps = False  # If so, two files with one stamp have the same bytes.
 
     @abstractmethod
     def show(self, path: str) -> str:

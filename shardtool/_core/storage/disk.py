@@ -162,7 +162,8 @@ class Disk(Backend):
             try:
                 os.fsync(folder)
             except OSError as error:
-                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot
+                # Some mounts cannot sync a folder.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                     raise
             finally:
                 os.close(folder)
@@ -178,7 +179,7 @@ def drop_cache(descriptor: int, offset: int = 0, size: int = 0) -> None:
 class _DiskSink(Sink):
     def __init__(self, path: str, durable: bool) -> None:
         self._path, self._durable = path, durable
-        self._cached = self._unsynced = 0  # bytes
+        self._cached = self._unsynced = 0  # Both count bytes.
         self._syncing: Future | None = None
         with disk_errors("write", path):
             self._file = open(path, "wb")  # noqa: SIM115 - keep() or drop() closes it
@@ -198,11 +199,13 @@ class _DiskSink(Sink):
 
     def _sync_behind(self) -> None:
         """So that the last fsync need not wait for the disk's own cache."""
-        from concurrent.futures import ThreadPoolExecutor  # late, as it brings in logging
+        # It is imported late, since it brings in logging.
+        from concurrent.futures import ThreadPoolExecutor
 
         self._await_sync()
         self._unsynced, descriptor = 0, self._file.fileno()
-        if os.fstat(descriptor).st_dev in _fuse_devices():  # a bucket would upload it all again
+        # A mounted bucket would upload the whole file again.
+        if os.fstat(descriptor).st_dev in _fuse_devices():
             return
         thread = ThreadPoolExecutor(1)
         self._syncing = thread.submit(os.fsync, descriptor)

@@ -25,15 +25,15 @@ from shardtool._core.storage.backend import Backend, Stat
 from shardtool._core.storage.disk import disk_errors
 
 Span = tuple[int, int]
-_GLIMPSE = 4096  # a shorter read is not kept, as it would cut a later request in two
-_MOST_WASTE = 0.15  # of a request, on the gaps between spans that it joins
+_GLIMPSE = 4096  # A shorter read is not kept, as it would cut a later request in two.
+_MOST_WASTE = 0.15  # The gaps between joined spans may be this share of a request.
 _PARTS_AHEAD_IN_MEMORY = 4
 
 
 @frozen
 class Cache:
-    folder: str  # on a local disk
-    capacity: int  # for each process
+    folder: str  # It lies on a local disk.
+    capacity: int  # Each process may keep so many bytes.
 
     @staticmethod
     def size_of(size: int) -> int:
@@ -89,7 +89,7 @@ class _Part:
     start: int
     stop: int
     fetching: Future | None = None
-    data: bytes | None = None  # or else it is in the cache
+    data: bytes | None = None  # Without it, the part is in the cache.
 
 
 class Download(io.RawIOBase):
@@ -101,7 +101,8 @@ class Download(io.RawIOBase):
         self._least, self._lead, self._position = least, lead, 0
         self._parts: dict[int, _Part] = {}
         self._starts: list[int] = []
-        self._runs: dict[int, int] = {}  # for each place of a part that was read: how many in a row
+        # By the place of a part that was read, this counts how many were read in a row.
+        self._runs: dict[int, int] = {}
         self._held = _Latest(2 * _PARTS_AHEAD_IN_MEMORY * DOWNLOAD_PART)
         if cache:
             name = hashlib.sha256(repr((backend.show(path), path, stat)).encode()).hexdigest()[:32]
@@ -234,7 +235,7 @@ class Download(io.RawIOBase):
         if part.data is None:
             with suppress(FileNotFoundError), open(self._file_of(part), "rb", buffering=0) as file:
                 return os.pread(file.fileno(), stop - start, start - part.start)
-            self._fetch(part)  # it has made room for later ones
+            self._fetch(part)  # It was dropped to make room for later ones.
             return self._taken(part, start, stop)
         return memoryview(part.data)[start - part.start : stop - part.start]
 

@@ -39,7 +39,8 @@ def _connect(url: str, options: str, process: int) -> Any:
 @frozen(slots=True)
 class Place:
     path: str
-    url: str = field(default="", repr=False)  # that the store was opened with; empty for disk
+    # The store was opened with this URL. For a disk it is empty.
+    url: str = field(default="", repr=False)
     options: str = field(default="{}", repr=False)
 
     @classmethod
@@ -53,13 +54,13 @@ class Place:
             encoded = json.dumps(dict(options or {}), sort_keys=True)
         except TypeError as error:
             raise UsageError(f"Storage options must be plain JSON values: {error}") from None
-        if bucket := re.match(r"s3a?://([^/]*)/?(.*)", text):  # one connection for each bucket
+        # Each bucket has a connection of its own.
+        if bucket := re.match(r"s3a?://([^/]*)/?(.*)", text):
             if login_in(text):
                 raise UsageError("An s3:// URL takes no keys. Use AWS_* or --storage-option.")
             return cls(f"{bucket[1]}/{bucket[2]}".rstrip("/"), f"s3://{bucket[1]}", encoded)
-        if re.search(
-            r":(?!\d+/).*[/?#]", login_in(text)
-        ):  # a parser would take a part for the host
+        # A URL parser would take a part of such a password for the host.
+        if re.search(r":(?!\d+/).*[/?#]", login_in(text)):
             raise UsageError(f"In the password of {public_url(text)}, write / ? # as %2F %3F %23.")
         return cls(_connect(text, encoded, os.getpid()).root, text, encoded)
 

@@ -24,11 +24,11 @@ from shardtool._core.words import MB
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 4.0)
-_GIVE_UP = 25.0  # seconds from the first failure, after which no new attempt starts
+_GIVE_UP = 25.0  # No attempt starts later than so many seconds after the first failure.
 _SAFE_FOR_THREADS = {"memory", "hf", "hdfs", "webhdfs", "dbfs", "github", "lakefs"}
 _STAMPS = ("ETag", "etag", "generation", "md5Hash", "blob_id", "sha", "CRC")
 _TIMES = ("mtime", "Last-Modified", "LastModified", "last_modified", "modify", "modificationTime")
-_COPY_RATE = 10 * MB  # the least in a second, with which a copy is waited for
+_COPY_RATE = 10 * MB  # We wait for a copy that moves at least so much in a second.
 
 
 class Missing(StorageError):
@@ -136,7 +136,8 @@ class Remote(Backend):
         return isinstance(error, PermissionError)
 
     def explain(self, error: Exception) -> str:
-        if status := _status(error):  # its own text has the whole URL
+        # The error's own text has the whole URL, which may hold a secret.
+        if status := _status(error):
             is_refusal = status in (401, 403)
             why = " Check the credentials, or whether the link has expired." if is_refusal else ""
             return f"the server answers {status} {responses.get(status, '')}.{why}"
@@ -226,7 +227,7 @@ class Remote(Backend):
         except StorageError:
             if not (self.stat(source) and self.stat(target)):
                 raise
-            self.remove(target)  # some stores rename only to a free name
+            self.remove(target)  # Some stores rename only to a free name.
             self.attempt("write", target, lambda: self.fs.mv(source, target))
         return True
 
@@ -243,7 +244,7 @@ class Remote(Backend):
                 return True
             return False
 
-        if has_arrived():  # an older file, which could not be told from the copy
+        if has_arrived():  # An older file there could not be told from the copy.
             self.remove(target)
         if not self.attempt("write", target, copy):
             return False

@@ -52,7 +52,8 @@ class S3(Remote):
             "retries": {"total_max_attempts": 1},  # Remote.attempt retries, within a deadline
             "connect_timeout": 5,
             "read_timeout": 15,
-            "max_pool_connections": 2 * REQUESTS_AT_ONCE,  # for threads in the background too
+            # Threads in the background need connections too.
+            "max_pool_connections": 2 * REQUESTS_AT_ONCE,
             # Some stores reject the newer default checksums.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",

@@ -59,7 +59,7 @@ class _InParts:
         tags = [{"PartNumber": n, "ETag": part.result()} for n, part in enumerate(parts, 1)]
         try:
             self._call("complete_multipart_upload", MultipartUpload={"Parts": tags})
-        except Missing:  # a retry, after the first attempt had succeeded unheard
+        except Missing:  # This is a retry, and the first attempt succeeded unheard.
             found = self._s3.stat(self._path)
             if found is None or found.size != size:
                 raise

@@ -12,7 +12,7 @@ from shardtool._core.errors import DataError
 from shardtool._core.storage.remote import Missing, Remote
 from shardtool._core.words import MB
 
-SILENCE = 60.0  # seconds without a byte, after which a connection counts as broken
+SILENCE = 60.0  # After so many seconds without a byte, a connection counts as broken.
 
 
 class Web(Remote):
@@ -54,9 +54,9 @@ class _Stream(io.RawIOBase):
         self._web, self._url, self._start, self._position = web, url, start, start
         self._response: Any = None
         self._size: int | None = None
-        self._version = ""  # the ETag or the time of the file, as If-Range takes it
-        self._digest = hashlib.sha256()  # of what was handed out
-        self._last_end = -1  # where the answer before ended, if it did not tell its length
+        self._version = ""  # This is the file's ETag or time, as If-Range takes it.
+        self._digest = hashlib.sha256()  # It covers all that was handed out.
+        self._last_end = -1  # The last answer ended here, if it did not tell its length.
 
     def readable(self) -> bool:
         return True

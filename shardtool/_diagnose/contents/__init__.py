@@ -25,7 +25,7 @@ LEAK, DRIFT, MISSING_CLASS, BAD_MEDIA = "leak", "drift", "missing-class", "bad-m
 CODES = (LEAK, DRIFT, MISSING_CLASS, BAD_MEDIA)
 _MOST_NAMED = 3
 _FEW_ROWS = 20  # A smaller split may well have only nulls in a column by chance.
-_LONGEST_CATEGORY = 32  # characters. Longer texts do not coincide by chance.
+_LONGEST_CATEGORY = 32  # Texts of more characters do not coincide by chance.
 
 
 @mutable

@@ -20,7 +20,7 @@ from shardtool._diagnose.wording import figure
 
 FALSE_ALARMS = 1e-4  # A random split gets a finding with no more than this chance.
 _LEAST_DISTANCE = 0.1  # This part of a split's values must have moved for it to matter.
-_LEAST_TEXT_GROWTH = 8  # characters
+_LEAST_TEXT_GROWTH = 8  # This is in characters.
 _ID_NAME = re.compile(r"(.*[_. ])?((?i:id|uuid|idx|index|key|path|file|filename))|.*[a-z]I[dD]")
 
 

@@ -33,7 +33,8 @@ _IS_NULL = pa.field(f"{INTERNAL}is_null", pa.bool_())
 class Overlap:
     """A value belongs to the first split that has it, and leaks into any later one."""
 
-    leaked: Counter[tuple[str, str]] = field(default_factory=Counter)  # rows, by (owner, other)
+    # This counts rows, by the split that owns them and the other one.
+    leaked: Counter[tuple[str, str]] = field(default_factory=Counter)
     values: int = 0  # The distinct values that leak.
     repeats: int = 0  # The rows whose value an earlier row of the same split has.
     example: tuple[int, int] | None = None  # Two rows of different splits, with one value.

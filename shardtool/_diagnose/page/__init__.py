@@ -25,7 +25,7 @@ from shardtool._diagnose.page.storage import files_section, recipe_section
 from shardtool._diagnose.report import Report, Table
 from shardtool._diagnose.wording import ALL, share, shell_word
 
-_ROOM = 4_800_000  # bytes, for all but the style sheet and the heading
+_ROOM = 4_800_000  # All but the style sheet and the heading must fit in so many bytes.
 _FINDINGS_ROOM = 400_000
 _MOST_TABLES, _MOST_NOTICES, _MOST_SPLITS = 12, 30, 30
 _SCRIPT = """

@@ -11,7 +11,7 @@ from shardtool._diagnose.wording import ALL, marked, share
 _MOST_STEPS = 100
 _MOST_NAMED_FILES = 24
 _MOST_BARS = 300
-_MOST_GROUPS = 150  # in the bar of one file
+_MOST_GROUPS = 150  # The bar of one file shows at most so many.
 
 
 def recipe_section(manifest: Manifest) -> Html:

@@ -20,7 +20,7 @@ from shardtool._rows.rows import Rows
 Watcher = Callable[[pa.RecordBatch, int], None]
 
 _SAMPLE_SIZES = (200, 100_000)  # The least and the most values that are kept of a measure.
-_SAMPLED_VALUE = 16  # bytes, with its draw or its count
+_SAMPLED_VALUE = 16  # A value takes so many bytes, with its draw or its count.
 _SAMPLED_TEXT = 200
 _BLOCK = 4 * MB
 _BLOCK_COLUMN = 64_000  # Each column of a block has a cost in time, so wide blocks are larger.
@@ -29,7 +29,7 @@ _BLOCK_COLUMN = 64_000  # Each column of a block has a cost in time, so wide blo
 @frozen
 class Profile:
     rows: SplitRows
-    columns: dict[Leaf, dict[str, ColumnProfile]]  # by split
+    columns: dict[Leaf, dict[str, ColumnProfile]]  # The inner keys are the splits.
 
     @property
     def reference(self) -> str:

@@ -23,8 +23,8 @@ from shardtool._rows.order.hashing import hash_bytes
 # The measures of a column. Media add their own, such as the width.
 VALUE, LENGTH, SIZE, FORMAT = "value", "length", "bytes", "format"
 MOST_BAD_FILES = 200  # So many are remembered, and the rest are only counted.
-SHOWN_TEXT = 80  # characters
-_MOST_COUNTED = 1000  # distinct values
+SHOWN_TEXT = 80  # So many characters of a text are shown.
+_MOST_COUNTED = 1000  # At most so many distinct values are counted.
 _MOST_CLASSES = 50_000
 _SLICE = 1 << 18  # Values are taken so many at a time, since each draws a random double.
 
@@ -39,7 +39,7 @@ class BadFile(NamedTuple):
 class MediaFaults:
     count: int = 0
     bad: list[BadFile] = field(default_factory=list)  # The first ones, in the order of the rows.
-    unchecked: Counter[str] = field(default_factory=Counter)  # by the reason
+    unchecked: Counter[str] = field(default_factory=Counter)  # The keys are the reasons.
 
 
 @frozen

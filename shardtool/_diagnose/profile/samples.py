@@ -22,9 +22,9 @@ from shardtool._diagnose.profile.source import SplitRows
 MOST_COLUMNS = 40
 _ROWS, _IMAGE_ROWS = 18, 36  # These are shared out among the splits.
 _MOST_CHARACTERS, _MOST_ITEMS, _MOST_TOKENS = 400, 12, 160
-_THUMBNAIL_SIDE = 192  # pixels
+_THUMBNAIL_SIDE = 192  # This is in pixels.
 _CLIP_SECONDS = 8
-_SMALL_FILE = 100_000  # bytes. Without a decoder, a file that is no larger is shown as it is.
+_SMALL_FILE = 100_000  # Without a decoder, a file of at most so many bytes is shown as it is.
 _BROWSER_TYPES = {
     "jpg": "image/jpeg", "png": "image/png", "gif": "image/gif", "webp": "image/webp",
     "wav": "audio/wav", "flac": "audio/flac", "mp3": "audio/mpeg", "ogg": "audio/ogg",

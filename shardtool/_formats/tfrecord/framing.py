@@ -41,7 +41,7 @@ def _whole_records(data: bytes, trusted: bool, count: int) -> tuple[pa.Array, by
         edges, records, end = native.records_split(data, trusted)
     except native.Fault as fault:
         what, record, _ = fault.args
-        part = "the length of " * (what == "length checksum")
+        part = "the length of " if what == "length checksum" else ""
         raise Malformed(f"{part}record {count + record + 1:,} fails its checksum") from None
     return arrays.binary(np.frombuffer(edges, np.int32), records), data[end:]
 

@@ -18,11 +18,11 @@ _PAGE = 2000
 
 class Entry(NamedTuple):
     method: int
-    start: int = 0  # of its content in a tar, and of its header in a zip
-    stored: int = 0  # bytes, before they are inflated
+    start: int = 0  # In a tar its content starts here, and in a zip its header does.
+    stored: int = 0  # It has so many bytes before they are inflated.
     size: int = 0
     crc: int = 0
-    target: str = ""  # of a link, from the top of the archive
+    target: str = ""  # A link leads to this path from the top of the archive.
 
     @property
     def stat(self) -> Stat:

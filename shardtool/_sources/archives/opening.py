@@ -25,7 +25,7 @@ from shardtool._sources.discovery.names import ARCHIVE_ENDING, is_clutter, is_me
 from shardtool._sources.files import InputFile
 from shardtool._sources.registry import INPUT_FORMATS, format_by_name
 
-_DEEPEST = 3  # archives inside one another, since a zip can hold itself
+_DEEPEST = 3  # Archives may nest only so deep, since a zip can hold itself.
 
 
 class Archives:
@@ -34,7 +34,8 @@ class Archives:
     def __init__(self, scratch: Scratch, how: Reading) -> None:
         self._scratch, self._how = scratch, how
         self._opened: dict[Place, Archive] = {}
-        self._series: set[tuple[Place, str]] = set()  # of tars, whose first one held samples
+        # In each of these series of tars, the first one held samples.
+        self._series: set[tuple[Place, str]] = set()
 
     @cached_property
     def _own_scratch(self) -> Scratch:

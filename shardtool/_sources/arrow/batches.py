@@ -17,7 +17,7 @@ from shardtool._sources.arrow import categories
 from shardtool._sources.reader import Scanned
 
 _VIEWS = (pa.string_view(), pa.binary_view())
-_MOST_ROWS = 1 << 17  # in a slice whose size is measured
+_MOST_ROWS = 1 << 17  # A slice whose size is measured has at most so many rows.
 
 
 def describe(scanned: Scanned, schema: pa.Schema) -> None:

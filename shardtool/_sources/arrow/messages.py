@@ -81,7 +81,7 @@ class Messages:
     def _release_pages(self) -> None:
         while not self._is_done.wait(0.002):
             for reference in self._maps:
-                with suppress(AttributeError):  # it is gone
+                with suppress(AttributeError):  # The map may be gone already.
                     reference().madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
     def of_stream(self, stream: BinaryIO) -> Iterator[Any]:
@@ -110,7 +110,7 @@ class Messages:
         if not (head := stream.read(4)):
             self.has_end_mark = False
             return None
-        if head == _GOES_ON:  # which streams before Arrow 0.15 lack
+        if head == _GOES_ON:  # Streams from before Arrow 0.15 lack this mark.
             head = read_exactly(stream, 4, "a message")
         length = int.from_bytes(head, "little")
         if length > _LARGEST_METADATA or len(head) < 4:
@@ -120,7 +120,7 @@ class Messages:
         metadata = bytearray(read_exactly(stream, length, "a message"))
         body = self._kept(_pieces(stream, size := _Table(metadata).number(3, "q")), size)
         body = self._inflated(metadata, body)
-        return [_GOES_ON, head, bytes(metadata), *[body] * bool(body.size)]
+        return [_GOES_ON, head, bytes(metadata), *([body] if body.size else [])]
 
     def _inflated(self, metadata: bytearray, body: pa.Buffer) -> pa.Buffer:
         """Where it would grow large. The metadata is changed to match."""

@@ -32,7 +32,7 @@ from shardtool._sources.text.decoding import Chunk, Text, count_lines
 
 __all__ = ["scan", "settle"]
 
-_CELL_EDGE = 4  # bytes that a cell takes beside its text
+_CELL_EDGE = 4  # A cell takes so many bytes beside its text.
 _Learned = tuple[Findings, Extent | None, list[ShortRow]]
 
 
@@ -115,7 +115,7 @@ def _scan(
             found, extent, short = learned
             short_rows.add(short, found.rows)
             findings.add(found)
-            if found.rows:  # or else it has no span
+            if found.rows:  # Without rows, it has no span.
                 extents.add(extent)
 
         def overhead(chunk: Chunk) -> int:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from shardtool._kernel import native
 from shardtool._sources.csv.dialect import Dialect
 
-SKIP, KEEP, EXAMINE, TO_INTEGERS, TO_FLOATS, TO_DATES = range(6)  # what to do with a column
+# These tell the kernel what to do with a column.
+SKIP, KEEP, EXAMINE, TO_INTEGERS, TO_FLOATS, TO_DATES = range(6)
 _TYPES = pa.string(), pa.int64(), pa.float64(), pa.date32()
 
 
@@ -33,8 +34,8 @@ class Cells(NamedTuple):
     batch: pa.RecordBatch  # An examined column is text, or integers that give their text back.
     names: tuple[str, ...]
     seen: list[int]
-    records: bytes  # from which they were split
-    fields: int  # in each record
+    records: bytes  # The cells were split from these.
+    fields: int  # Each record has so many.
 
     @property
     def rows(self) -> int:

@@ -23,7 +23,7 @@ from shardtool._sources.csv.evidence import (
 )
 from shardtool._sources.csv.styles import KINDS, STYLES
 
-Choice = tuple[str, str] | None  # a style and a kind, or None for text
+Choice = tuple[str, str] | None  # This is a style and a kind, or None for text.
 _POINT, _COMMA = ("point", "grouped point"), ("comma", "grouped comma")
 _STEPS = {pa.float64().id: TO_FLOATS, pa.date32().id: TO_DATES}
 _REMARKS = {
@@ -146,13 +146,14 @@ def _style(
     reading: Reading,
     delimiter: bytes,
 ) -> tuple[str | None, str | None]:
-    if {"point", "comma"} <= styles:  # no mark at all
+    if {"point", "comma"} <= styles:  # No cell has a decimal mark at all.
         return "point", None
     point, comma = (next((s for s in side if s in styles), None) for side in (_POINT, _COMMA))
     if reading.decimal:
         point, comma = (point, None) if mark == "." else (None, comma)
     if point and comma:
-        if mark == "," and point == "point" and delimiter == b",":  # the commas may be lists
+        # The commas may separate the items of lists.
+        if mark == "," and point == "point" and delimiter == b",":
             return None, "unsure thousands"
         if mark:
             return point if mark == "." else comma, None
@@ -161,7 +162,7 @@ def _style(
         if comma == "comma":
             return (comma, None) if delimiter == b";" else (None, "unsure mark")
     elif comma == "grouped comma" and mark != "," and (comma, "int64") in found:
-        return None, None  # as likely an address or a list, such as 10.100.200.250
+        return None, None  # It may as well be an address or a list, such as 10.100.200.250.
     if point or comma:
         return point or comma, None
     if styles >= {"dmy", "mdy"}:
@@ -238,7 +239,7 @@ class Typing:
 
     def _column(self, cells: pa.Array, choice: Choice, wanted: pa.DataType) -> pa.Array:
         if pa.types.is_string(wanted) or is_bytes(wanted):
-            return cells.cast(pa.string())  # as it was spelled
+            return cells.cast(pa.string())  # Each cell stays as it was spelled.
         if pa.types.is_null(wanted):
             return pa.nulls(len(cells)) if cells.null_count == len(cells) else cells
         if not pa.types.is_string(cells.type):  # The kernel has given it a type.

@@ -17,14 +17,14 @@ QUOTE_HINT = "If quotes are ordinary characters here, use --quote none; "
 class Cutting:
     def __init__(self, dialect: Dialect, width: int, name: str, bad: BadRows) -> None:
         self._dialect, self._width, self._name, self._bad = dialect, width, name, bad
-        self.unended_line = 0  # the last one, if it has no line end
-        self._taken = 0  # bytes
+        self.unended_line = 0  # This is the number of the last line, if it has no line end.
+        self._taken = 0  # This counts bytes.
 
     def chunks(self, texts: Iterable[bytes], line: int, context: Context) -> Iterator[Chunk]:
         """Runs of whole records. A malformed line inside one is left for the parser to find."""
         rest, tried, texts = b"", 0, self._with_few_cells(texts)
         for text in texts:
-            rest = b"".join([rest, text])  # unlike +, this copies without the GIL
+            rest = b"".join([rest, text])  # Unlike +, this copies without the GIL.
             # Or a huge cell would be scanned over and over.
             if len(rest) >= 1.5 * tried or not context.has_room_to_parse(len(rest)):
                 if end := self.last_record_end(rest):
@@ -36,7 +36,7 @@ class Cutting:
                 if not context.can_parse(tried, f"{self._name}, line {line:,},"):
                     rest, line = self._past_record(rest, texts, line, context)
                     tried = 0
-        if rest := rest.removesuffix(b"\x1a"):  # how DOS ends a file
+        if rest := rest.removesuffix(b"\x1a"):  # DOS ends a file with this byte.
             if not rest.endswith((b"\n", b"\r")):
                 rest += b"\r" if b"\r" in rest and b"\n" not in rest else b"\n"
                 self.unended_line = line + count_lines(rest) - 1
@@ -74,7 +74,7 @@ class Cutting:
 
     def last_record_end(self, data: bytes) -> int:
         dialect, at = self._dialect, 0
-        end = len(data) - data.endswith(b"\r")  # an LF may follow
+        end = len(data) - data.endswith(b"\r")  # An LF may still follow the CR.
         if dialect.is_standard_in(data):
             return native.csv_last_record_end(data, *dialect.codes, end)
         while True:

@@ -10,9 +10,9 @@ from shardtool._sources.csv.separators import STAND_IN
 @frozen
 class Dialect:
     delimiter: bytes = b","
-    quote: bytes = b'"'  # empty where quotes are ordinary characters
+    quote: bytes = b'"'  # It is empty where quotes are ordinary characters.
     backslash: bool = False  # \" stands for a quote inside quotes
-    padded: bool = False  # spaces around a delimiter belong to no field
+    padded: bool = False  # If so, spaces around a delimiter belong to no field.
 
     @property
     def is_often_unquoted(self) -> bool:
@@ -46,7 +46,7 @@ class Dialect:
         bare = rb"[^%b\r\n]*+" % self._separator
         if not self.quote:
             return bare
-        q, space = self.quote, b" *+" * self.padded
+        q, space = self.quote, (b" *+" if self.padded else b"")
         return rb"(?:%b%b%b%b%b|(?!%b%b)%b)" % (
             space,
             q,
@@ -77,7 +77,7 @@ class Dialect:
         last = self._field
         if self.quote:
             last = rb"(?:%b%b%b\\?\Z|%b)" % (
-                b" *+" * self.padded,
+                (b" *+" if self.padded else b""),
                 self.quote,
                 self._inside_quotes,
                 last,

@@ -23,20 +23,20 @@ from shardtool._sources.text import numbers
 
 Readings = frozenset[tuple[str, str]]
 TEXT: Readings = frozenset()
-CODE = "code"  # a cell such as 12E3, which is a number only beside a MEASURE
-MEASURE = "measure"  # a cell with a decimal mark, or with a sign in its exponent
-PADDED = "padded"  # a cell such as 2,10, whose last zero a number would not keep
+CODE = "code"  # A cell such as 12E3 is a number only beside a MEASURE.
+MEASURE = "measure"  # Such a cell has a decimal mark, or a sign in its exponent.
+PADDED = "padded"  # A number would not keep the last zero of a cell such as 2,10.
 DECIMALS = " decimals"  # This ends a mark that counts the digits of some cell's fraction.
-VERSION = "version"  # a cell with a point, in a column whose name says that it is no quantity
-WORDS = "words"  # a cell such as NA, which is a value only in a column of text
-_GLANCE = 6  # cells that rule most styles out before any pattern runs over a whole column
-_SHARE = 20  # cells that tell what most of a column is
+VERSION = "version"  # Such a cell has a point, and its column's name says that it is no quantity.
+WORDS = "words"  # A cell such as NA is a value only in a column of text.
+_GLANCE = 6  # So many cells rule most styles out, before any pattern runs over a whole column.
+_SHARE = 20  # So many cells tell what most of a column is.
 _POINT_STYLES = ("point", "grouped point")
 
 
 class Evidence(NamedTuple):
     readings: Readings | None  # None where every cell is null
-    marks: frozenset[str] = frozenset()  # unlike readings, those of all runs add up
+    marks: frozenset[str] = frozenset()  # Unlike the readings, the marks of all runs add up.
 
 
 def _readings(styles: tuple[str, ...], kinds: Kinds) -> Readings:
@@ -153,7 +153,8 @@ def spoiler(
     for name in names:
         misfits = np.flatnonzero(arrays.numbers(pc.invert(STYLES[name].matches(clean))))
         row = int(misfits[0]) if len(misfits) else _least_exact(clean, name)
-        if not (value := clean[row].as_py()).isdigit() or not len(misfits):  # codes are no surprise
+        # Codes that are all digits are no surprise.
+        if not (value := clean[row].as_py()).isdigit() or not len(misfits):
             return row, value
     return None
 

@@ -37,8 +37,10 @@ class Findings:
     layout: Layout
     readings: dict[str, Readings | None] = field(default_factory=dict)
     spoilers: dict[str, tuple[int, str]] = field(default_factory=dict)
-    marks: set[tuple[str, str]] = field(default_factory=set)  # columns, and what they showed
-    filled: set[str] = field(default_factory=set)  # of the columns past the last name
+    # Each is a column, and what it showed.
+    marks: set[tuple[str, str]] = field(default_factory=set)
+    # These columns lie past the last name, and have values.
+    filled: set[str] = field(default_factory=set)
     rows: int = 0
     empty_rows: int = 0
 

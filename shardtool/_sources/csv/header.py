@@ -8,7 +8,8 @@ from shardtool._sources.csv.sample import Row
 from shardtool._sources.csv.styles import NULL_WORDS, looks_like_date, looks_typed
 
 _YEAR = re.compile(r"\s*(1[89]|20)[0-9][0-9]\s*")
-_GAP = re.compile(r"(?i)[-+]?(nan|inf|infinity)|[?.*-]+")  # as much at home among numbers as NA
+# These are as much at home among numbers as NA is.
+_GAP = re.compile(r"(?i)[-+]?(nan|inf|infinity)|[?.*-]+")
 _PLAIN_WORDS = re.compile(r"[^\W\d]+( [^\W\d]+){0,2}")
 _COMMON_WORDS = """
     address amount answer author body caption category city class code col column comment content
@@ -20,8 +21,8 @@ _COMMON_WORDS = """
 _COMMON_NAMES = frozenset(word + end for word in _COMMON_WORDS.split() for end in ("", "s"))
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _SHORTEST_CODE = 8  # Names such as x1 and item_2 are shorter.
-_MOST_CELLS = 25_000  # thousands of columns tell enough in a few rows
-_LONGEST_NAME = 1000  # a list of a huge cell's words would take many times its memory
+_MOST_CELLS = 25_000  # With thousands of columns, a few rows tell enough.
+_LONGEST_NAME = 1000  # A list of a huge cell's words would take many times its memory.
 
 
 def body_of(rows: list[Row]) -> list[list[str]]:
@@ -52,7 +53,7 @@ def has_header(rows: list[Row], null_words: tuple[str, ...] = ()) -> bool:
             is_date_above_numbers = looks_like_date(cell) and not any(map(looks_like_date, below))
             votes.append(looks_typed(cell) and not (has_body and is_date_above_numbers))
     if not votes:
-        return not (has_body and any(gaps))  # pandas leaves the name of its index empty
+        return not (has_body and any(gaps))  # pandas leaves the name of its index empty.
     is_data = any(votes) and (all(votes) or len(rows) == 1)
     return not is_data or are_labels(rows)
 
@@ -137,7 +138,8 @@ def are_labels(rows: list[Row]) -> bool:
     counts_from_zero = values == list(range(len(values)))
     if counts_from_zero and not any(first[: typed[0]]) and typed[-1] == len(first) - 1 > 0:
         return True
-    if below and not any(cell.lstrip("-").isdecimal() for cell in below):  # all are fractions
+    # All the cells below are fractions.
+    if below and not any(cell.lstrip("-").isdecimal() for cell in below):
         return is_series and (counts_from_zero or 3 <= len(values) < len(first))
     is_repeated = any([row[p].strip() for p in typed] == list(map(str, values)) for row in body)
     return counts_from_zero and len(values) >= 6 and bool(body) and not is_repeated

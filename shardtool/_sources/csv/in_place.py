@@ -29,7 +29,7 @@ class Extent(NamedTuple):
     start: int
     stop: int
     crc: int
-    decoded: int  # the bytes of its cells
+    decoded: int  # Its cells take so many bytes.
 
 
 class Extents:
@@ -70,8 +70,8 @@ class InPlace(Staged):
     file: InputFile
     extents: Extents
     split: Splitter
-    names: tuple[str, ...]  # of all the file's columns
-    fields: int  # in each record
+    names: tuple[str, ...]  # These are all the file's columns.
+    fields: int  # Each record has so many.
 
     def __post_init__(self) -> None:
         Staged.__post_init__(self)

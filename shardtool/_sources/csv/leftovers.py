@@ -48,11 +48,11 @@ class Leftovers:
                 data = self._without_headers(data, line)
             else:
                 data = self._in_first_order(data)
-            if width == 1:  # a blank line is a null there
+            if width == 1:  # In a table of one column, a blank line is a null.
                 yield Chunk(data, line, start)
                 continue
             end = self._last_value_end(data)
-            while end and held:  # those empty rows were not the last
+            while end and held:  # The empty rows that were held back were not the last.
                 count = min(held, _CHUNK_CELLS // width + 1)
                 yield Chunk((self._dialect.delimiter * (width - 1) + b"\n") * count, line)
                 held -= count
@@ -63,8 +63,8 @@ class Leftovers:
 
     def _last_value_end(self, data: bytes) -> int:
         """The end of the last line that has a value."""
-        marks = self._dialect.delimiter + b"\r\n" + b" " * self._dialect.padded
-        tail = data[-_TAIL:]  # mostly enough, and spares a copy of the whole
+        marks = self._dialect.delimiter + b"\r\n" + (b" " if self._dialect.padded else b"")
+        tail = data[-_TAIL:]  # The tail is mostly enough, and spares a copy of the whole.
         kept = len(tail.rstrip(marks))
         at = len(data) - len(tail) + kept if kept else len(data.rstrip(marks))
         return line_end.end() if at and (line_end := LINE_END.search(data, at)) else 0

@@ -20,7 +20,7 @@ from shardtool._sources.csv.sniff import (
 from shardtool._sources.text.decoding import count_lines, line_chunks
 
 SAMPLE_BYTES = 1 << 20
-_LARGEST_SAMPLE = 8 << 20  # to which it grows until it holds a few lines
+_LARGEST_SAMPLE = 8 << 20  # The sample grows up to this size, until it holds a few lines.
 
 
 def open_table(

@@ -145,7 +145,7 @@ class Records:
                 self._bad.found(line, f"{problem} in {_shown(raw)}", raw, QUOTE_HINT)
             elif len(fields) > width:
                 problem = f"{len(fields)} fields where the table has {width}, in {_shown(raw)}"
-                hint = "For one column of text, use --input-format text. " * (width == 1)
+                hint = "For one column of text, use --input-format text. " if width == 1 else ""
                 self._bad.found(line, problem, raw, f"{hint}Check --delimiter and --skip-rows; ")
             elif (
                 len(fields) < self._needed

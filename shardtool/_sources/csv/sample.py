@@ -14,9 +14,9 @@ class Row(NamedTuple):
     start: int
     stop: int
     raw: bytes
-    cells: list[str]  # none if it is malformed
-    filled: int  # of its cells
-    span: int  # its fields, without the empty ones at its end
+    cells: list[str]  # A malformed row has none.
+    filled: int  # So many of its cells have a value.
+    span: int  # It has so many fields, without the empty ones at its end.
 
 
 def _row(line: re.Match[bytes], cells: list[str]) -> Row:

@@ -26,21 +26,24 @@ from shardtool._sources.csv.styles import STYLES, looks_like_date, looks_typed
 from shardtool._sources.csv.titles import first_table_row, hold_a_table, later_header
 
 SEPARATOR = "the separator is {names}"
-DELIMITERS = (b"\t", b";", b",", b"|")  # ties go to the first: a comma is often a decimal mark
+# Ties go to the first, since a comma is often a decimal mark.
+DELIMITERS = (b"\t", b";", b",", b"|")
 
 
 @mutable
 class Layout:
     dialect: Dialect
     names: list[str] = field(default_factory=list)
-    start: int = 0  # of the first row of data, in bytes
+    start: int = 0  # The first row of data starts at this byte.
     has_header: bool = True
-    is_sure: bool = True  # that the first row is no row of data
-    header: list[str] = field(default_factory=list)  # its cells, up to the last name
-    needed: int = 0  # fields in a row; those past them have no name, and mostly no value
-    usual: int = 0  # fields in a row
-    units: bytes = b""  # a row of them below the header. --skip-bad-rows starts the data past it
-    body: bytes = b""  # the first lines of data
+    is_sure: bool = True  # This says whether the first row is surely no row of data.
+    header: list[str] = field(default_factory=list)  # These are its cells, up to the last name.
+    # A row needs so many fields. Those past them have no name, and mostly no value.
+    needed: int = 0
+    usual: int = 0  # Most rows have so many fields.
+    # This is a row of units below the header. --skip-bad-rows starts the data past it.
+    units: bytes = b""
+    body: bytes = b""  # These are the first lines of data.
     notices: list[Notice] = field(default_factory=list)
 
     def note(self, text: str, *names: str, count: int = 0) -> None:
@@ -230,7 +233,8 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
         if has_row_names(rows, layout.dialect.delimiter):
             given.insert(0, "row_name")
             layout.note("the header has a field less than the rows, so their first is row_name")
-        if first.raw.startswith(b"# ") and first.start:  # the last line of a block of comments
+        # The header is the last line of a block of comments.
+        if first.raw.startswith(b"# ") and first.start:
             given[0] = given[0].removeprefix("# ")
     else:
         layout.start = first.start
@@ -244,8 +248,8 @@ def _name_columns(layout: Layout, rows: list[Row], name: str, reading: Reading) 
     usual = [row for row in rows if len(row.cells) == layout.usual]
     used = max(row.span for row in usual)
     if used <= len(given) and len(usual) > len(rows[1:]) / 2:
-        given += [""] * (layout.usual - len(given))  # the rows end with separators
-    layout.needed = max(1, first.span, min(used, len(given)), len(given) * bool(given[-1]))
+        given += [""] * (layout.usual - len(given))  # The rows end with separators.
+    layout.needed = max(1, first.span, min(used, len(given)), len(given) if given[-1] else 0)
     layout.names = names.distinct(given)
     pairs = zip(given[: layout.needed], layout.names, strict=False)
     if layout.has_header and (mended := [new for old, new in pairs if old != new]):

@@ -20,7 +20,7 @@ NULL_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "na", "NULL", "null", "Null", "None", "#N/A", "<NA>", "NaT", "\\N"]
 )
 NULL_WORDS_IN_ORDER = tuple(sorted(NULL_WORDS))
-KINDS = {  # best first
+KINDS = {  # The best kind comes first.
     "bool": pa.bool_(),
     **numbers.TYPES,
     "date": pa.date32(),
@@ -35,9 +35,9 @@ FLOAT: Kinds = frozenset(["float64"])
 
 @frozen
 class Style:
-    pattern: str  # in the syntax that Python and RE2 share
-    standard: Callable[[pa.Array], pa.Array]  # respells cells so that Arrow can cast them
-    kinds: Callable[[pa.Array], Kinds]  # of the respelled cells
+    pattern: str  # It keeps to the syntax that Python and RE2 share.
+    standard: Callable[[pa.Array], pa.Array]  # This respells cells so that Arrow can cast them.
+    kinds: Callable[[pa.Array], Kinds]  # This takes the respelled cells.
 
     @cached_property
     def fits(self) -> Callable[[str], object]:

@@ -20,9 +20,9 @@ def first_table_row(rows: list[Row]) -> int:
     width = usual_width(rows)[0]
     first = next((i for i, row in enumerate(rows) if not row.raw.startswith(b"#")), 0)
     if width < 2 or (all(len(row.cells) == width for row in rows[:first]) and first):
-        return 0  # lines as wide as the table are a part of it, even with a # in front
+        return 0  # Lines as wide as the table are a part of it, even with a # in front.
     if first and len(rows[first - 1].cells) == width and not _is_header_like(rows[first:], width):
-        return first - 1  # the last comment is the header
+        return first - 1  # The last comment is the header.
     header = max(_past_titles(rows, first, width), _past_other_widths(rows, first, width))
     if header == first:
         return max(_past_remarks(rows, first, width), _past_details(rows, first))
@@ -98,7 +98,7 @@ def _past_other_widths(rows: list[Row], first: int, width: int) -> int:
     header = next((n for n in numbers if len(rows[n].cells) == width and rows[n].filled), first)
     others = [len(row.cells) for row in rows[first:header] if len(row.cells) != width]
     if len(others) < 2 or (len(rows[first].cells) == width and max(others) > 1):
-        return first  # such as short rows under the real header
+        return first  # They may be short rows under the real header.
     table = rows[header:]
     is_table = _is_header_like(table, width) and _is_table(table, width)
     is_named = NULL_WORDS.isdisjoint(table[0].cells[: table[0].span])

@@ -54,7 +54,7 @@ from shardtool._sources.spool import Spool, standard_input
 _BESIDE_RECORDS = re.compile(r"(features|\d+_stats)\.json|.*\.labels\.txt")  # TFDS, img2dataset
 _DEEPEST = 64
 _SAVED_STATE = "state.json"
-_GLANCE = 1000  # entries of a folder, after which it may already be known as one of media
+_GLANCE = 1000  # After so many entries, a folder may already be known as one of media.
 _STRAYS = (
     "the manifest does not list {names}. Only its shards are read here, though a glob would match "
     "the others too"
@@ -97,8 +97,8 @@ class Inputs:
         is met, and 0 for any others. With `may_lack`, a path with no files is only put in `absent`.
         """
         self.files: list[InputFile] = []
-        self.companions: list[InputFile] = []  # that those refer to, once they have been sought
-        self.roots: list[Place] = []  # what was named: files, folders and patterns
+        self.companions: list[InputFile] = []  # The files refer to these, which are sought later.
+        self.roots: list[Place] = []  # These are the files, folders and patterns that were named.
         self.notices: list[Located] = []
         self.faults: list[ShardtoolError] = []
         self.datasets: dict[Place, Manifest] = {}
@@ -116,7 +116,7 @@ class Inputs:
         self.paths = [] if paths is None else as_paths(paths)
         if paths is not None and not self.paths:
             raise UsageError("No input was given.")
-        self._named_media: dict[str | None, dict[Place, Stat]] = {}  # by split
+        self._named_media: dict[str | None, dict[Place, Stat]] = {}  # The keys are the splits.
         places = [Place.parse(path, storage_options) for path in self.paths]
         # Several archives are told apart from the folder that holds them all, as files are.
         packed = [place for place in places if ARCHIVE_ENDING.search(place.name)]
@@ -197,7 +197,7 @@ class Inputs:
         elif _PATTERN.search(path):
             self._add_matches(place, path)
         else:
-            place.parent.children()  # a missing bucket has a better message
+            place.parent.children()  # If the bucket is missing, this raises a better message.
             self._lack(place, StorageError(f"{place}: no such file or folder."))
             return
         if before == (len(self.files), len(self.datasets), len(self.faults)):
@@ -403,7 +403,7 @@ class Inputs:
         if depth > _DEEPEST:
             return self._fail(DataError(f"{folder} lies over {_DEEPEST} folders deep."))
         if any(map(folder.resolved().__eq__, _parents(folder, depth))):
-            return None  # a link that leads back up
+            return None  # A link leads back up to this folder.
         entries = folder.entries()
         children = dict(islice(entries, _GLANCE))
         if not self._has_media(children):
@@ -451,7 +451,7 @@ class Inputs:
                 self._passed_over += [] if name.endswith(".crc") else [name]
             elif not self._is_passed_over(folder / name, children[name]):
                 self._add_entry(folder / name, children[name], root, depth + 1)
-        if "dataset_dict.json" in children:  # each of its folders is a split, under any name
+        if "dataset_dict.json" in children:  # Each of its folders is a split, under any name.
             self.files[before:] = [
                 replace(file, split=relative_to(file.place, folder).partition("/")[0])
                 for file in self.files[before:]

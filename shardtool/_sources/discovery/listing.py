@@ -30,13 +30,13 @@ _NUMBER = re.compile(r"0*([0-9]+)")
 _PARTITION = re.compile(r".*=.*|\d{4}[-_]?\d\d.*")
 _PART_OF_ARRAY = r"(?i)(^|/)[^/]*(part|shard|chunk|batch)[^/]*$"
 _BATCH = 10_000
-Entry = tuple[str, Stat]  # with its path from the root
+Entry = tuple[str, Stat]  # The text is the file's path from the root.
 
 
 @frozen
 class Column:
     name: str
-    kind: str  # of media, or else TEXT, ARRAY or BYTES
+    kind: str  # This is a kind of media, or else TEXT, ARRAY or BYTES.
     files: pa.RecordBatch  # The path, size and stamp for each row. They are null if it has no file.
 
 
@@ -47,11 +47,13 @@ class Listing:
     # stand for all its files.
     files: pa.Table
     columns: list[Column]
-    folders: list[str]  # that the column `folder` counts
+    folders: list[str]  # The column `folder` holds indexes into these.
     metadata: list[Entry] = field(default_factory=list)
-    others: Counter[str] = field(default_factory=Counter)  # files that are in no row, by ending
-    table_bytes: int = 0  # of the tables and archives among those
-    is_held: np.ndarray | None = None  # for each row: the dataset that is appended to has it
+    # This counts the files that are in no row, by their endings.
+    others: Counter[str] = field(default_factory=Counter)
+    table_bytes: int = 0  # The tables and archives among those files are so large.
+    # For each row, this says whether the dataset that is appended to has it.
+    is_held: np.ndarray | None = None
 
     @property
     def kind(self) -> str:

@@ -20,8 +20,8 @@ _ENDING = rf"(?i)(\.({'|'.join(MEDIA_KINDS)}))?\.[^.]*$"
 
 @frozen
 class Partners:
-    name: str  # of the column
-    kind: str  # of media, or else TEXT, ARRAY or BYTES
+    name: str  # This names the column.
+    kind: str  # This is a kind of media, or else TEXT, ARRAY or BYTES.
     files: np.ndarray  # For each row, the number of a file, or -1.
 
 

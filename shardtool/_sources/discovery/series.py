@@ -9,7 +9,8 @@ from shardtool._core.words import listed
 from shardtool._sources.discovery.names import without_compression
 from shardtool._sources.discovery.table_logs import children_if_allowed
 
-_NUMBERED = re.compile(r"(.*\D|)(\d+)-of-(\d+)((?:-[0-9a-f]{16})?)(.*)")  # the Hub adds a hash
+# The Hugging Face Hub adds a hash after the total.
+_NUMBERED = re.compile(r"(.*\D|)(\d+)-of-(\d+)((?:-[0-9a-f]{16})?)(.*)")
 # By the start and end of a name, then by the total, and then by the number: the hashes.
 _Series = dict[tuple[str, str], dict[str, dict[int, set[str]]]]
 

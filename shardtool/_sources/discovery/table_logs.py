@@ -19,8 +19,9 @@ _MARKS = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table"}
 class Table:
     folder: Place
     kind: str
-    is_live: Callable[[str], bool] | None = None  # by a file's name, where we can read the log
-    listed: frozenset[str] = frozenset()  # names that must be there
+    # It takes a file's name. We have it only where we can read the log.
+    is_live: Callable[[str], bool] | None = None
+    listed: frozenset[str] = frozenset()  # Files with these names must be there.
 
 
 class Tables:

@@ -25,7 +25,8 @@ __all__ = ["other_files", "scan", "settle"]
 _NOT_BESIDE = "it refers to {names}, which were found in the working folder and not beside it"
 _SIDE_BY_SIDE = "its groups are alike, and are read side by side. {examples} reads them in turn"
 _EMPTY = "the groups {names} are empty"
-_MOST_GROUPS = 256  # in a piece, whose list travels with each task that reads a part of it
+# A piece has at most so many, since their list travels with each task that reads a part of it.
+_MOST_GROUPS = 256
 
 
 def scan(file: InputFile, request: Request, context: Context) -> Scanned:

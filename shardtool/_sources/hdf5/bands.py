@@ -26,7 +26,7 @@ from shardtool._sources.hdf5.elsewhere import RawStorage
 from shardtool._sources.hdf5.files import Opened, filters, load_filters, member
 
 Box = tuple[slice, ...]
-_SHORT_RUN = 64  # bytes; HDF5 scatters shorter runs far slower than NumPy does
+_SHORT_RUN = 64  # HDF5 scatters runs of fewer bytes far more slowly than NumPy does.
 
 
 class Bands:
@@ -56,7 +56,7 @@ class Bands:
         if self.dtype.hasobject and dataset.chunks:
             access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
             access.set_chunk_cache(521, 2 * self.chunk_bytes + MB // 8, 1.0)
-            del dataset, self._dataset  # a dataset that is still open keeps its old cache
+            del dataset, self._dataset  # A dataset that is still open keeps its old cache.
             self._dataset = h5py.Dataset(h5py.h5d.open(h5.id, path.encode(), access))
 
     def box(self, box: Box) -> np.ndarray:

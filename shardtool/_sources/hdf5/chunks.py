@@ -13,7 +13,7 @@ from shardtool._core.errors import Malformed
 from shardtool._kernel import native
 from shardtool._sources.hdf5.files import filters
 
-_WORTH_IT = 32_000  # bytes in a chunk; for smaller ones the Python around them costs more
+_WORTH_IT = 32_000  # For chunks of fewer bytes, the Python around them costs more than it gains.
 
 
 def _inflate(data: Any, size: int, item: int) -> bytes:
@@ -53,9 +53,10 @@ def chunk_reader(dataset: h5py.Dataset) -> Callable[[tuple[slice, ...]], np.ndar
     def read(part: tuple[slice, ...]) -> np.ndarray:
         corner = tuple(each.start - each.start % n for each, n in zip(part, shape, strict=True))
         try:
-            with phil:  # this call alone does not take h5py's lock by itself
+            with phil:  # This call alone does not take h5py's lock by itself.
                 skipped, data = dataset.id.read_direct_chunk(corner)
-        except (RuntimeError, OSError):  # never written, so HDF5 gives the fill value; or damaged
+        # The chunk is damaged, or was never written, and then HDF5 gives the fill value.
+        except (RuntimeError, OSError):
             return dataset[part]
         for position in reversed(range(len(used))):
             if not skipped >> position & 1:

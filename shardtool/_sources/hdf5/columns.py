@@ -22,8 +22,8 @@ _CODE_UNITS = {"utf-16": "<u2", "utf-32": "<u4"}
 class Stored:
     """A dataset, and which of its axes counts rows."""
 
-    path: str  # from the group that is read; empty if that is the dataset itself
-    rows_last: bool = False  # as in MATLAB, whose axes are reversed
+    path: str  # It starts from the group that is read, and is empty if that is the dataset itself.
+    rows_last: bool = False  # MATLAB reverses the axes in this way.
 
     def path_from(self, group: str) -> str:
         return posixpath.join(group, self.path).removesuffix("/")
@@ -33,17 +33,18 @@ class Stored:
 class Column:
     name: str
     stored: Stored
-    field: str | None = None  # of a compound type
-    position: int | None = None  # along the second axis, in a pandas block or a MATLAB vector
+    field: str | None = None  # This names a field of a compound type.
+    # This is its place along the second axis, in a pandas block or a MATLAB vector.
+    position: int | None = None
     meaning: str = ""  # "bool", "bytes", a text encoding, "ordinal" days, or such as "M8[ns]"
     zone: str | None = None
-    labels: tuple[object, ...] | None = None  # that its numbers stand for
+    labels: tuple[object, ...] | None = None  # Its numbers stand for these.
     is_ordered: bool = False  # Its labels are categories whose order has a meaning.
     period: str | None = None  # This is the frequency of the pandas periods that it counts.
     doubt: str = ""  # This says why its stored values may not be what they mean.
-    null_text: str | None = None  # that stands for a missing string
+    null_text: str | None = None  # This text stands for a missing string.
     packing: Packing | None = None
-    encoding: str | None = None  # of its strings; None keeps them as bytes
+    encoding: str | None = None  # With None, its strings stay bytes.
 
     def convert(self, values: np.ndarray, dtype: np.dtype) -> pa.Array:
         if self.field is not None:

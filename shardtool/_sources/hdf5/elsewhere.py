@@ -24,7 +24,8 @@ def other_files(file: InputFile, how: Reading) -> list[str]:
         for path in groups.paths:
             walk = Walk(file, top := groups.node(path))
             for _, dataset in [(path, top)] if isinstance(top, h5py.Dataset) else walk:
-                with suppress(LookupError):  # it may be left out, and is refused if it is not
+                # The dataset may be left out, and is refused later if it is not.
+                with suppress(LookupError):
                     linked += sources_of(file, dataset)
             linked += walk.linked
     return sorted(set(map(os.path.abspath, linked)) - {file.place.path})

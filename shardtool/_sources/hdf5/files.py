@@ -54,7 +54,8 @@ def member(group: h5py.Group, path: str) -> h5py.HLObject:
 
 def attribute(node: h5py.HLObject, name: str) -> str:
     """A text attribute, or "" for anything else."""
-    if not h5py.h5a.exists(node.id, name.encode()):  # many times as fast as a failed `get`
+    # This is many times as fast as a `get` that fails.
+    if not h5py.h5a.exists(node.id, name.encode()):
         return ""
     try:
         value = node.attrs[name]
@@ -78,9 +79,9 @@ class Walk:
 
     def __init__(self, file: InputFile, top: h5py.Group) -> None:
         self._file, self._top = file, top
-        self.frames: dict[str, h5py.Group] = {}  # written by pandas
+        self.frames: dict[str, h5py.Group] = {}  # These groups were written by pandas.
         self.broken: dict[str, str] = {}
-        self.linked: list[str] = []  # the files that links lead to
+        self.linked: list[str] = []  # Links lead to these files.
         self._objects = 0
 
     def __iter__(self) -> Iterator[tuple[str, h5py.Dataset]]:
@@ -145,7 +146,7 @@ def follow(
             raise LookupError(
                 f"it links to {link.path!r} in {link.filename!r}, which is missing"
             ) from None
-        if isinstance(link, h5py.ExternalLink):  # which may have led on to a third file
+        if isinstance(link, h5py.ExternalLink):  # The link may have led on to a third file.
             linked.append(node.file.filename)
     return node
 

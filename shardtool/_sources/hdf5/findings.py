@@ -19,7 +19,8 @@ from shardtool._sources.settings import settings_in
 
 @mutable
 class Findings:
-    attributes: dict[str, None] = field(default_factory=dict)  # all that there are
+    # These are all the attributes that were seen.
+    attributes: dict[str, None] = field(default_factory=dict)
     lengths: dict[str, int | None] = field(default_factory=dict)  # None where they differ
     # A digest of each dataset that has no rows, or None where groups differ in it.
     constants: dict[str, str | None] = field(default_factory=dict)
@@ -53,7 +54,7 @@ def settle(scans: list[Scanned], request: Request) -> None:
     settled = {}
     for name, types in kinds.items():
         if request.reading.hdf5_rows == "group" or name in found.attributes:
-            with suppress(ValueError):  # uniting the files will name both types
+            with suppress(ValueError):  # Uniting the files will fail too, and will name both types.
                 settled[name] = _as_tensor(reduce(merged, types), found.lengths.get(name))
     new = {
         schema: pa.schema(

@@ -30,7 +30,7 @@ from shardtool._sources.reader import Request
 from shardtool._sources.settings import digest_of, is_asked_for
 
 _RENAMED = "the attributes became {names}, as datasets have their names"
-_TEXT_SAMPLE = 200  # rows, from which bytes are told from text
+_TEXT_SAMPLE = 200  # So many rows tell bytes from text.
 
 
 class Group:

@@ -54,7 +54,7 @@ class Groups:
     def _is_group(self, path: str) -> bool:
         try:
             return isinstance(self.node(path), h5py.Group)
-        except LookupError as error:  # it may have had rows
+        except LookupError as error:  # The object may have had rows.
             raise DataError(f"{self._file.name}: cannot read {path!r}: {error}.") from None
 
     def _matching(self, pattern: str, if_plain: LookupError) -> list[str]:

@@ -25,7 +25,7 @@ AS_ONE_ROW = "--hdf5-rows group reads each file or group as one row"
 _UNPACKED = "the values of {names} are taken to be packed as in NetCDF, and are unpacked"
 _PYTABLES_STRINGS = {"vlstring": "bytes", "vlunicode": "utf-32"}
 _SPARSE_PARTS = ("data", "ir", "jc")
-_GLANCE = 2000  # columns, after which a file of many episodes is refused without seeing the rest
+_GLANCE = 2000  # After so many columns, a file of many episodes is refused without seeing the rest.
 
 
 class Layout:
@@ -90,7 +90,7 @@ class Layout:
         for name, group in walk.frames.items():
             try:
                 found = list(frame_columns(group, name, self.notices))
-            except (LookupError, TypeError) as error:  # h5py lacks a type
+            except (LookupError, TypeError) as error:  # h5py has no such type.
                 found = [(Column("values", Stored(name)), str(error))]
             for column, problem in found:
                 yield column if is_alone else replace(column, name=f"{name}/{column.name}"), problem

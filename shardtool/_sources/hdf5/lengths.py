@@ -16,7 +16,7 @@ from h5py._objects import phil
 from shardtool._sources.hdf5.chunks import relative
 from shardtool._sources.hdf5.files import Opened
 
-OBJECT = 64  # bytes that Python takes for a value, beside its content
+OBJECT = 64  # Python takes so many bytes for a value, beside its content.
 _ITEMS_AT_ONCE = 1 << 16
 
 

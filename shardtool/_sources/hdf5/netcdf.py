@@ -60,7 +60,7 @@ class Packing:
     offset: float
     fills: tuple[float, ...]
     is_unsigned: bool
-    gives_floats: bool  # with NaN for a fill value, where integers get a null
+    gives_floats: bool  # Floats get NaN for a fill value, where integers get a null.
     clock: Clock | None
 
     @property

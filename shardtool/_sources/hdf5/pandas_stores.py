@@ -28,7 +28,7 @@ _BLOCKS = Notice(
     "blocks of one type (values_block_0 and so on); to keep the names, save the frame with "
     "data_columns=True or to_parquet()"
 )
-Found = tuple[Column, str]  # with the reason why it is unreadable, if it is
+Found = tuple[Column, str]  # The text says why the column is unreadable, if it is.
 
 
 def frame_columns(group: h5py.Group, path: str, notices: list[Notice]) -> Iterator[Found]:
@@ -167,7 +167,8 @@ def _table_columns(group: h5py.Group, path: str, notices: list[Notice]) -> Itera
         if kind == "integer" and notes.get("freq"):
             column = _as_periods(column, notes["freq"])
         if attribute(table, f"{name}_meta") == "category":
-            known = group.get(f"meta/{name}/meta/table")  # pandas writes none for no categories
+            # pandas writes no such table where there are no categories.
+            known = group.get(f"meta/{name}/meta/table")
             labels = [] if known is None else _labels(known, "values")
             column = replace(column, labels=tuple(labels), is_ordered=bool(notes.get("ordered")))
         yield column, ""

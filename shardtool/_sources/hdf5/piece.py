@@ -35,7 +35,8 @@ class Plan:
     """How a group becomes rows."""
 
     columns: tuple[Column, ...]
-    attributes: tuple[tuple[str, str], ...] = ()  # each column, and the attribute's own name
+    # Each is a column's name, and the attribute's own.
+    attributes: tuple[tuple[str, str], ...] = ()
     constants: tuple[Column, ...] = ()  # These datasets have no rows, and hold for all.
     source_column: str | None = None
     is_one_row: bool = False
@@ -44,12 +45,13 @@ class Plan:
 
 @mutable(slots=True)
 class Datasets(Piece):
-    column_memory: ClassVar[int] = 2 * COLUMN  # with an open dataset
+    column_memory: ClassVar[int] = 2 * COLUMN  # Each column has an open dataset.
 
     file: InputFile
     plan: Plan
     groups: list[str] = field(default_factory=list)
-    edges: list[int] = field(default_factory=lambda: [0])  # of their rows
+    # The rows of each dataset start at these numbers.
+    edges: list[int] = field(default_factory=lambda: [0])
     row_bytes: int = 1
     band_rows: int = 1
     tiled: dict[tuple[str, Stored], Tiles] = field(default_factory=dict)
@@ -65,7 +67,7 @@ class Datasets(Piece):
         self.edges.append(self.rows)
         self.size += rows * row_bytes
         self.row_bytes = max(self.row_bytes, row_bytes)
-        if self.plan.is_one_row:  # it is read whole, so staging has nothing to offer
+        if self.plan.is_one_row:  # It is read whole, so staging has nothing to offer.
             self.heaviest_row = self.row_bytes
             self.memory = self.staged_memory = max(self.memory, HDF5_CHUNK_COPIES * chunk)
             return
@@ -120,7 +122,7 @@ class Datasets(Piece):
             if column.name in wanted.names:
                 found[column.name] = constant_of(Bands(h5, group, column.stored), column)
         if (name := self.plan.source_column) in wanted.names:
-            inside = f":{group[1:]}" * (group != "/")
+            inside = f":{group[1:]}" if group != "/" else ""
             found[str(name)] = pa.array([(self.file.relative or self.file.name) + inside])
         return found
 

@@ -38,7 +38,7 @@ _ONE_ROW = Notice(
     "take that out first, as with: jq -c '.data[]'"
 )
 _NAMED_AS_LINES = re.compile(r"(?i)\.(jsonl|ndjson)\b")
-_KEY = "json"  # of what a dataset remembers
+_KEY = "json"  # A dataset remembers this reader's conventions under this key.
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -51,7 +51,7 @@ def scan(file: InputFile, request: Request, context: Context) -> Scanned:
 def _scan(file: InputFile, request: Request, context: Context, quiet: bool) -> Scanned:
     known: dict[str, Shape] = {}
     bad = BadRows(file.name, request, context, quiet=quiet)
-    heaviest, most_objects, most_parsed = [0], [0], [0]  # of each chunk
+    heaviest, most_objects, most_parsed = [0], [0], [0]  # Each list gets a figure for each chunk.
 
     def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
         lines, expected = _lines_of(chunk), known
@@ -227,7 +227,7 @@ def _parse_quickly(lines: pa.Array, fields: dict[str, Shape]) -> pa.RecordBatch 
     width, leaves = width_and_leaves(schema)
     in_lists = widest_item(schema) and widest_item(schema) * data.to_pybytes().count(b"{")
     if len(lines) * width + in_lists > 2 * inflated_batch(leaves) and len(lines) > 1:
-        return None  # sparse keys make far more cells than their bytes suggest
+        return None  # Sparse keys make far more cells than their bytes suggest.
     try:
         rows = parse_objects(data, schema, other_keys="error")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

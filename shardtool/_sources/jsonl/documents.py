@@ -30,7 +30,7 @@ _MARKS[list(b'"{}\n')] = True
 
 class Objects(NamedTuple):
     data: bytes
-    line: int  # of the first one
+    line: int  # The first object starts on this line.
     starts: np.ndarray
     stops: np.ndarray
     lines: np.ndarray
@@ -79,9 +79,10 @@ def object_chunks(
 class _Splitter:
     def __init__(self, name: str) -> None:
         self._name = name
-        self.rest, self.line = b"", 1  # from the start of an unfinished object
-        self._stand_in = b""  # opens as many objects as the rest does, and a string if it does
-        self.open_array = b""  # the end of its outline
+        self.rest, self.line = b"", 1  # The rest begins where an unfinished object does.
+        # This opens as many objects as the rest does, and a string if the rest does.
+        self._stand_in = b""
+        self.open_array = b""  # This is the end of the outline of an array that is still open.
 
     def take(self) -> Iterator[Objects]:
         data = plain = self.rest
@@ -101,7 +102,9 @@ class _Splitter:
             raise self.error(int(places[(depths < 0).argmax()]), "a brace closes nothing")
         if len(depths):
             self._stand_in = (
-                b"{" * depths[-1] + b'"' * int(in_text[-1]) + b"\\" * plain.endswith(b"\\")
+                b"{" * depths[-1]
+                + b'"' * int(in_text[-1])
+                + (b"\\" if plain.endswith(b"\\") else b"")
             )
         starts, stops = places[(depths == 1) & (steps > 0)], places[depths == 0] + 1
         end = int(starts[-1]) if len(starts) > len(stops) else len(data)

@@ -42,8 +42,8 @@ _SAMPLES = "each .npy file is read as one sample. --input-format numpy reads the
 @frozen
 class _Findings:
     layout: Layout
-    labels: Labels  # that its pieces share, and that `settle` fills in
-    counts: np.ndarray  # of the rows in each folder
+    labels: Labels  # All pieces share these, and `settle` fills them in.
+    counts: np.ndarray  # Each folder has so many rows.
     meanings: tuple[tuple[str, Meaning], ...]
 
 

@@ -79,7 +79,7 @@ def _picks(
     for block in blocks(keys.read(context), Scale(keys.selection.plain), context.batch_bytes):
         given = block.batch.column(0).cast(pa.string()).to_pylist()
         picks = pc.index_in(_from_root(given, folder), paths)
-        if picks.null_count:  # as Windows spells them, or with spaces around them
+        if picks.null_count:  # The paths may be spelled as on Windows, or have spaces around them.
             mended = [name and name.strip().replace("\\", "/") for name in given]
             picks = pc.coalesce(picks, pc.index_in(_from_root(mended, folder), paths))
         found.append(arrays.numbers(picks.fill_null(-1)))

@@ -31,10 +31,10 @@ class Labels:
 class Files(Piece):
     listed: Staged  # Each row's path and folder, and a column of references for each of files.
     root: Place
-    types: dict[str, pa.DataType]  # of the columns of files
+    types: dict[str, pa.DataType]  # These are the columns that hold files.
     labels: Labels
     postponed: frozenset[str]  # These are null, and their columns of references stand in.
-    encoding: str | None  # of the texts
+    encoding: str | None  # The text files have this encoding.
 
     @classmethod
     def of(

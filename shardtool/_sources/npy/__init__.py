@@ -26,12 +26,12 @@ from shardtool._sources.reader import Request, Scanned
 from shardtool._sources.settings import digest_of, is_asked_for, settings_in
 
 _OBJECTS = "it holds Python objects, which are a pickle and are never read"
-_ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+_ZIP_ENTRY = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra field.
 
 
 @mutable(slots=True)
 class Arrays(Piece):
-    columns: dict[str, tuple[Stored, str | None]]  # an array, and its field
+    columns: dict[str, tuple[Stored, str | None]]  # Each column is an array, or a field of one.
     reads_at_once: int
 
     def _row_bytes(self) -> int:
@@ -173,7 +173,7 @@ def _of_archive(
                     offset = _start_of(member, file) + stream.tell()
                     stored = replace(stored, place=file, offset=offset)
                     while request.keep_rows and request.limit is None and stream.read(HEAVY_ROW):
-                        pass  # zipfile compares the checksum at the end
+                        pass  # zipfile compares the checksum at the end.
                 elif name in chosen:
                     stored = _unpacked(stored, stream, request, context)  # type: ignore[arg-type]
             columns[name] = _gathered(stored, request, context), None

@@ -14,7 +14,7 @@ from shardtool._core.storage import Place
 from shardtool._sources.files import InputFile
 
 _LARGEST_HEADER = 1 << 22
-_WORTH_A_READ = 1 << 14  # bytes
+_WORTH_A_READ = 1 << 14  # A read of its own pays only for so many bytes.
 
 
 @frozen(slots=True)
@@ -80,7 +80,8 @@ class Stored:
         with place.create(durable=False) as sink:
             for first in range(0, self.columns, strip):
                 width = min(strip, self.columns - first)
-                for at in range(0, width * rows, most):  # more than once only for one long column
+                # This runs more than once only for one long column.
+                for at in range(0, width * rows, most):
                     values = self._values(first * rows + at, min(most, width * rows - at))
                     sink.write(values.reshape(width, -1).T.tobytes())
         return replace(self, strip=strip, place=place, offset=0)

@@ -45,11 +45,11 @@ class Gatherer:
         self._lacking: set[str] = set()
         self._unreadable: dict[str, str] = {}
         self._notices: dict[Notice, None] = {}
-        self._rows: list[dict] = []  # that are not converted yet
-        self._spans: list[Span] = []  # that are not staged yet
+        self._rows: list[dict] = []  # These are not converted yet.
+        self._spans: list[Span] = []  # These are not staged yet.
         self._meanings: dict[str, Meaning] = {}
-        self._pieces: dict[str | None, list[Staged]] = {}  # by split
-        self._split: str | None = None  # that the next rows go to
+        self._pieces: dict[str | None, list[Staged]] = {}  # The keys are the splits.
+        self._split: str | None = None  # The next rows go to this split.
         self._converted = self._row_bytes = self._span_bytes = self._heaviest = 0
 
     @property

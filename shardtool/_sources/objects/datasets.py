@@ -10,9 +10,9 @@ from shardtool._core.arrow.conform import conform
 from shardtool._core.arrow.meanings import CLASS, Meaning, meanings_in, meanings_of
 from shardtool._core.arrow.schema import is_number, true_type, walk
 
-_FIRST_ROWS, _MOST_ROWS = 8, 1 << 16  # in a slice of a Hugging Face dataset
+_FIRST_ROWS, _MOST_ROWS = 8, 1 << 16  # These bound a slice of a Hugging Face dataset.
 _STREAMED_ROWS = 64
-_LABEL = "column_2"  # of a pair, as torchvision gives it
+_LABEL = "column_2"  # torchvision gives pairs, with the label second.
 
 
 def is_a(given: Any, package: str, *classes: str) -> bool:

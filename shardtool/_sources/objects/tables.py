@@ -14,8 +14,8 @@ from shardtool._sources.arrow.range_index import range_index_of
 from shardtool._sources.objects import datasets
 from shardtool._sources.objects.values import as_numpy, snapshot
 
-Part = Any  # a record batch, or a dict of Arrow arrays and lists of snapshots
-_GROWTH, _MOST_ROWS = 16, 1 << 16  # from one slice to the next, and in any
+Part = Any  # This is a record batch, or a dict of Arrow arrays and lists of snapshots.
+_GROWTH, _MOST_ROWS = 16, 1 << 16  # Each slice is at most 16 times the one before.
 
 
 def is_table(given: Any) -> bool:
@@ -64,7 +64,7 @@ def _columns_of_frame(frame: Any) -> dict[str, Any]:
         if name is None:
             name = "index" if frame.index.nlevels == 1 else f"level_{level}"
         values = frame.index.get_level_values(level).to_series()
-        twin = columns.get(str(name))  # as set_index(drop=False) leaves it
+        twin = columns.get(str(name))  # set_index(drop=False) leaves the index as a column too.
         if twin is None or not twin.array.equals(values.array):
             levels[distinct([*columns, *levels, str(name)])[-1]] = values
     return levels | columns
@@ -91,8 +91,9 @@ def parts_of(table: Any, size: int) -> Iterator[Part]:
     elif isinstance(table, Mapping):
         yield from _of_columns(table, size)
     elif isinstance(table, pa.RecordBatchReader):
-        yield from table  # directly, or its generator's exceptions would lose their types
-    elif datasets.is_a(table, "shardtool", "Dataset"):  # likewise
+        yield from table  # Through Arrow, the exceptions of its generator would lose their types.
+    # This too is read directly, to keep the types of its exceptions.
+    elif datasets.is_a(table, "shardtool", "Dataset"):
         yield from table.batches()
     elif hasattr(table, "__arrow_c_stream__"):
         yield from pa.RecordBatchReader.from_stream(table)
@@ -139,5 +140,6 @@ def _slice(name: str, column: Any, start: int, stop: int) -> tuple[Any, int]:
             values = ndarrays.to_arrow(values)
     except (LookupError, ValueError, TypeError, NotImplementedError) as error:
         raise DataError(f"Column {name!r}: {error}.") from error
-    is_shared = pa.types.is_dictionary(values.type)  # and is decoded later, a slice at a time
+    # A dictionary is shared, and is decoded later, a slice at a time.
+    is_shared = pa.types.is_dictionary(values.type)
     return values, (values.indices if is_shared else values).nbytes

@@ -25,7 +25,7 @@ from shardtool._sources.objects import images
 from shardtool._sources.objects.datasets import is_a
 
 FAILURES = (ValueError, LookupError, TypeError, OverflowError, NotImplementedError)
-_OBJECT = 60  # bytes that a small Python value takes
+_OBJECT = 60  # A small Python value takes so many bytes.
 _SMALL = {int, float, bool, type(None)}
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
@@ -54,7 +54,7 @@ def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
         return snapshot(os.fspath(value))
     if images.is_image(value):
         return snapshot(images.as_file(value))
-    if hasattr(value, "__array__"):  # tensors of any library
+    if hasattr(value, "__array__"):  # The tensors of any library have this.
         array = as_numpy(value)
         if array.dtype == object or isinstance(array, np.ma.MaskedArray):
             return snapshot(array.tolist(), depth + 1)
@@ -136,7 +136,7 @@ def _alike(values: list[Any]) -> pa.Array:
         return arrays.make_struct(kind, list(fields.values()), len(values), None)
     if isinstance(first, int) and not isinstance(first, bool):
         return pa.array(values, pa.uint64() if first >= 2**63 else pa.int64())
-    if getattr(first, "nanosecond", 0):  # pyarrow would cut pandas' times to microseconds
+    if getattr(first, "nanosecond", 0):  # pyarrow would cut pandas' times to microseconds.
         return pa.array(values, pa.timestamp("ns", pa.array([first]).type.tz))
     if getattr(first, "nanoseconds", 0):
         return pa.array(values, pa.duration("ns"))

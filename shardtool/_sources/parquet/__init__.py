@@ -148,7 +148,7 @@ class RowGroups(Piece):
     file: InputFile
     groups: range = range(2**31)
     int96_unit: str = "us"
-    names: tuple[str, ...] = ()  # the columns to stage
+    names: tuple[str, ...] = ()  # Only these columns are staged.
 
     def _edges(self, reader: Reader) -> list[int]:
         edges = [0, *accumulate(reader.groups.rows[self.groups.start : self.groups.stop])]
@@ -209,7 +209,7 @@ class RowGroups(Piece):
             return self
         group = self.groups[0]
         with Reader(self.file, self.int96_unit) as reader:
-            if self.file.cache:  # from which the strips will take their columns
+            if self.file.cache:  # The strips will take their columns from the cache.
                 next(reader.fetching([group], self.names, 0))
             # Strips are read back side by side, so a batch of all columns sets the size of each.
             sizes, rows = [], 0

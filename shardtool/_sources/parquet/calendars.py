@@ -12,7 +12,7 @@ _SPARK = b"org.apache.spark."
 _FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
 _PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
-_START_OF_1900 = -25_567  # in days
+_START_OF_1900 = -25_567  # This is in days since 1970.
 _UTC = re.compile(rb"(Etc/)?(UTC|GMT|UCT|Z|Zulu|Universal|Greenwich)([+-]0+(:00)?)?|[+-]00:00")
 
 
@@ -40,10 +40,11 @@ def _is_rebased(column: pq.ColumnSchema) -> bool:
 def days_ahead(array: pa.Array) -> np.ndarray:
     """How far each date or time, read as Gregorian, is ahead of its Julian date."""
     per_day = 1 if pa.types.is_date32(array.type) else _PER_DAY.get(array.type.unit)
-    if per_day is None:  # nanoseconds do not reach so far back
+    if per_day is None:  # Times in nanoseconds do not reach so far back.
         return np.zeros(len(array), np.int64)
     days = arrays.numbers(array).astype(np.int64) // per_day
-    year = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461  # from March, so leap days come last
+    # Years are counted from March, so that leap days come last.
+    year = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461
     return np.where(days < _FIRST_GREGORIAN_DAY, year // 100 - year // 400 - 2, 0)
 
 

@@ -24,15 +24,15 @@ SHARED_PREFIXES = 7  # DELTA_BYTE_ARRAY
 
 class Chunk(NamedTuple):
     type: int
-    encodings: int  # a bit for each
+    encodings: int  # Each encoding has a bit.
     codec: int
     values: int
-    size: int  # as encoded
+    size: int  # This is its size as encoded.
     stored: int
     start: int
-    end: int  # past its indexes and its Bloom filter too
-    text_size: int  # of its decoded strings, or -1 where the writer does not say
-    lowest: int  # by its statistics, if its values are integers of eight bytes
+    end: int  # This lies past its indexes and its Bloom filter too.
+    text_size: int  # Its decoded strings are so large. It is -1 where the writer does not say.
+    lowest: int  # This comes from its statistics, if its values are integers of eight bytes.
     highest: int
     is_all_coded: int  # This is 1 where the footer says that every page uses the dictionary.
 
@@ -43,7 +43,8 @@ class Chunk(NamedTuple):
 class Groups:
     def __init__(self, metadata: pq.FileMetaData, footer: bytes) -> None:
         self.rows: list[int] = []
-        self._chunks: list[np.ndarray] = []  # a fraction of the memory that tuples take
+        # Arrays take a fraction of the memory that tuples would.
+        self._chunks: list[np.ndarray] = []
         reader = thrift.Reader(footer)
         columns = list(pq.ParquetSchema(metadata))
         types = np.array([_TYPES.index(column.physical_type) for column in columns])

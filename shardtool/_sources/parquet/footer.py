@@ -23,7 +23,7 @@ TIME, VARIANT = 7, 16  # parquet.thrift numbers these logical types so.
 
 class Footer(NamedTuple):
     metadata: pq.FileMetaData
-    plain_metadata: pq.FileMetaData  # to read rows with
+    plain_metadata: pq.FileMetaData  # Rows are read with this one.
     groups: Groups
     annotations: list[tuple[int, int]]  # Each TIME or VARIANT, after its first physical column.
 

@@ -11,9 +11,10 @@ from shardtool._core.arrow.schema import is_listlike, is_nested, plain_type, reb
 
 Mend = Callable[[pa.Array], pa.Array]
 _INTERVAL = pa.struct(dict.fromkeys(("months", "days", "milliseconds"), pa.uint32()))
-_DAY = 86_400 * 10**6  # in microseconds
+_DAY = 86_400 * 10**6  # This is in microseconds.
 _JULIAN_EPOCH = 2_440_588 * _DAY
-_UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64  # of the day, and of its nanoseconds
+# Reading both the day and its nanoseconds as unsigned adds this much.
+_UNSIGNED_ERROR = (2**32 * _DAY + 2**64 // 1000) % 2**64
 
 
 def mended(column: pa.Array, leaves: range, mends: Mapping[int, list[Mend]]) -> pa.Array:

@@ -28,14 +28,14 @@ from shardtool._sources.parquet.chunks import (
 )
 from shardtool._sources.parquet.prefixes import longest_prefix
 
-SMALL_CHUNK = 2 * MB  # is counted as held whole, and its pages are not looked at
+SMALL_CHUNK = 2 * MB  # A smaller chunk is counted as held whole, and its pages are not looked at.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
 _BIT_PACKED = 4
 _UNKNOWN_ROW = MB // 8
 _LARGEST_HEADER = 16 * MB
 _ROWS_FOR_AN_ENTRY = 16
-_MARK = 1 << 16  # the decoded bytes that a mark stands for
+_MARK = 1 << 16  # A mark stands for so many decoded bytes.
 
 
 class Page(NamedTuple):
@@ -45,8 +45,9 @@ class Page(NamedTuple):
     values: int
     size: int
     stored: int
-    start: int  # past its header
-    levels: int | None  # of repetition, where they lie apart from the values: their bytes
+    start: int  # This lies past its header.
+    # The repetition levels take so many bytes, where they lie apart from the values.
+    levels: int | None
     has_old_levels: bool
     all_levels: int  # The bytes of both kinds of level, where they lie apart from the values.
 
@@ -95,8 +96,8 @@ def value_width(column: pq.ColumnSchema) -> int | None:
 
 
 class Cost(NamedTuple):
-    held: int  # while it is read
-    heaviest_row: int = 0  # as far as is known
+    held: int  # This much is in memory while it is read.
+    heaviest_row: int = 0  # No heavier one is known.
     heaviest_bound: int = 0
 
 
@@ -110,7 +111,7 @@ def cost_of(
     item = is_list * (LIST_ITEM + (width or 4))
     if chunk.size + item * chunk.values <= SMALL_CHUNK:
         return Cost(chunk.size + chunk.stored)
-    is_even = width is not None and not is_list  # so that the first pages stand for all
+    is_even = width is not None and not is_list  # If so, the first pages stand for all.
     found = list(islice(pages(read_range, chunk), 3 if is_even else most_pages))
     dictionary = sum(
         page.size + PARQUET_ENTRY * page.values * (width is None)
@@ -177,7 +178,7 @@ def weigh(
                 (_longest_prefix(read_range, chunk, p, column) for p in sharing), default=0
             )
     if column.max_repetition_level:
-        decoded += 4 * values  # the levels
+        decoded += 4 * values  # The levels take this much.
     # A run of rows of a list can outweigh all the others.
     item = 4 + (width or max(worst, size / max(1, values)) + 4)
     if column.max_repetition_level and item * values > 4 * SMALL_CHUNK and not is_even:
@@ -242,7 +243,7 @@ def _row_marks(
         if page.is_dictionary or not page.values:
             continue
         if (levels := _repetition_levels(read_range, chunk, page)) is None:
-            cautious = count(rows + 1)  # as if every further row were heavy
+            cautious = count(rows + 1)  # This assumes that every further row is heavy.
             yield from (row for row in cautious for _ in range(_UNKNOWN_ROW // _MARK))
             return
         try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _VALUES_AT_ONCE = 1 << 16
-_WIDEST = 32  # bits
+_WIDEST = 32  # This is in bits.
 
 
 class _Cursor:

@@ -27,7 +27,7 @@ from shardtool._sources.parquet.leaves import Mend, interval_parts, mended, unwr
 _SMALL_READ = 1 << 16
 _REMOTE_READ = 8 * MB
 _MOST_HELD = 128 * MB
-_PAGES_SEEN = 3  # of a remote column chunk, before it is fetched
+_PAGES_SEEN = 3  # So many pages of a remote column chunk are looked at before it is fetched.
 
 
 class Reader:
@@ -107,7 +107,7 @@ class Reader:
     def parquet(self, buffer_size: int = _SMALL_READ, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(
             self._source,
-            pre_buffer=False,  # or a whole row group is loaded
+            pre_buffer=False,  # Buffering would load a whole row group.
             buffer_size=buffer_size,
             page_checksum_verification=True,
             **{
@@ -237,7 +237,7 @@ class Reader:
         sizes = chain([first_size := next(sizes)], sizes)
         file, repeating = self._opened_for(group, names, first_size, shared)
         for batch in _in_sizes(file.reader, group, leaves, sizes):
-            batch.validate(full=True)  # such as strings that are not UTF-8
+            batch.validate(full=True)  # This finds strings that are not UTF-8, among other faults.
             for position in repeating:
                 batch = batch.set_column(position, names[position], coded.decoded(batch[position]))
             for position in to_mend:
@@ -249,7 +249,8 @@ class Reader:
         self, group: int, names: list[str], batch_rows: int, buffer_size: int
     ) -> tuple[pq.ParquetFile, list[int]]:
         """The file, and the positions of the columns that it gives as dictionaries."""
-        if not self._file.place.is_local:  # where each page's header may cost a request
+        # In a remote store, each page's header may cost a request.
+        if not self._file.place.is_local:
             return self.parquet(buffer_size), []
         repeating = {
             position: leaf

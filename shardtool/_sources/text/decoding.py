@@ -27,8 +27,8 @@ class Text:
         self._is_guess = encoding is None
         self._decoder: codecs.IncrementalDecoder | None = None
         self._before = b""
-        self.lines = 0  # in what was handed out
-        self.skipped = 0  # the bytes of a byte order mark
+        self.lines = 0  # So many lines were handed out.
+        self.skipped = 0  # A byte order mark took so many bytes.
 
     @property
     def notices(self) -> list[Notice]:
@@ -116,8 +116,8 @@ def count_lines(data: bytes) -> int:
 
 class Chunk(NamedTuple):
     data: bytes
-    line: int  # the number of its first line
-    start: int | None = None  # its place in the text, where that is kept
+    line: int  # This is the number of its first line.
+    start: int | None = None  # This is its place in the text, where that is kept.
 
 
 def line_chunks(

@@ -10,14 +10,14 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow import compute as pc
 
 EXACT_IN_FLOAT = 2**53
-TYPES = {  # best first
+TYPES = {  # The best type comes first.
     "int64": pa.int64(),
     "uint64": pa.uint64(),
     "decimal": pa.decimal128(38, 0),
     "float64": pa.float64(),
 }
-_AMOUNT_DECIMALS = 9  # a number with more is a measurement, whose last digits are noise
-_SURE_DIGITS = 15  # so many always come back from a float
+_AMOUNT_DECIMALS = 9  # A number with more is a measurement, whose last digits are noise.
+_SURE_DIGITS = 15  # So many digits always come back from a float.
 LEAST_ROUNDED = 10 ** (_SURE_DIGITS - _AMOUNT_DECIMALS)
 _LONG_NUMBERS = (
     rf"\d{{{_SURE_DIGITS + 1 - decimals}}}\.\d{{{decimals}}}"

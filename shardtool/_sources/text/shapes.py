@@ -18,9 +18,9 @@ from shardtool._sources.text import numbers
 # None where only nulls were seen, a set of the scalar kinds that fit, a list that holds the
 # shape of the items, or a dict of the fields' shapes.
 Shape = Any
-MIXED: Shape = frozenset()  # no one type fits, so the values are kept as JSON text
+MIXED: Shape = frozenset()  # No one type fits such values, so they are kept as JSON text.
 FLOATS: Shape = frozenset(["float64"])
-MOST_FIELDS = 1000  # an inner object with more is a map in disguise
+MOST_FIELDS = 1000  # An inner object with more is a map in disguise.
 
 _TYPES = {**numbers.TYPES, "bool": pa.bool_(), "string": pa.string()}
 
@@ -161,7 +161,7 @@ def build(values: list[Any], shape: Shape, bare_strings: bool = False) -> pa.Arr
 def as_json(value: Any) -> str:
     if isinstance(value, Spelled):
         return value.text
-    with suppress(TypeError):  # which says that a Spelled lies within
+    with suppress(TypeError):  # This error says that a Spelled lies within.
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list):
         return f"[{', '.join(map(as_json, value))}]"
@@ -184,4 +184,5 @@ def _float(text: str) -> float | Spelled:
 
 # Python's default lets the last of two equal keys win, and reads 1e999 as infinity.
 STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
-parse_checked = json.JSONDecoder(parse_float=_float).decode  # what has passed the above
+# This is for text that has already passed the checks above.
+parse_checked = json.JSONDecoder(parse_float=_float).decode

@@ -24,7 +24,7 @@ from shardtool._rows.selection import Selection
 from shardtool._steps.expression import checks, engine, kernels, simple, trees
 from shardtool._steps.expression.query import query_for
 
-_FIRST_ROWS = 256  # of a result whose values differ in size
+_FIRST_ROWS = 256  # A result whose values differ in size starts with so many rows.
 _TOO_DEEP = "it is nested too deeply"
 
 
@@ -115,8 +115,8 @@ class Bound:
     text: str
     label: str
     sql: str
-    inputs: pa.Schema  # as the SQL sees them
-    columns: tuple[str, ...]  # the names that those have in a batch
+    inputs: pa.Schema  # These are the columns as the SQL sees them.
+    columns: tuple[str, ...]  # In a batch, the inputs have these names.
     type: pa.DataType
 
     @property

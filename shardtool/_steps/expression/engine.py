@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-Node = dict[str, Any]  # of the syntax tree that json_serialize_sql gives
+Node = dict[str, Any]  # This is a node of the syntax tree that json_serialize_sql gives.
 UTC = "UTC"
 
 _SETTINGS = {

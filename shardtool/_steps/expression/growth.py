@@ -9,7 +9,7 @@ from shardtool._steps.expression import trees
 from shardtool._steps.expression.engine import Node
 from shardtool._steps.expression.trees import Scope, build, children, function_name
 
-_ITEM = 16  # bytes for an item of a list
+_ITEM = 16  # An item of a list takes so many bytes.
 _SPAN = "8 * abs((b::DOUBLE - a::DOUBLE) / c::DOUBLE)"
 _TIME_SPAN = "8 * abs((epoch(b) - epoch(a)) / epoch(c::INTERVAL))"
 _TEXT = "strlen(a::VARCHAR)::DOUBLE"

@@ -23,7 +23,7 @@ _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 
 class Kernel(NamedTuple):
     type: pa.DataType
-    run: Callable[[Sequence[pa.Array]], Any]  # takes the columns
+    run: Callable[[Sequence[pa.Array]], Any]  # It takes the columns.
     literal: Any = None  # A literal takes the type of the values beside it.
 
 

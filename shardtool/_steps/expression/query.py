@@ -29,7 +29,8 @@ class Query:
     sql: str
     zone: str
     type: pa.DataType
-    parts: tuple[tuple[str, str, str], ...]  # to be computed first: a name, its SQL and its zone
+    # These are computed first. Each is a name, its SQL and its zone.
+    parts: tuple[tuple[str, str, str], ...]
     sizes: tuple[str, ...]  # SQL for the bytes by which a row grows, from growth.py
 
     def evaluate(self, batch: pa.RecordBatch) -> pa.Array:

@@ -40,7 +40,7 @@ class Term(NamedTuple):
 class Simple(NamedTuple):
     term: Term
     columns: list[str]
-    sql: str  # with its columns quoted, so that DuckDB would read it in the same way
+    sql: str  # Its columns are quoted, so that DuckDB would read it in the same way.
 
 
 def folded(name: str) -> str:

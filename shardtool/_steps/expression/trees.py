@@ -139,8 +139,8 @@ def columns_in(node: Node, hidden: frozenset[str] = frozenset()) -> Iterator[lis
 class Scope:
     """The names that a part of an expression can see: columns, and the parameters of lambdas."""
 
-    no_rows: pa.RecordBatch  # with the columns
-    lambdas: tuple[tuple[Node, Node], ...] = ()  # each with its list, the outermost first
+    no_rows: pa.RecordBatch  # It has the columns, and so their types.
+    lambdas: tuple[tuple[Node, Node], ...] = ()  # Each has its list, and the outermost comes first.
 
     def inside(self, call: Node) -> "Scope":
         """The scope of the body of the lambda in this call."""
