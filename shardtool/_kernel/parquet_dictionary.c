@@ -43,12 +43,15 @@ typedef struct {
 /* Marks every value of the chunk, from this page on. False where their range is too wide. */
 static bool mark_all(Dictionary *dictionary, Page *page, Gatherer *gatherer, Survey *survey) {
     const Leaf *leaf = page->leaf;
+    /* Going through the range must not cost far more than the values do. */
+    bool is_short = is_last_page(page) && 8 * page->values < DENSE_RANGE;
+    uint64_t widest = is_short ? 8 * page->values : DENSE_RANGE;
     do {
         start_gathering(gatherer, page);
         for (Values values; (values = gather(gatherer)).count;) {
             Bounds wider = survey->bounds;
             widen_bounds(&wider, leaf, values);
-            if ((uint64_t)wider.high - wider.low >= DENSE_RANGE) return false;
+            if ((uint64_t)wider.high - wider.low >= widest) return false;
             survey->bounds = wider;
             survey->values += values.count;
             survey->changes += leaf->item_size == 8 ? mark(dictionary->marks, values, 8)
@@ -78,7 +81,6 @@ static void rank_marks(Dictionary *dictionary, Bounds bounds) {
 static void try_dense(Dictionary *dictionary, Page *page, Gatherer *gatherer) {
     const Leaf *leaf = page->leaf;
     bool has_one_page = is_last_page(page);
-    if (has_one_page && page->values < BATCH) return; /* its range could cost far more than it */
     if (!dictionary->marks) {
         dictionary->marks = new_zeros(leaf->job, DENSE_RANGE, 1);
         dictionary->ranks = (uint32_t *)new_buffer(leaf->job, 4 * DENSE_RANGE)->data;
