@@ -12,6 +12,8 @@ enum {
     MOST_DENSE_ENTRIES = 1 << 18,
     MOST_HASHED_ENTRIES = 1 << 17,
     MOST_HASHED_IN_LISTS = 1 << 16,
+    FEW_VALUES = 64, /* for a page of their own to pay */
+    FEW_BYTES = 4096,
 };
 
 static int index_width(const Dictionary *dictionary) {
@@ -189,10 +191,10 @@ static bool sample_repeats(const Dictionary *dictionary, const uint32_t *indices
         size_t changes = count_changes((Values){(const uint8_t *)indices, count}, 4);
         return distinct <= changes / 2 || distinct <= count / 128;
     }
-    /* A tenth must be repeats. A short sample shows fewer, so of texts it need not show as many.
-       A short row group is then encoded as the others are, and fastparquet reads that best. */
-    size_t scale = dictionary->leaf->column->kind == TEXT ? BATCH : count;
-    return 10 * repeats * scale > count * count;
+    if (dictionary->leaf->column->kind != TEXT) return 10 * repeats > count;
+    /* fastparquet loses texts where only some row groups have a dictionary. So a short group should
+       come out as a full one would, though a short sample shows a smaller share of repeats. */
+    return repeats > 2 && 10 * repeats * BATCH > count * count;
 }
 
 static bool is_too_large(const Dictionary *dictionary) {
@@ -230,11 +232,12 @@ void start_dictionary(Dictionary *dictionary, Page *page, Gatherer *gatherer) {
         dictionary->slots = new_buffer(leaf->job, 0);
         dictionary->indices = new_buffer(leaf->job, 0);
     }
-    bool is_empty = !page->values && is_last_page(page), is_too_narrow = leaf->plain_width <= 2;
-    dictionary->kind = is_empty || is_too_narrow ? UNUSED : HASHED;
+    bool is_tiny = is_last_page(page) && page->values < FEW_VALUES && page->text_bytes < FEW_BYTES;
+    bool is_too_narrow = leaf->plain_width <= 2;
+    dictionary->kind = is_tiny || is_too_narrow ? UNUSED : HASHED;
     dictionary->entries->size = 0;
     Kind kind = leaf->column->kind;
-    if (!is_empty && (kind == SIGNED || kind == UNSIGNED)) try_dense(dictionary, page, gatherer);
+    if (!is_tiny && (kind == SIGNED || kind == UNSIGNED)) try_dense(dictionary, page, gatherer);
     if (dictionary->kind != HASHED) return;
     dictionary->count = dictionary->plain_bytes = dictionary->slot_bits = 0;
     dictionary->is_judged = false;

@@ -157,7 +157,7 @@ def test_what_a_null_hides_changes_nothing():
 
 def test_long_texts_with_one_checksum_stay_apart(instructions):
     polynomial = bytes(8) + (0x105EC76F1).to_bytes(12, "little")  # of CRC-32C: it leaves no rest
-    table = pa.table({"v": [bytes(20), polynomial] * 20})
+    table = pa.table({"v": [bytes(20), polynomial] * 50})
     data = written(table)
     assert chunks(data)["v"].has_dictionary_page
     assert read(data) == table

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import stock
-from helpers import shards
+from helpers import assert_same, parquet, shards
 from page_tables import flat_columns, list_columns
+from random_tables import random_table
 
 import shardtool
 
@@ -106,6 +107,23 @@ def test_each_codec(reader, compression):
     stored = pq.read_metadata(shards()[0]).row_group(0).column(0).compression
     assert stored == {"none": "UNCOMPRESSED"}.get(compression, compression.upper())
     assert_read_by(reader, "out", table)
+
+
+@pytest.mark.parametrize("reader", [by_duckdb, by_polars])
+def test_any_type_is_read_as_from_a_file_of_pyarrow(reader):
+    """Each reader has types of its own, so its reading of another writer's file is the judge."""
+    compared = 0
+    for seed in range(30):
+        table = random_table(seed, rows=300)
+        shardtool.convert(table, "out", overwrite=True)
+        parquet("other/part.parquet", table)
+        try:
+            expected = reader("other")
+        except BaseException:  # Polars panics at some types, whoever wrote them
+            continue
+        assert_same(reader("out"), expected)
+        compared += 1
+    assert compared > 20
 
 
 def test_fastparquet_reads_the_texts_of_a_short_last_row_group():
