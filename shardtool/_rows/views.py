@@ -251,7 +251,9 @@ class _Masked(Piece):
         low, high = stride * _STRIDE, min(len(part), (self._stride_of(stop - 1) + 1) * _STRIDE)
         batches = part.piece.read(part.start + low, part.start + high, wanted, context)
         pairs = side_by_side([iter(batches), staged_numbers(self.mask.between(low, high))])
-        kept = (batch.filter(pa.array(flags)) for batch, flags in pairs)
+        kept = (
+            batch.filter(arrays.from_numbers(flags, pa.bool_(), None)) for batch, flags in pairs
+        )
         return trimmed(kept, start - int(self.kept_before[stride]), stop - start)
 
     def row_in_file(self, row: int) -> int:

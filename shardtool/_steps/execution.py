@@ -30,7 +30,7 @@ class EmbeddedFiles:
 
 @frozen
 class Execution:
-    """All steps of a job fill the same containers. Only the last three fields are a step's own."""
+    """All steps of a job fill the same containers. Only the last four fields are a step's own."""
 
     workers: Workers
     is_dry: bool = False
@@ -51,6 +51,7 @@ class Execution:
 
     place: str = ""  # This is the step's name, with a number where it repeats.
     first_row: int = 0  # So many rows reached the step in the runs that this one appends to.
+    wanted: frozenset[str] = frozenset()  # Later steps, or the shards, need these columns.
     stored_as_is: frozenset[str] = frozenset()  # No later step drops or changes these values.
 
     @property

@@ -206,6 +206,7 @@ def run_stages(
             execution,
             place=stage.place,
             first_row=rows_before.get(stage.place, 0),
+            wanted=frozenset(stage.wanted),
             stored_as_is=stage.stored_as_is,
         )
         count, rows = len(rows), stage.plan.run(rows, own)
