@@ -11,6 +11,7 @@ from shardtool._core.errors import DataError
 from shardtool._core.storage import Place
 from shardtool._core.version import __version__
 from shardtool._core.words import MB, counted
+from shardtool._dataset.commit import RESULTS
 from shardtool._dataset.identity import job_identity
 from shardtool._dataset.manifest import BAD, Manifest, file_of
 from shardtool._pipeline.opening import OpenJob, Work, fingerprints
@@ -38,7 +39,7 @@ def start_execution(plan: Plan, job: OpenJob, work: Work) -> Execution:
         dropped=Counter({BAD: source.skipped_rows}),
         rejects=list(source.rejects) if running.rejects and not running.dry_run else None,
         embedded=listed_files(source),
-        results=job.output.work / "results" if job.output else None,
+        results=job.output.work / RESULTS if job.output else None,
         identity_of=partial(_identity_of, plan, job),
     )
     _inherit(plan, execution)

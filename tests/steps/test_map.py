@@ -170,6 +170,17 @@ def test_an_exception_shows_its_frames_its_file_and_its_row(step):
     assert columns("out")["n"] == [1, 2, 3, 4, 6, 7, 8]
 
 
+def test_the_frames_of_a_lambda_have_their_source():
+    with refused(r"test_map.py\", line \d+, in <lambda>\n.*row\[.gone.\]"):
+        mapped({"n": [1]}, lambda row: row["gone"])
+
+
+def test_nanoseconds_survive_a_function_that_never_names_pandas():
+    file("f.py", "def f(row): return {'copy': row['at']}")
+    mapped({"at": pa.array([1, 1000], pa.timestamp("ns", "Asia/Tokyo"))}, "map f.py:f")
+    assert read("out")["copy"] == read("out")["at"]
+
+
 def test_rows_that_fail_hang_or_kill_their_worker_go_to_the_rejects():
     file("f.py", FUNCTIONS)
     step = "map f.py:troubled timeout=1"

@@ -95,6 +95,7 @@ class Code:
     # By name, each of the user's modules has its path and its source, as they were hashed.
     modules: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     fingerprint: str | None = None
+    may_use_pandas: bool = True
 
     @classmethod
     def named_by(cls, function: Function) -> "Code":
@@ -117,18 +118,18 @@ class Code:
         """With its fingerprint and its modules. Raises UsageError."""
         if function.given is None:
             return _looked_at(cls.named_by(function))
-        import cloudpickle  # type: ignore[import-untyped]
+        from shardtool._core.user_code.pickling import pickled
 
         fingerprint, modules = fingerprint_of(function.given)
         try:
-            pickled = cloudpickle.dumps(function.given)
+            data = pickled(function.given)
         except Exception as error:
             raise UsageError(
                 f"map: {function.label} cannot be sent to a worker process: {error}. Open files, "
                 "connections and models in the __init__ of a class, and pass the class."
             ) from error
         sent = replace(function, given=None)
-        return cls(sent, [], pickled, _sources_of(modules), fingerprint)
+        return cls(sent, [], data, _sources_of(modules), fingerprint)
 
     def load(self) -> Callable[..., Any]:
         """Raises UsageError."""
@@ -218,6 +219,8 @@ def look_and_report(spelled: str, report: str) -> None:
         ]
         fingerprint, modules = fingerprint_of([function, own])
         found = {"fingerprint": fingerprint, "modules": _sources_of(modules)}
+        is_named = any("pandas" in source for source in modules.sources.values())
+        found["may_use_pandas"] = is_named or "pandas" in sys.modules
     except UsageError as error:
         found = {"error": str(error)}
     Path(report).write_text(json.dumps(found))

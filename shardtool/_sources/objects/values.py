@@ -137,9 +137,10 @@ def _alike(values: list[Any]) -> pa.Array:
     if isinstance(first, int) and not isinstance(first, bool):
         return pa.array(values, pa.uint64() if first >= 2**63 else pa.int64())
     if getattr(first, "nanosecond", 0):  # pyarrow would cut pandas' times to microseconds.
-        return pa.array(values, pa.timestamp("ns", pa.array([first]).type.tz))
+        kind = pa.timestamp("ns", pa.array([first]).type.tz)
+        return pa.array([value.value for value in values], kind)
     if getattr(first, "nanoseconds", 0):
-        return pa.array(values, pa.duration("ns"))
+        return pa.array([value.value for value in values], pa.duration("ns"))
     if isinstance(first, uuid.UUID):
         return pa.array([value.bytes for value in values], pa.uuid())
     if isinstance(first, datetime.time) and first.tzinfo:

@@ -28,11 +28,11 @@ _PATIENCE = 3  # An idle worker gets so many seconds to flush and close what the
 _FAR_ABOVE, _SLACK = 1.5, 32 * MB
 # Python would trust a cached module whose source was edited within the second, so none is written.
 _BOOT = """\
-import gc, sys
+import contextlib, gc, sys
 sys.path[:] = sys.argv[4:]
 gc.set_threshold(50_000)
 from shardtool._core.runtime.process import without_pandas
-with without_pandas():
+with contextlib.nullcontext() if {may_use_pandas} else without_pandas():
     from shardtool._steps.costly.worker import pa, serve
     pa.array([0])  # Arrow looks for pandas only this once.
 gc.freeze()
@@ -59,6 +59,7 @@ class Worker:
         # Within its share a call may end first, so that the refusal can name all that it needs.
         self._most_in_call = max(declared, memory + _SLACK)
         self._most_after_call = declared if costly.memory else self._most_in_call
+        boot = _BOOT.format(may_use_pandas=costly.may_use_pandas)
         ours, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
         with ours, theirs, open(watched, "rb"), tempfile.TemporaryFile() as marker:
@@ -69,7 +70,7 @@ class Worker:
             self._poll.register(ours, select.POLLIN)
             shared = [theirs.fileno(), watched, marker.fileno()]
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, shared), *map(str, sys.path)],
+                [sys.executable, "-c", boot, *map(str, shared), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # Standard output may carry the job's data.
                 pass_fds=shared,

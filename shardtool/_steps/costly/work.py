@@ -94,4 +94,6 @@ class Costly:
     timeout: float | None = None  # A turn may take so many seconds.
     # If a setting gives `memory`, this is its name, and a worker far above it ends the job.
     memory_setting: str = ""
+    # Otherwise pandas is hidden from Arrow, which would spend 0.3 s and 50 MB on importing it.
+    may_use_pandas: bool = False
     subject: str = "the step"  # Messages call what computes by this name.

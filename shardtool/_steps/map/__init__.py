@@ -128,6 +128,7 @@ class Map(Step):
             self.batch or 1,
             self.timeout,
             memory_setting="memory",
+            may_use_pandas=code.may_use_pandas,
             subject=self.function.label,
         )
         fields = dict(plan_fields(costly), drops_rows=True, notice=self._notice(code, stored))

@@ -83,7 +83,7 @@ def _values(column: pa.Array) -> list[Any]:
 
 
 def notice_pandas() -> None:
-    """A worker hides pandas from Arrow, until the user's code has imported it."""
+    """A worker may hide pandas from Arrow, until the user's code has imported it."""
     if "pandas" in sys.modules:
         _show_pandas()
 
