@@ -108,10 +108,11 @@ INLINE Span key_at(const Keys *keys, size_t row) {
 }
 
 INLINE bool same_key(Span one, Span other) {
-    if (one.size != other.size || one.size < 8 || one.size > 16) return same(one, other);
+    if (one.size != other.size || one.size < 8 || one.size > 32) return same(one, other);
     size_t last = one.size - 8;
-    return load64(one.data) == load64(other.data)
-           && load64(one.data + last) == load64(other.data + last);
+    for (size_t at = 0; at < last; at += 8)
+        if (load64(one.data + at) != load64(other.data + at)) return false;
+    return load64(one.data + last) == load64(other.data + last);
 }
 
 static Table table_of(Keys keys, Span slots) {

@@ -50,8 +50,9 @@ def _filled(pairs: Rows, default: int, window: tuple[int, int], context: Context
 
 
 def staged_column(values: np.ndarray, name: str, context: Context) -> Piece:
+    column = arrays.from_numbers(values, pa.from_numpy_dtype(values.dtype), None)
     return stage(
-        (serialize(pa.record_batch([own], [name])) for own, _ in in_spans(values)), context
+        (serialize(pa.record_batch([own], [name])) for own, _ in in_spans(column)), context
     )
 
 

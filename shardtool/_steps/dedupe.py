@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardtool._core.arrow.blocks import Scale
 from shardtool._core.arrow.schema import walk
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
@@ -15,11 +16,11 @@ from shardtool._core.words import listed
 from shardtool._dataset.side_tables import KEYS, read_table
 from shardtool._options.declare import names, option, path
 from shardtool._options.values import as_fraction
-from shardtool._rows.materialise import as_rows
+from shardtool._rows.materialise import as_rows, computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import serialize, stage
-from shardtool._rows.views import chained, masked
+from shardtool._rows.views import beside, chained, masked, unchanged
 from shardtool._steps import near, other_input
 from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.dedupe_exact import first_of_each_key
@@ -85,7 +86,10 @@ class Dedupe(Step):
             return comparing.near(rows, self.near) if self.near else comparing.exact(rows, shared)
 
         resolved = replace(self, columns=key)
-        return StepPlan(resolved, before, run, has_pass=True, sorts=True, drops_rows=True)
+        copies = near.TEXT_COPIES if self.near else 0
+        return StepPlan(
+            resolved, before, run, row_copies=copies, has_pass=True, sorts=True, drops_rows=True
+        )
 
 
 def _check_text(key: pa.Schema, where: str) -> None:
@@ -110,6 +114,11 @@ class _Comparing:
     def exact(self, rows: Rows, shared: SharedKey | None) -> Rows:
         workers, keys = self.execution.workers, rows.only(self.key)
         schema = keys.selection.plain
+        if Scale(schema).is_even:  # Keys are read three times, and these are small in scratch.
+            keys = computed(keys, unchanged, schema, workers, "Reading keys")
+            # A later cast must still reach the reader, which knows how each value was spelled.
+            if self.execution.stored_as_is.issuperset(rows.selection.output.names):
+                rows = beside(rows, keys, rows.selection.changed())
         held = [*self._in_shards(schema), *self._in_tables(schema)]
         every = [*self._others(), *held, keys]
         if shared:

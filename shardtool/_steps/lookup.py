@@ -181,7 +181,8 @@ def absent(found: Rows, workers: Workers, is_wanted: bool = True) -> Rows:
 def _absent(
     is_wanted: bool, batch: pa.RecordBatch, first: int, context: Context
 ) -> Iterator[pa.RecordBatch]:
-    yield pa.record_batch([(arrays.numbers(batch.column(0)) == ABSENT) == is_wanted], schema=MASK)
+    flags = (arrays.numbers(batch.column(0)) == ABSENT) == is_wanted
+    yield pa.record_batch([arrays.from_numbers(flags, pa.bool_(), None)], schema=MASK)
 
 
 def by_sorting(

@@ -1,5 +1,7 @@
 """--categorify and --standardize, and what they learn."""
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -27,6 +29,8 @@ from helpers import (
 from sklearn.preprocessing import StandardScaler
 
 import shardtool
+from shardtool._core.storage import Place
+from shardtool._dataset.side_tables import write_table
 
 HALVES = "if(id % 4 = 0, 'val', 'train')"
 
@@ -184,3 +188,19 @@ def test_fitted_keeps_a_vocabulary_fixed_on_an_append():
     assert add_day(1, "1,a 2,b", fitted="first") == add_day(2, "3,c") == ["a"]
     shutil.rmtree("out"), shutil.rmtree("days")
     assert add_day(1, "1,a", categorify="word") == add_day(2, "2,b", fitted="out") == ["a"]
+
+
+def test_a_value_that_was_deleted_from_a_vocabulary_leaves_the_other_ids(either_way):
+    known = pa.record_batch({"value": [None, None, "a", None, "c"], "count": [0] * 5})
+    add_day(1, "1,a 2,b 3,c", categorify="word")
+    document, place = manifest(), Place.parse("holes")
+    name = write_table(place, "vocabulary", known.schema, [known])
+    data = Path("holes").replace(f"out/{name}").read_bytes()
+    side = {"path": name, "bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    document["side_files"].append(side)
+    document["fitted"]["word"]["file"] = name
+    file("out/.manifest.json", json.dumps(document))
+    served = shardtool.open("out").prepare([{"word": word} for word in ("c", None, "b")])
+    assert served["word"].to_pylist() == [4, 0, 1]
+    assert add_day(2, "4,b 5, 6,c") == ["a", None, "c", "b"]
+    assert columns("out")["word"][3:] == [5, 0, 4]

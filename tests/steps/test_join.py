@@ -156,3 +156,19 @@ def test_a_stored_join_appends_and_serves_once_it_is_trusted():
         shardtool.open("out").prepare({"item": 2})
     served = shardtool.open("out", allow="files").prepare([{"item": 2}, {"item": 9}])
     assert served.to_pydict() == {"item": [2, 9], "name": ["b", None]}
+
+
+@pytest.mark.slow
+def test_other_processes_give_the_same_bytes(monkeypatch):
+    table = {"item": np.arange(400) % 5, "text": [f"text {n % 300}" for n in range(400)]}
+    steps = [
+        f"join {parquet('items.parquet', ITEMS)} on=item",
+        "dedupe text near=0.8",
+        "dedupe name,text",
+        "fill name with=none",
+        "labels name",
+    ]
+    shardtool.convert(parquet("in.parquet", table), "one", steps=steps, num_shards=2)
+    monkeypatch.setattr("shardtool._pipeline.engines.local.WORTH_PROCESSES", 0)
+    shardtool.convert("in.parquet", "many", steps=steps, num_shards=2, workers=8, max_memory="2GB")
+    assert contents("many") == contents("one") and manifest("many")["rows"] == 300

@@ -37,14 +37,22 @@ def test_dedupe_agrees_with_duckdb(either_way, key):
     assert manifest()["dropped"] == {"dedupe": 4000 - len(found)}
 
 
+def with_one_hash(monkeypatch):
+    def zeros(values):
+        return np.zeros(len(values), np.uint64)
+
+    monkeypatch.setattr(hashing, "hash_values", zeros)
+    monkeypatch.setattr("shardtool._steps.dedupe_exact._hashes", zeros)
+
+
 def test_equal_hashes_do_not_prove_equal_keys(either_way, monkeypatch):
     expected = converted(mixed(2000), dedupe="word")
-    monkeypatch.setattr(hashing, "hash_values", lambda column: np.zeros(len(column), np.uint64))
+    with_one_hash(monkeypatch)
     assert converted(mixed(2000), dedupe="word") == expected
 
 
 def test_long_keys_that_share_a_hash(either_way, monkeypatch):
-    monkeypatch.setattr(hashing, "hash_values", lambda column: np.zeros(len(column), np.uint64))
+    with_one_hash(monkeypatch)
     numbers = np.random.default_rng(0).integers(0, 900, 3000)
     texts = [None if n == 7 else "é" * (n % 60) + str(n) for n in numbers]
     assert converted({"text": texts}, dedupe="text")["text"].to_pylist() == [*dict.fromkeys(texts)]

@@ -18,6 +18,10 @@ def validity(array: pa.Array) -> np.ndarray | None:
         return None
     if (bits := array.buffers()[0]) is None:  # as with the null type
         return array.is_valid().to_numpy(zero_copy_only=False)
+    return _unpacked(bits, array)
+
+
+def _unpacked(bits: pa.Buffer, array: pa.Array) -> np.ndarray:
     start, skip = divmod(array.offset, 8)
     packed = np.frombuffer(bits, np.uint8, offset=start)
     return np.unpackbits(packed, count=skip + len(array), bitorder="little")[skip:].view(bool)
@@ -37,13 +41,14 @@ def numpy_type(kind: pa.DataType) -> np.dtype:
 
 def numbers(array: pa.Array) -> np.ndarray:
     """The stored numbers, with zero for a null, whose slot may hold anything."""
-    if pa.types.is_boolean(array.type):
-        return (array.fill_null(False) if array.null_count else array).to_numpy(False)
     if pa.types.is_null(array.type):
         return np.zeros(len(array), np.int8)
     dtype = numpy_type(array.type)
     if not len(array):
         return np.empty(0, dtype)
+    if pa.types.is_boolean(array.type):
+        flags, valid = _unpacked(array.buffers()[1], array), validity(array)
+        return flags if valid is None else flags & valid
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     valid, bits = validity(array), f"u{dtype.itemsize}"
     return values if valid is None else (values.view(bits) * valid).view(dtype)
