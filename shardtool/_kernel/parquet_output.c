@@ -50,7 +50,8 @@ static void write_page(Output *output, const QueuedPage *page, Span stored, uint
     if (stored.size > INT32_MAX) fail(output->job, "too large");
     size_t most = LONGEST_HEADER + stored.size;
     if (output->part && output->part->size + most > output->part->capacity) give_part(output);
-    if (!output->part) output->part = new_buffer(output->job, most > PART_BYTES ? most : PART_BYTES);
+    if (!output->part)
+        output->part = new_buffer(output->job, most > PART_BYTES ? most : PART_BYTES);
     Buffer *out = output->part;
     size_t before = out->size;
     put_header(out, page, stored.size, checksum);
