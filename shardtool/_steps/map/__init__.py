@@ -131,7 +131,8 @@ class Map(Step):
             may_use_pandas=code.may_use_pandas,
             subject=self.function.label,
         )
-        fields = dict(plan_fields(costly), drops_rows=True, notice=self._notice(code, stored))
+        fields = plan_fields(costly)
+        fields.update(drops_rows=True, notice=self._notice(code, stored))
         made = environment.discovered.get(len(before.history))
         if made is None:
             discover = partial(_discover, before, given, costly, environment.skips_bad_rows)
