@@ -26,6 +26,7 @@ JOBS = {
         "stratify": "word",
         "tokenize": "word=tokenizer.json",
         "pack": 16,
+        "pack_separator": "<eos>",
         "format": "tfrecord",
         "num_shards": 5,
     },

@@ -78,11 +78,13 @@ class Flags:
     last: int | None = option("Collect only a group's last N rows.", "N", least=1)
     min_group: int | None = option("Collect only groups of N rows or more.", "N", least=1)
     tokenize: tuple[tuple[str, str], ...] = definitions(
-        "Text to ids, by a tokenizer.json or a Hugging Face name.", "COL=TOKENIZER", is_path=True
+        "Text to ids, by a saved tokenizer or a Hugging Face name.", "COL=TOKENIZER", is_path=True
     )
     pack: int | None = option("Join the tokens, and cut them into tensors of N.", "N", least=1)
     pack_separator: str | None = option(
-        "A token or id to follow each document.", "TOKEN", parse=lambda given, _: str(given)
+        "A token or id in place of the end token, or none.",
+        "TOKEN",
+        parse=lambda given, _: str(given),
     )
     stack: tuple[tuple[str, str], ...] = definitions("Join numbers into one tensor.", "NAME=COLS")
 

@@ -10,6 +10,7 @@ import zipfile
 from contextlib import chdir
 from pathlib import Path
 
+import chats
 import h5py
 import numpy as np
 import pytest
@@ -50,6 +51,7 @@ def make_inputs():
     )
     file("broken.csv", "id,name\n1,a\n2,b,c\n3,d\n")
     tokenizer()
+    chats.make_inputs_of_the_manual()
     with zipfile.ZipFile("pictures.zip", "w") as archive:
         for number in range(4):
             archive.writestr(f"{number % 2}/{number}.jpg", picture(f"coco/{number}.jpg", number))
