@@ -104,7 +104,6 @@ $(VENV)/.test: $(VENV)/.core
 
 $(VENV)/.trainers: $(VENV)/.test
 	$(PIP_LAZY) --group trainers
-	$(PIP_LAZY) --no-deps trl
 	touch $@
 
 $(VENV)/.readers: $(VENV)/.test

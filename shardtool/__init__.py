@@ -28,7 +28,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Dataset":  # on demand, because `shardtool --help` must not wait for pyarrow
+    # It is imported on demand, since `shardtool --help` must not wait for pyarrow.
+    if name == "Dataset":
         from shardtool._loaders.dataset import Dataset
 
         return Dataset

@@ -24,7 +24,8 @@ def mutable(kind: type | None = None, /, *, slots: bool = False, kw_only: bool =
 
 
 def _declared(kind: type, is_hashed: bool, **settings: bool) -> type:
-    kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass works out a signature for it
+    # Without a docstring, dataclass would take time to work out a signature.
+    kind.__doc__ = kind.__doc__ or kind.__name__
     made: Any = dataclass(kind, eq=False, repr=False, **settings)
     key = attrgetter("__class__", *(each.name for each in fields(made) if each.compare))
     shown = [each.name for each in fields(made) if each.repr]

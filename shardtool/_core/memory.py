@@ -11,22 +11,25 @@ import math
 from shardtool._core.classes import frozen
 from shardtool._core.words import MB
 
-Terms = dict[str, int]  # bytes, by what holds them
+Terms = dict[str, int]  # These are bytes, by what holds them.
 
 # What each process holds before any data moves.
 PROCESS = 115 * MB
-REMOTE_CLIENT = 110 * MB  # with the parts of one upload, and the downloads on their way
+REMOTE_CLIENT = 110 * MB  # This includes the parts of one upload, and the downloads on their way.
 DOWNLOAD_PART, DOWNLOADS_AT_ONCE = 2 * MB, 12
-FINISHING_SHARDS = 8 * MB  # small ones, whose uploads end in the background
-UNHASHED = 6 * MB  # of a shard, written and still on its way to the thread that hashes
+FINISHING_SHARDS = 8 * MB  # These are small shards, whose uploads end in the background.
+# So much of a shard may be written and still on its way to the thread that hashes.
+UNHASHED = 6 * MB
 RAY_WORKER = 60 * MB
 HDF5_LIBRARY = 20 * MB
 SQL_ENGINE = 65 * MB
-TOKENIZER_LIBRARY, TOKENIZER_COPIES = 40 * MB, 30  # the copies are of its file
-COLUMN = 26_000  # for its arrays and encoders; each field of a struct counts as a column
+# A loaded tokenizer takes so many times the size of its file.
+TOKENIZER_LIBRARY, TOKENIZER_COPIES = 40 * MB, 30
+# This covers a column's arrays and encoders. Each field of a struct counts as a column.
+COLUMN = 26_000
 # What the driver keeps of each input and each shard.
 FILE, SHARD = 2600, 4000
-LISTED_FILE = 300  # in a folder of media, while the list is sorted
+LISTED_FILE = 300  # Each file in a folder of media takes this much while the list is sorted.
 # PROCESS already has this much room for columns and for those lists.
 SPARE = 22 * MB
 # Allocators keep freed memory for a while, so only this part of the rest is planned with.
@@ -34,37 +37,43 @@ USABLE = 0.8
 
 # Working memory.
 LEAST_WORKING = 56 * MB
-THREAD = 24 * MB  # for each thread
-DECODING_THREAD = 160 * MB  # for each that decodes shards, at many times the size of its batches
-WORKER_PROCESS, RAY_TASK = 300 * MB, 100 * MB  # the least that makes another process worth it
-STEP_WORKER = 96 * MB  # a process that computes for a costly step, with the batches that it holds
-ORDINARY_READER = 16 * MB  # a reader that holds no more fits in what USABLE leaves over
+THREAD = 24 * MB
+DECODING_THREAD = 160 * MB  # A thread that decodes shards takes many times the size of its batches.
+# With less than this, another process is not worth starting.
+WORKER_PROCESS, RAY_TASK = 300 * MB, 100 * MB
+STEP_WORKER = 96 * MB  # This is a process of a costly step, with the batches that it holds.
+ORDINARY_READER = 16 * MB  # A reader that holds no more fits in what USABLE leaves over.
 BATCHES_IN_FLIGHT = 16 * MB
-INFLATED_BATCH = 8 * MB  # once nulls are filled in and values are cast
-SORTING_KEY = 48  # bytes for each row, in keys and indices
-SORT_LOADS = (4 * MB, 1000 * MB)  # the least and the most; Arrow's offsets have 32 bits
-CACHED_LOAD = 48 * MB  # sorts fastest, so larger loads are used only to keep the runs few
+# A batch may be so large once its nulls are filled in and its values are cast.
+INFLATED_BATCH = 8 * MB
+SORTING_KEY = 48  # Each row takes so many bytes in keys and indices.
+# These are the least and the most, since Arrow's offsets have 32 bits.
+SORT_LOADS = (4 * MB, 1000 * MB)
+# This size sorts fastest, so larger loads are used only to keep the runs few.
+CACHED_LOAD = 48 * MB
 
 # A row is heavy if it is larger than a block of ordinary rows. Stages then hold copies of it.
 HEAVY_ROW = 4 * MB
-MAX_ROW = 1000 * MB  # half of what protobuf and Arrow's 32-bit offsets can address
-LIST_ITEM = 16  # the most bytes that a format adds to the weight of an item in a list
-PARSING_COPIES = 7  # of a row, or of a chunk of text, while it is parsed and staged
-READING_COPIES = 3  # of a row on its way from a piece to a block
-SORTING_COPIES = 14  # a range of keys loads the rows at its edges from two runs, and sorts them
-FENCE_COPIES = 8  # of the keys that a sort keeps in memory, one for each span of rows
+MAX_ROW = 1000 * MB  # This is half of what protobuf and Arrow's 32-bit offsets can address.
+LIST_ITEM = 16  # A format adds at most so many bytes to the weight of an item in a list.
+PARSING_COPIES = 7  # A row, or a chunk of text, is held so often while it is parsed and staged.
+READING_COPIES = 3  # A row is held so often on its way from a piece to a block.
+SORTING_COPIES = 14  # A range of keys loads the rows at its edges from two runs, and sorts them.
+FENCE_COPIES = 8  # A sort keeps one key in memory for each span of rows, in so many copies.
 STATISTICS_COPIES = 8
-STEP_COPIES = 6  # of a batch that a step computes with
-STEP_ROW = 16  # bytes for each of its rows, in hashes and results
-LOOKUP_COPIES, LOOKUP_ENTRY = 3, 64  # of a vocabulary in a hash table, and bytes for each id
+STEP_COPIES = 6  # A step holds a batch so often while it computes.
+STEP_ROW = 16  # Each row also takes so many bytes in hashes and results.
+# A hash table holds a vocabulary so often, and takes so many bytes for each id.
+LOOKUP_COPIES, LOOKUP_ENTRY = 3, 64
 # Of a text. Before its 1.0, `tokenizers` keeps each token's spelling, offsets and masks.
 TOKENIZING_COPIES, OLDER_TOKENIZING_COPIES = 40, 200
 
 # Parsing, beside the copies of the text.
-CSV_CELL = 16  # even for a cell that a short row lacks
-JSON_MARKS = {b"{": 50, b"[": 20, b",": 8 + LIST_ITEM}  # each stands for a Python object
-PARQUET_ENTRY = 16  # for each text in a dictionary
-PARQUET_PAGE_COPIES = 3  # as stored, inflated and decoded, in buffers that are copied as they grow
+CSV_CELL = 16  # Even a cell that a short row lacks takes this much.
+JSON_MARKS = {b"{": 50, b"[": 20, b",": 8 + LIST_ITEM}  # Each mark stands for a Python object.
+PARQUET_ENTRY = 16  # Each text in a dictionary takes this much.
+# A page is held as stored, inflated and decoded, in buffers that are copied as they grow.
+PARQUET_PAGE_COPIES = 3
 PARQUET_FOOTER_COPIES = 10
 HDF5_CHUNK_COPIES = 3
 
@@ -73,11 +82,11 @@ HDF5_CHUNK_COPIES = 3
 class Budget:
     memory: int
     workers: int
-    libraries: int = 0  # in each process, beyond PROCESS
-    columns: int = 0  # what they cost each process
+    libraries: int = 0  # Each process holds this much beyond PROCESS.
+    columns: int = 0  # The columns cost each process this much.
     files: int = 0
     shards: int = 0
-    listed_files: int = 0  # in folders of media
+    listed_files: int = 0  # This counts the files in folders of media.
 
     @property
     def overhead(self) -> int:

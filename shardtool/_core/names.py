@@ -10,7 +10,7 @@ from shardtool._core.errors import DataError, UsageError
 from shardtool._core.words import listed
 
 MAX_COLUMNS = 50_000
-INTERNAL = "\0"  # starts the names of a job's own columns. No file's column has such a name
+INTERNAL = "\0"  # The names of a job's own columns start with this, and no file's column does.
 
 
 def is_internal(name: str) -> bool:

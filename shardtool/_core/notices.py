@@ -23,7 +23,8 @@ class Notice(NamedTuple):
     example: str = ""
 
 
-Located = tuple[str, Notice]  # with its input's name, which is empty for the whole job
+# The text names its input, and is empty for a notice about the whole job.
+Located = tuple[str, Notice]
 
 
 def summarised(notices: Iterable[Located]) -> list[str]:

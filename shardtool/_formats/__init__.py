@@ -31,7 +31,7 @@ class FormatSpec:
     schema: pa.Schema
     encoding: Encoding
     meanings: Meanings = field(default_factory=dict)
-    rows_before: int = 0  # in the dataset that is appended to
+    rows_before: int = 0  # The dataset that is appended to has so many.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The format stays behind, since it is far larger than what it is made from."""

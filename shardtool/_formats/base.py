@@ -27,12 +27,13 @@ class Encoded:
     parts: list[Any]
     rows: int
     notices: list[Notice] = field(default_factory=list)
-    members: dict[str, int] = field(default_factory=dict)  # of a tar: the first row with each
-    detail: Any = None  # for the format's own writer
+    # For each member of a tar, this is the first row that has it.
+    members: dict[str, int] = field(default_factory=dict)
+    detail: Any = None  # Only the format's own writer reads this.
 
 
 class ShardWriter(ABC):
-    size: int  # of the shard if it ended now, or very nearly
+    size: int  # The shard would be this large if it ended now, or very nearly.
 
     @abstractmethod
     def add(self, encoded: Encoded) -> None: ...
@@ -45,17 +46,17 @@ class ShardWriter(ABC):
 class Format(ABC):
     """A format, set up for one schema. Creating it refuses what the format cannot hold."""
 
-    codecs: ClassVar[dict[str, range]]  # with their levels; the first is the default
-    options: ClassVar[set[str]]  # the fields of Encoding that are its own
+    codecs: ClassVar[dict[str, range]]  # Each has its levels, and the first is the default.
+    options: ClassVar[set[str]]  # These fields of Encoding are its own.
 
-    layout: dict[str, Any]  # how each column is encoded
+    layout: dict[str, Any]  # This says how each column is encoded.
     scale: Scale
     block_bytes: int
     block_rows = 2**62
-    row_copies: ClassVar[int]  # of a heavy row, while it is encoded
-    rows_before = 0  # in the dataset, for a format that numbers its rows
-    is_compact = False  # its bytes are seldom more than the weight of their rows
-    takes_slices = False  # its bytes are the same wherever the chunks of a block end
+    row_copies: ClassVar[int]  # A heavy row is held so often while it is encoded.
+    rows_before = 0  # A format that numbers its rows goes on from here.
+    is_compact = False  # If so, its bytes are seldom more than the weight of their rows.
+    takes_slices = False  # If so, its bytes are the same wherever the chunks of a block end.
 
     def __init__(self, schema: pa.Schema, encoding: Encoding, meanings: Meanings) -> None:
         self.schema, self.encoding, self.meanings = schema, encoding, meanings

@@ -22,7 +22,7 @@ from shardtool._rows.staged import Span, serialize, stage
 # Takes a batch and the number of its first row, and gives batches of plain columns. It may raise
 # BadValue, and it must pickle, since it travels in tasks.
 Compute = Callable[[pa.RecordBatch, int, Context], Iterable[pa.RecordBatch]]
-_ONE_LANES_TASKS = 1  # its threads share the work
+_ONE_LANES_TASKS = 1  # With one lane, the threads of one task share the work.
 _TASKS_PER_LANE = 4
 
 

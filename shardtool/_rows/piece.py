@@ -19,14 +19,14 @@ class Piece(ABC):
     column_memory: ClassVar[int] = COLUMN
 
     rows: int = 0
-    size: int = 0  # decoded bytes, roughly
-    memory: int = 0  # held while it is read in place, beside its batches
-    staging_memory: int = 0  # the least with which it can be staged
-    staged_memory: int = 0  # held while it is read, even once it is staged
+    size: int = 0  # It decodes to about so many bytes.
+    memory: int = 0  # This much is held while it is read in place, beside its batches.
+    staging_memory: int = 0  # It cannot be staged with less.
+    staged_memory: int = 0  # This much is held while it is read, even once it is staged.
     # Beyond the width that its schema fixes: what its heaviest row is known to take, and may take.
     heaviest_row: int = 0
     heaviest_bound: int = 0
-    seek_cost: int = 0  # the most bytes that are decoded and dropped to reach a row
+    seek_cost: int = 0  # At most so many bytes are decoded and dropped to reach a row.
 
     @abstractmethod
     def read(
@@ -44,7 +44,7 @@ class Piece(ABC):
 
     def row_bytes_by_seek_point(self, wanted: pa.Schema) -> Sequence[float]:
         """About what a decoded row takes, from each seek point to the next."""
-        return [self.size / max(1, self.rows)]  # one figure stands for all
+        return [self.size / max(1, self.rows)]  # One figure stands for all.
 
     def row_in_file(self, row: int) -> int:
         """For messages: the number that a row had before any step left others out."""
@@ -72,7 +72,7 @@ def side_by_side(streams: Sequence[Iterator[Any]]) -> Iterator[list[Any]]:
     while True:
         for position, stream in enumerate(streams):
             while not len(heads[position]):
-                heads[position] = None  # let go of it before the next one is read
+                heads[position] = None  # It is let go before the next one is read.
                 heads[position] = next(stream, None)
                 if heads[position] is None:
                     return

@@ -20,8 +20,9 @@ from shardtool._rows.order.hashing import hash_bytes
 REFERENCE = pa.struct(
     {"store": pa.int32(), "path": pa.string(), "size": pa.int64(), "stamp": pa.uint64()}
 )
-PREFIX = f"{INTERNAL}file:"  # of the column that stands in for one of bytes, until they are read
-_LEAST_WEIGHT = 1000  # of a file, in Python objects
+# A column with this prefix stands in for one of bytes, until they are read.
+PREFIX = f"{INTERNAL}file:"
+_LEAST_WEIGHT = 1000  # A file takes this much in Python objects.
 
 
 def store_of(place: Place) -> Place:

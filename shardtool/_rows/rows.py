@@ -19,7 +19,7 @@ from shardtool._rows.selection import Selection
 
 Convert = Callable[[pa.RecordBatch], pa.RecordBatch]
 _NULL_BATCH_ROWS = 100_000
-_LEAST_COLUMN_BYTES = 8000  # in a batch
+_LEAST_COLUMN_BYTES = 8000  # A batch should have so much of each column.
 
 
 @frozen(slots=True)
@@ -29,17 +29,17 @@ class Origin:
     name: str
     kind: str
     columns: frozenset[str]
-    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # such as those of Hive folders
-    folder: Place | None = None  # where the paths that it names start
-    split: str | None = None  # where all its rows go to one
+    constants: tuple[tuple[str, pa.Scalar], ...] = ()  # Hive folders give such values.
+    folder: Place | None = None  # The paths that it names start here.
+    split: str | None = None  # It has one only if all its rows go to it.
 
 
 @frozen(slots=True)
 class Part:
     piece: Piece
     origin: Origin
-    first_row: int  # of the piece, in its file
-    start: int  # the range of the piece that is used
+    first_row: int  # The piece starts at this row of its file.
+    start: int  # Only this range of the piece is used.
     stop: int
 
     @classmethod

@@ -24,7 +24,7 @@ from shardtool._core.words import brief, listed
 
 Conversion = Callable[[pa.Array], pa.Array]
 _SKIP = "--skip-bad-rows drops such rows."
-_SPELLED_ITEM = 24  # bytes for an item of a list, as JSON text
+_SPELLED_ITEM = 24  # An item of a list takes so many bytes as JSON text.
 
 
 @frozen
@@ -188,7 +188,7 @@ class Selection:
         row, reason = first_failure(column, convert), ""
         try:
             convert(column[row : row + 1])
-        except FAILURES as error:  # for this value alone, or Arrow may speak of another
+        except FAILURES as error:  # The value is tried alone, or Arrow might speak of another.
             reason = " (" + str(error).partition("\n")[0][:200] + ")"
         hint = f"Choose another type. {_SKIP}" if asked else "Choose its type with --cast."
         problem = f"cannot cast {_shown(column[row])} to {format_type(field.type)}{reason}"

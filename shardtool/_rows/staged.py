@@ -36,9 +36,9 @@ class Staged(Piece):
     place: Place | None  # None where the rows were only counted
     row_edges: np.ndarray
     byte_edges: np.ndarray
-    schemas: list[pa.Schema]  # of each span; equal neighbours are one object
-    finish: Finish | None = None  # gives rows their types, which were not known at staging
-    finished_row: int = 0  # bytes that a row may gain by that, with its nulls filled in
+    schemas: list[pa.Schema]  # Each span has one, and equal neighbours are one object.
+    finish: Finish | None = None  # This gives rows their types, which were not known at staging.
+    finished_row: int = 0  # A row may gain so many bytes by that, with its nulls filled in.
 
     def __post_init__(self) -> None:
         self.rows = int(self.row_edges[-1] - self.row_edges[0])

@@ -10,7 +10,7 @@ from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._rows.rows import Rows
 
-_GLANCE = 1 << 16  # rows
+_GLANCE = 1 << 16  # This is in rows.
 
 
 @frozen
@@ -20,7 +20,7 @@ class Stretch:
     split: str | None
     start: int
     rows: Rows
-    group_starts: Rows | None = None  # one column that flags each group's first row
+    group_starts: Rows | None = None  # Its one column flags each group's first row.
     partition: str = ""  # Its shards go into these Hive folders.
 
     @property

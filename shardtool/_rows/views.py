@@ -239,7 +239,7 @@ def staged_numbers(mask: Rows) -> Iterator[np.ndarray]:
 class _Masked(Piece):
     part: Part
     mask: Rows
-    kept_before: np.ndarray  # each stride
+    kept_before: np.ndarray  # So many rows are kept before each stride.
 
     def _stride_of(self, row: int) -> int:
         return int(self.kept_before.searchsorted(row, "right")) - 1

@@ -16,7 +16,7 @@ def validity(array: pa.Array) -> np.ndarray | None:
     """Which values are not null; None where all are."""
     if not array.null_count:
         return None
-    if (bits := array.buffers()[0]) is None:  # as with the null type
+    if (bits := array.buffers()[0]) is None:  # The null type has no such buffer.
         return array.is_valid().to_numpy(zero_copy_only=False)
     return _unpacked(bits, array)
 
@@ -90,7 +90,7 @@ def edges_of(sizes: np.ndarray) -> np.ndarray:
 def cuts_of(edges: np.ndarray, size: int) -> np.ndarray:
     """Where to cut items with these edges into runs of about this size, with both ends."""
     cuts = np.append(edges.searchsorted(np.arange(0, edges[-1], size)), len(edges) - 1)
-    return cuts[np.diff(cuts, prepend=-1) > 0]  # np.unique would import numpy.ma
+    return cuts[np.diff(cuts, prepend=-1) > 0]  # np.unique would import numpy.ma.
 
 
 def binary(edges: np.ndarray, data: Any, valid: np.ndarray | None = None) -> pa.Array:
@@ -147,7 +147,8 @@ def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
         sizes, items = list_parts(array)
         return sizes, pa.StructArray.from_arrays(items.flatten(), ["key", "value"])
     if pa.types.is_fixed_size_list(array.type) and not array.null_count:
-        size = array.type.list_size  # by hand, as each call into Arrow gives up the GIL
+        # This is done by hand, since each call into Arrow gives up the GIL.
+        size = array.type.list_size
         items = array.values.slice(array.offset * size, len(array) * size)
         return np.full(len(array), size, np.int32), items
     return numbers(pc.list_value_length(array)), array.flatten()

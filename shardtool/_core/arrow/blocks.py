@@ -19,8 +19,9 @@ from shardtool._core.words import MB
 from shardtool._kernel import native
 
 CHUNK_BYTES = 4 * MB
-_MOST_ARRAYS = 2048  # in a chunk of slices, since each has its own cost in memory and in time
-_KINDS = 256  # of column that are remembered, since a wide table has few
+# A chunk has at most so many slices, since each has its own cost in memory and in time.
+_MOST_ARRAYS = 2048
+_KINDS = 256  # So many kinds of column are remembered. Even a wide table has few.
 _LABEL = struct.Struct("<qq")
 
 
@@ -40,7 +41,7 @@ class Scale:
         validity_bits = len(schema) // 8 + 1
         self.constant = extra + validity_bits + sum(filter(None, widths))
         self._varying = [position for position, width in enumerate(widths) if width is None]
-        self.is_even = not self._varying  # every row weighs `constant`
+        self.is_even = not self._varying  # If so, every row weighs `constant`.
         labels = [label for at in self._varying for label in _labels(kinds[at], paddings[at])]
         self._labels = (_LABEL.pack(self.constant, False), *labels)
 
@@ -74,7 +75,7 @@ def _label(kind: pa.DataType, padding: int) -> bytes:
 
 @frozen
 class Block:
-    windows: list[Window]  # each copy has CHUNK_BYTES at most, or one row
+    windows: list[Window]  # Each copy has CHUNK_BYTES at most, or one row.
     rows: int
     weight: int
 
@@ -103,7 +104,7 @@ class Cutter:
 
     def _has_rows(self) -> bool:
         while self._at == len(self._edges) - 1:
-            self._shared = Shared(None)  # let go of one batch before the next is read
+            self._shared = Shared(None)  # One batch is let go before the next is read.
             if (batch := next(self._batches, None)) is None:
                 return False
             self._shared = Shared(batch)
@@ -136,7 +137,7 @@ class Cutter:
         while taken < rows:
             room = weight - weighed
             chunk = self._take(rows - taken, min(room, CHUNK_BYTES), at_least_one=not taken)
-            if not chunk.rows and room > CHUNK_BYTES:  # a row heavier than a chunk
+            if not chunk.rows and room > CHUNK_BYTES:  # The row is heavier than a chunk.
                 chunk = self._take(1, room, at_least_one=False)
             _extend(windows, chunk.windows)
             taken += chunk.rows
@@ -157,4 +158,4 @@ def blocks(batches: Iterable[pa.RecordBatch], scale: Scale, weight: int) -> Iter
     cutter = Cutter(batches, scale)
     while (block := cutter.block(2**62, weight)).rows:
         yield block
-        del block  # or it would stay alive while the next is gathered
+        del block  # It would otherwise stay alive while the next is gathered.

@@ -7,8 +7,8 @@ from shardtool._core.arrow import arrays
 from shardtool._core.arrow.windows import Window, exported
 from shardtool._kernel import native
 
-LEAST_ROWS = 1 << 15  # for fewer, the calls cost more than they save
-MOST_BYTES = 1 << 18  # in a dictionary
+LEAST_ROWS = 1 << 15  # For fewer rows, the calls cost more than they save.
+MOST_BYTES = 1 << 18  # A dictionary may be so large.
 
 
 def decoded(array: pa.DictionaryArray) -> pa.Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("__"):  # the import system asks for these
+    if name.startswith("__"):  # The import system asks for these.
         raise AttributeError(name)
     import pyarrow.compute
 

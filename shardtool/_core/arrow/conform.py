@@ -98,7 +98,7 @@ def conform(array: pa.Array, kind: pa.DataType, leaf: LeafCast = exactly) -> pa.
         return kind.wrap_array(conform(array, kind.storage_type, leaf))
     if is_listlike(source) and is_listlike(kind):
         sizes, items = arrays.list_parts(array)
-        while is_tensor(kind) and is_listlike(items.type):  # nested lists, laid flat
+        while is_tensor(kind) and is_listlike(items.type):  # Nested lists are laid flat.
             items = arrays.list_parts(items)[1]
             sizes = _flat_sizes(array, kind)
         items = conform(items, item_type(kind), leaf)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import compute as pc
 
-Part = Any  # a binary array with a value for each row, or bytes that all rows share
+Part = Any  # This is a binary array with a value for each row, or bytes that all rows share.
 
 
 def join(parts: Sequence[Part]) -> pa.Array:

@@ -11,7 +11,8 @@ from shardtool._core.arrow.schema import is_listlike, is_tensor, item_type, plai
 from shardtool._core.classes import frozen
 
 CLASS, ANY_FILE = "class", "file"
-WRAPPED_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})  # as Hugging Face has it
+# Hugging Face stores a file in this way.
+WRAPPED_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _MEDIA = ("image", "audio", "video")
 _SETTINGS = ("mode", "decode", "sampling_rate", "mask")
 _HUGGING_FACE = b"huggingface"
@@ -21,7 +22,7 @@ _HUGGING_FACE = b"huggingface"
 class Meaning:
     kind: str  # CLASS, ANY_FILE, or one of _MEDIA
     classes: tuple[str, ...] = ()
-    settings: tuple[tuple[str, Any], ...] = ()  # for whoever decodes the media
+    settings: tuple[tuple[str, Any], ...] = ()  # These are for whoever decodes the media.
 
     @property
     def is_media(self) -> bool:
@@ -35,7 +36,7 @@ class Meaning:
         return kind in (pa.binary(), WRAPPED_FILE)
 
 
-Meanings = Mapping[str, Meaning]  # by column
+Meanings = Mapping[str, Meaning]  # The keys are columns.
 
 
 def classes_in(meanings: Meanings) -> dict[str, list[str]]:

@@ -82,7 +82,7 @@ def _fixed_bytes(values: np.ndarray, strip: bool) -> pa.Array:
     data, width = np.ascontiguousarray(values).view(np.uint8), values.itemsize
     if not strip:
         return pa.Array.from_buffers(pa.binary(width), len(values), [None, pa.py_buffer(data)])
-    if width and data[width - 1 :: width].all():  # none is padded
+    if width and data[width - 1 :: width].all():  # No value is padded.
         return arrays.matrix_rows(data.reshape(-1, width))
     starts = np.arange(len(values)) * width
     return arrays.cut_out(data, starts, starts + np.strings.str_len(values))

@@ -20,7 +20,8 @@ class Shared:
 
     @cached_property
     def capsules(self) -> tuple[Any, Any]:
-        self.batch.validate()  # the C interface gives no buffer's size, so Arrow checks those
+        # The C interface gives no buffer's size, so Arrow checks those first.
+        self.batch.validate()
         return self.batch.__arrow_c_array__()
 
 

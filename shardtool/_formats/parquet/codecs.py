@@ -9,7 +9,7 @@ from isal.isal_zlib import crc32
 
 
 class Codec(NamedTuple):
-    number: int  # in parquet.thrift
+    number: int  # This is its number in parquet.thrift.
     arrow_name: str | None
     levels: range
 

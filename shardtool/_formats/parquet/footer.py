@@ -25,7 +25,7 @@ class Template:
         file = pa.BufferOutputStream()
         pq.ParquetWriter(file, schema).close()
         reader = thrift.Reader(file.getvalue().to_pybytes()[len(MAGIC) :])
-        self._fields: dict[int, tuple[int, bytes]] = {}  # each with its kind
+        self._fields: dict[int, tuple[int, bytes]] = {}  # Each field has its kind and its bytes.
         for number, kind in reader.fields():
             start = reader.at
             reader.skip(kind)

@@ -33,7 +33,7 @@ def labels_for(plain: pa.Schema, elements: Iterator[dict[int, Any]]) -> tuple[by
         for each in inner:
             describe(each, path)
 
-    next(elements)  # the root
+    next(elements)  # The first element is the root.
     for kind in plain.types:
         describe(kind, ())
     return tuple(labels)

@@ -8,7 +8,7 @@ from shardtool._formats.varints import varint, with_length
 from shardtool._kernel import native
 
 _INTEGER, _BINARY, STRUCT = 6, 8, 12
-STOP = b"\0"  # ends a struct
+STOP = b"\0"  # This byte ends a struct.
 
 
 def integer(value: int) -> bytes:
@@ -73,7 +73,7 @@ class Reader:
         self.at += 1
         if byte >> 4 < 15:
             return byte >> 4
-        folded = self.integer()  # a length has no sign, so the folding of one is undone
+        folded = self.integer()  # A length has no sign, so the folding of one is undone.
         return folded << 1 ^ folded >> 63
 
     def items_of(self, wanted: int) -> Iterator[int]:

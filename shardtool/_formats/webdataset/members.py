@@ -10,8 +10,9 @@ from shardtool._core.errors import UsageError
 from shardtool._core.names import distinct, unknown
 
 SHARED = "json"
-SNIFFED = ".*"  # at the end of a member's name: each value's own extension
-Members = dict[str, dict[str, str]]  # by column: its member's "name", and what it "holds"
+SNIFFED = ".*"  # At the end of a member's name, this stands for each value's own extension.
+# For each column, this gives its member's "name", and what it "holds".
+Members = dict[str, dict[str, str]]
 
 INTEGER_EXTENSIONS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
 _PICKLE_EXTENSIONS = {"pkl", "pickle", "pyd", "pth"}

@@ -24,7 +24,7 @@ END = bytes(2 * BLOCK)
 
 FILES, FOLDER, HARD_LINK, SYMBOLIC_LINK = b"0\x007", b"5", b"1", b"2"
 _EXTENDED, _GLOBAL, _LONG_NAME, _LONG_LINK = b"x", b"g", b"L", b"K"
-_USUAL_RECORD = 20 * BLOCK  # writers pad an archive to a multiple of this
+_USUAL_RECORD = 20 * BLOCK  # Writers pad an archive to a multiple of this.
 _MOST_PADDING = _USUAL_RECORD + len(END) - BLOCK
 
 # Called with a reason to think that members are lost. Reading goes on if it returns.
@@ -38,8 +38,8 @@ class Member(NamedTuple):
 
     names: pa.Array
     contents: pa.Array
-    suffix: bytes = b""  # of every name
-    prefix: bytes = b""  # of every content
+    suffix: bytes = b""  # Every name ends with this.
+    prefix: bytes = b""  # Every content starts with this.
 
 
 def pack(members: list[Member], kind: bytes = b"0") -> memoryview:
@@ -50,7 +50,8 @@ def pack(members: list[Member], kind: bytes = b"0") -> memoryview:
 
 def global_header(comment: bytes) -> memoryview:
     record = b" comment=" + comment + b"\n"
-    size = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
+    # The size counts its own digits.
+    size = len(record) + len(str(len(record) + len(str(len(record)))))
     content = pa.array([b"%d%s" % (size, record)])
     return pack([Member(pa.array([b"pax_global_header"]), content)], _GLOBAL)
 
@@ -150,7 +151,7 @@ def entries(stream: BinaryIO, doubt: Doubt, is_trusted: bool = False) -> Iterato
 def _members(
     stream: BinaryIO, context: Context, doubt: Doubt, is_trusted: bool
 ) -> Iterator[tuple[str, bytes]]:
-    held, last_key = 0, ""  # the bytes of the sample in hand
+    held, last_key = 0, ""  # `held` counts the bytes of the sample in hand.
     for path, kind, size, _, _ in entries(stream, doubt, is_trusted):
         name = path.decode(errors="backslashreplace")
         if kind in FILES:
@@ -168,7 +169,7 @@ def _members(
 
 
 class Sample(NamedTuple):
-    key: str  # a file that belongs to no sample has its name here, and no members
+    key: str  # A file that belongs to no sample has its name here, and no members.
     members: dict[str, bytes]
 
 

@@ -34,7 +34,8 @@ from shardtool._rows.stretch import Stretch
 
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SPANS_IN_A_LOAD = 128
-_LEAST_SPAN_COLUMN = 2000  # bytes of values, as each array of a span has a cost of its own
+# Each array of a span has a cost of its own, so it should have so many bytes of values.
+_LEAST_SPAN_COLUMN = 2000
 
 
 @frozen
@@ -43,14 +44,14 @@ class _Segment:
 
     staged: Staged
     fences: pa.RecordBatch
-    weights: np.ndarray  # of each span
+    weights: np.ndarray  # Each span has one.
 
 
 @frozen
 class _Range:
     sources: list[Staged]
-    first_rank: int | None  # of the fence that starts it
-    next_rank: int | None  # of the fence that starts the next
+    first_rank: int | None  # The fence of this rank starts it.
+    next_rank: int | None  # The fence of this rank starts the next.
 
 
 @frozen
@@ -59,7 +60,8 @@ class _Ordered:
 
     split: int
     rows: Staged
-    group_starts: Staged | None  # in a file apart, so that the driver cuts without reading rows
+    # They lie in a file apart, so that the driver cuts without reading rows.
+    group_starts: Staged | None
 
 
 def partition(
@@ -74,7 +76,7 @@ def partition(
 
     workers.reporter.step("Ordering", rows=len(rows))
     tasks = in_tasks(rows, min(task_count(workers), weight // load + 1))
-    if key.only_splits:  # a load's rows need not meet those of any other
+    if key.only_splits:  # A load's rows need not meet those of any other.
         found = chain.from_iterable(workers.map(partial(_divided, key, kept, load), tasks))
     else:
         made = list(workers.map(partial(_runs, key, kept, load, len(rows)), tasks))
@@ -155,7 +157,8 @@ def _runs(
         segments.append(segment)
         rows += segment.staged.rows
         working += FENCE_COPIES * segment.fences.nbytes
-        if working * all_rows > context.whole_memory * len(task[0]):  # over this task's share
+        # This is more than the task's share.
+        if working * all_rows > context.whole_memory * len(task[0]):
             least = context.budget.least_for(working * all_rows // rows) // MB
             raise DataError(
                 "The values that these rows are put in order by are too long, or too many, for "
@@ -181,7 +184,7 @@ def _stage(
     if any(map(is_nested, batch.schema.types)):  # Arrow makes an index for every item that it takes
         edges, weights = _spans(scale(batch)[order], size)
         spans = (batch.take(order[a:b]) for a, b in pairwise(edges.tolist()))
-    else:  # faster, as one column at a time is in the cache
+    else:  # This is faster, since one column at a time is in the cache.
         ordered = pc.take(batch, order, boundscheck=False)
         edges, weights = _even_spans(len(order), scale, size) or _spans(scale(ordered), size)
         spans = (ordered[a:b] for a, b in pairwise(edges.tolist()))
@@ -209,7 +212,8 @@ def _segment(
 ) -> _Segment:
     for_its_columns = min(_LEAST_SPAN_COLUMN * width_and_leaves(batch.schema)[1], load // 16)
     size = max(load // _SPANS_IN_A_LOAD, for_its_columns)
-    staged, weights = _stage(batch, order, size, context)  # first, as long fences are another copy
+    # The rows are staged first, since long fences are another copy.
+    staged, weights = _stage(batch, order, size, context)
     return _Segment(staged, key.fences(batch, order[staged.row_edges[:-1]]), weights)
 
 
@@ -247,7 +251,7 @@ def _ranges(runs: list[list[_Segment]], key: Key, load: int) -> Iterator[_Range]
         return
     fences = arrays.one_batch([segment.fences for segment in segments])
     order = key.sort(fences)[0]
-    places = np.empty_like(order)  # of each fence among the sorted ones
+    places = np.empty_like(order)  # This is each fence's place among the sorted ones.
     places[order] = np.arange(len(order))
     total = arrays.edges_of(np.concatenate([segment.weights for segment in segments])[order])
     room = max(load - sum(map(_slack, runs)), load // 4)
@@ -301,7 +305,7 @@ def _by_split(
     context: Context,
 ) -> list[_Ordered]:
     edges = [0, len(order)]
-    if key.by_split:  # the splits lead the key, so their sizes give their places
+    if key.by_split:  # The splits lead the key, so their sizes give their places.
         edges = arrays.edges_of(np.bincount(arrays.numbers(batch[SPLIT.name])[order])).tolist()
     batch, found = batch.select(kept), []
     for split, (a, b) in enumerate(pairwise(edges)):

@@ -12,15 +12,15 @@ from shardtool._core.names import INTERNAL
 from shardtool._rows.order import hashing
 from shardtool._rows.order.sorting import Sorter, words_of
 
-SPLIT = pa.field(f"{INTERNAL}split", pa.uint16())  # an index into the names of the splits
+SPLIT = pa.field(f"{INTERNAL}split", pa.uint16())  # It holds an index into the names of the splits.
 HASH, RANK = f"{INTERNAL}hash", f"{INTERNAL}rank"
-_DIGEST = 64  # bytes of a SHA-256 in hexadecimal
+_DIGEST = 64  # A SHA-256 has so many digits in hexadecimal.
 
 
 @frozen
 class Key:
     group_by: tuple[str, ...] = ()
-    sort_by: tuple[tuple[str, bool], ...] = ()  # with whether it descends
+    sort_by: tuple[tuple[str, bool], ...] = ()  # Each is a column, and whether it descends.
     seed: int | None = None  # None where nothing is shuffled
     by_split: bool = False
 
@@ -67,9 +67,10 @@ class Key:
             by(batch[SPLIT.name])
         if self.group_by:
             by(batch[HASH])
-            for name in self.group_by:  # two keys may share a hash
+            for name in self.group_by:  # Two keys may share a hash.
                 if not sorter.is_level(batch[name]):
-                    by(_digested(batch[name]))  # first, so that fences sort the same way
+                    # The digest comes first, so that fences sort in the same way.
+                    by(_digested(batch[name]))
                     by(batch[name])
             starts = np.concatenate(([True], ~sorter.ties))
         for name, descending in self.sort_by:

@@ -10,7 +10,7 @@ from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.schema import is_bytes
 from shardtool._kernel import native
 
-_LONG_VALUE = 200  # bytes; a dictionary sorts shorter values faster, but it copies them
+_LONG_VALUE = 200  # A dictionary sorts values of fewer bytes faster, but it copies them.
 
 
 def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]:
@@ -21,7 +21,7 @@ def words_of(column: pa.Array, descending: bool = False) -> Iterator[np.ndarray]
     if pa.types.is_string(kind) or is_bytes(kind) or pa.types.is_decimal(kind):
         ranks = _ranks(column)
         yield ~ranks if descending else ranks
-    elif kind == pa.uint64() and not descending:  # as hashes are
+    elif kind == pa.uint64() and not descending:  # Hashes are of this kind.
         yield arrays.numbers(column)
     else:
         yield np.frombuffer(native.sort_words(column, descending), np.uint64)
@@ -41,7 +41,8 @@ class Sorter:
 
     def __init__(self, count: int) -> None:
         self.order = np.arange(count)
-        self.ties = np.ones(max(0, count - 1), bool)  # of each row with the one before
+        # This says whether each row ties with the one before.
+        self.ties = np.ones(max(0, count - 1), bool)
 
     def is_level(self, column: pa.Array) -> bool:
         """Whether rows that tie have equal values. That is far quicker to see than their order."""

@@ -23,7 +23,7 @@ from shardtool._core.memory import STEP_WORKER
 from shardtool._core.words import MB, format_size
 from shardtool._steps.costly.work import NO_ROW, Costly, Outcome
 
-_POLL = 0.05  # seconds
+_POLL = 0.05  # This is in seconds.
 _PATIENCE = 3  # An idle worker gets so many seconds to flush and close what the user opened.
 _FAR_ABOVE, _SLACK = 1.5, 32 * MB
 # Python would trust a cached module whose source was edited within the second, so none is written.
