@@ -45,27 +45,34 @@ class Batcher:
     def __call__(self, run: pa.RecordBatch, threads: int) -> Iterator[Batch]:
         """Flat columns are converted for the whole run. Lists and files depend on their batch."""
         leaves, size = list(leaves_of(run, self.nulls)), self.size or 1
-        whole = {
-            leaf.name: self._values(leaf)
-            for leaf in leaves
-            if not leaf.lengths and leaf.name not in self.media
-        }
-        others = {leaf.name: leaf.in_batches(size) for leaf in leaves if leaf.name not in whole}
+        whole: Batch = {}
+        others: dict[str, Iterator[Leaf]] = {}
+        for leaf in leaves:
+            if leaf.lengths or leaf.name in self.media:
+                others[leaf.name] = leaf.in_batches(size)
+            else:
+                whole |= self._values(leaf)
         for at in range(0, len(run), size):
-            own = {name: next(batches) for name, batches in others.items()}
-            batch = self.flattening(own) if self.flattening else {}
-            for leaf in leaves:
-                if leaf.name in whole:
-                    for name, values in whole[leaf.name].items():
-                        batch[name] = values[at : at + size]
-                elif leaf.name in self.media:
-                    batch |= _decoded(own[leaf.name], self.media[leaf.name], threads)
-                elif not (self.flattening and leaf.name in self.flattening.lists):
-                    batch |= self._values(own[leaf.name])
-            yield {
-                name: _tensor(values) if self.size else _tensor(values)[0]
-                for name, values in batch.items()
-            }
+            batch = {name: _tensor(values[at : at + size]) for name, values in whole.items()}
+            if others:
+                own = {name: next(batches) for name, batches in others.items()}
+                batch = self._in_order(batch | self._of_one_batch(own, threads), leaves)
+            yield batch if self.size else {name: values[0] for name, values in batch.items()}
+
+    def _of_one_batch(self, leaves: dict[str, Leaf], threads: int) -> Batch:
+        batch = self.flattening(leaves) if self.flattening else {}
+        for name, leaf in leaves.items():
+            if name in self.media:
+                batch |= _decoded(leaf, self.media[name], threads)
+            elif not (self.flattening and name in self.flattening.lists):
+                batch |= self._values(leaf)
+        return {name: _tensor(values) for name, values in batch.items()}
+
+    @staticmethod
+    def _in_order(batch: Batch, leaves: list[Leaf]) -> Batch:
+        """As the columns are ordered, each before its mask."""
+        names = (name for leaf in leaves for name in (leaf.name, leaf.name + MASK))
+        return {name: batch[name] for name in names if name in batch} | batch
 
     def _values(self, leaf: Leaf) -> Batch:
         values = {leaf.name: _texts(leaf) if leaf.is_text else self.padding.numbers(leaf)}
