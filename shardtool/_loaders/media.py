@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,7 @@ class Media:
     name: str
     kind: str
     leaf: str  # Hugging Face keeps a file's bytes in a field, beside its path.
+    is_planar: bool  # An image's memory then holds one channel after another.
 
     def decoded(self, files: pa.Array, threads: int) -> tuple[list[np.ndarray | None], np.ndarray]:
         """An array for each file, and the sample rates of sound. A null has None and 0."""
@@ -46,7 +48,8 @@ class Media:
             if self.kind == AUDIO:
                 return decoding.samples_of(data)
             if self.kind == IMAGE:
-                return np.asarray(decoding.upright_rgb(data)), 0
+                image = decoding.upright_rgb(data)
+                return _planes_of(image) if self.is_planar else np.asarray(image), 0
             return np.asarray(decoding.upright(data)).astype(np.int64), 0
 
     def shape_of(self, data: bytes) -> tuple[int, ...]:
@@ -79,14 +82,20 @@ class Media:
                 yield from islice((file.as_py() for files in own for file in files), count)
 
 
-def media_of(feed: Feed, names: Sequence[str]) -> dict[str, Media]:
+def _planes_of(image: Any) -> np.ndarray:
+    """Pillow takes the channels apart in half the time that NumPy needs to transpose them."""
+    planes = b"".join(image.tobytes("raw", channel) for channel in "RGB")
+    return np.frombuffer(planes, np.uint8).reshape(3, image.height, image.width).transpose(1, 2, 0)
+
+
+def media_of(feed: Feed, names: Sequence[str], is_planar: bool) -> dict[str, Media]:
     """By leaf. `names` are those of all that a batch holds without decoding."""
     found = {}
     for column in feed.plain:
         kind = item_type(column.type) if is_listlike(column.type) else column.type
         if kind in (pa.binary(), WRAPPED_FILE):
             leaf = column.name if kind == pa.binary() else f"{column.name}/bytes"
-            media = Media(column.name, "", leaf)
+            media = Media(column.name, "", leaf, is_planar)
             if held := _recorded_kind(feed, column.name) or _sniffed_kind(feed, media):
                 found[leaf] = replace(media, kind=held)
     if not found:

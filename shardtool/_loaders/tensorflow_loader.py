@@ -51,7 +51,7 @@ def make_dataset(
     Surroundings.here().check_dealt_once(ranks)
     passes = Passes(feed, sampling, epoch, skip_batches)
     padding = Padding.of(pad_to, pad_value, feed, leaves)
-    media = media_of(feed, [leaf.name for leaf in leaves]) if decode else {}
+    media = media_of(feed, [leaf.name for leaf in leaves], is_planar=False) if decode else {}
     handle = feed.handles[0]
     header = None if feed.quotas or media or sampling.bucket_by else handle.tfrecord_header
     if header and all(not leaf.lengths and not (leaf.shape and leaf.is_masked) for leaf in leaves):

@@ -38,7 +38,7 @@ class Batcher:
     ) -> "Batcher":
         leaves = empty_leaves(feed.plain, feed.nulls)
         padding = Padding.of(pad_to, pad_value, feed, leaves)
-        media = media_of(feed, [leaf.name for leaf in leaves]) if decode else {}
+        media = media_of(feed, [leaf.name for leaf in leaves], is_planar=True) if decode else {}
         flattening = Flattening.of(leaves, padding) if flatten else None
         return cls(size, feed.nulls, padding, media, flattening)
 
