@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+from shardtool._core.names import match_any
 from shardtool._options.columns import Columns
 from shardtool._steps.base import Step
 
@@ -13,7 +14,19 @@ def hints_of(steps: Sequence[Step], pinned: str | None) -> Columns:
         return tuple(each for step in steps if step.name == name for each in getattr(step, setting))
 
     kept, dropped = of("columns", "columns"), of("drop", "columns")
-    return Columns(kept, dropped, of("rename", "changes"), of("cast", "types"), pinned)
+    renamed, types = of("rename", "changes"), of("cast", "types")
+    return Columns(kept, dropped, renamed, types, pinned, _as_written(steps))
+
+
+def _as_written(steps: Sequence[Step]) -> tuple[str, ...]:
+    """The columns that `chat` takes, unless an earlier step looks into them as lists."""
+    seen: list[str] = []
+    for step in steps:
+        if step.name == "chat":
+            return tuple(name for name in (*step.reads, "tools") if not match_any(seen, [name]))
+        if step.name not in ("columns", "drop", "rename", "dedupe"):
+            seen += step.reads
+    return ()
 
 
 def limit_of(steps: Sequence[Step]) -> int | None:

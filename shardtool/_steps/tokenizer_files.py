@@ -87,7 +87,7 @@ def _definition(
     with _loading(name):
         document, folder = _opened(name, environment)
         config = _config_in(folder)
-        _follow(config, document)
+        _follow(config, folder, document)
         settings = document["model"].get(SETTINGS) or _settings(config, folder, document)
         if templates:
             settings["chat_templates"] = templates
@@ -197,7 +197,7 @@ def _ids_in(document: Document) -> dict[str, int]:
     return vocabulary | {each["content"]: each["id"] for each in document.get("added_tokens", ())}
 
 
-def _follow(config: Document, document: Document) -> None:
+def _follow(config: Document, folder: Folder, document: Document) -> None:
     """Apply the settings that transformers puts above those of tokenizer.json."""
     if not config:
         return
@@ -211,7 +211,23 @@ def _follow(config: Document, document: Document) -> None:
     adds_space = config.get("add_prefix_space")
     if splitter.get("type") == "ByteLevel" and adds_space is not None:
         splitter["add_prefix_space"] = adds_space
-    if kind.startswith("LlamaTokenizer") and document["model"].get("byte_fallback"):
+    if kind.startswith(("GPT2Tokenizer", "LlamaTokenizer")):
+        _rebuild(config, _json_in(folder, "config.json").get("model_type"), document)
+
+
+def _rebuild(config: Document, model_type: str | None, document: Document) -> None:
+    """These two classes split a text in their own way, whatever tokenizer.json says.
+
+    Many later models name one of them wrongly, and transformers then passes over the name.
+    """
+    kind, adds_space = config["tokenizer_class"], config.get("add_prefix_space")
+    if model_type not in (None, "gpt2", "llama"):
+        return
+    if kind.startswith("GPT2Tokenizer"):
+        as_bytes = {"type": "ByteLevel", "trim_offsets": True, "use_regex": True}
+        document["normalizer"] = None
+        document["pre_tokenizer"] = as_bytes | {"add_prefix_space": bool(adds_space)}
+    elif document["model"].get("byte_fallback"):
         scheme = "always" if config.get("legacy") else "first"
         document["normalizer"] = None
         document["pre_tokenizer"] = {

@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from shardtool._core.arrow.blocks import Scale
-from shardtool._core.arrow.schema import is_listlike, item_type
+from shardtool._core.arrow.schema import is_listlike, item_type, walk
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue, UsageError, import_extra
@@ -113,6 +113,7 @@ class Chat(TokenizerStep):
             drops_rows=skips,
             finds_bad_rows=True,
             is_slow=True,
+            notice=_struct_notice(before.plain(needs)),
         )
 
     def _column(self, before: Shape) -> str:
@@ -138,6 +139,18 @@ class Chat(TokenizerStep):
             )
         encoder_of(definition)
         return definition
+
+
+def _struct_notice(schema: pa.Schema) -> str:
+    def has_inner_struct(kind: pa.DataType) -> bool:
+        return sum(map(pa.types.is_struct, walk(kind))) > 2
+
+    if not (nested := [field.name for field in schema if has_inner_struct(field.type)]):
+        return ""
+    return (
+        f"chat: the objects in {listed(nested)} are structs, so the template sees their keys in "
+        "one order for all rows, and no key whose value is null. JSON text keeps each as it is."
+    )
 
 
 @frozen

@@ -20,6 +20,10 @@ def slot(number: int) -> str:
     return f"~^{number}^~"
 
 
+def _is_blank(content: Any) -> bool:
+    return isinstance(content, str) and not content.strip()
+
+
 class Outline:
     def __init__(self, messages: Iterable[Message], keeps_texts: bool) -> None:
         """With `keeps_texts`, each text stays, between two empty slots.
@@ -43,8 +47,9 @@ class Outline:
         calls = found.get("tool_calls")
         if calls and isinstance(calls, list):
             found["tool_calls"] = list(map(self._call, calls))
-        elif found.get("content") == "" and found["role"] == ASSISTANT:
-            found["content"] = self._slot("")
+        elif found["role"] == ASSISTANT and _is_blank(blank := found.get("content")):
+            # Even a blank answer needs a slot. A template either keeps its space, or trims it all.
+            found["content"] = self._slot("" if self._keeps_texts else str(blank))
         return found
 
     def _value(self, value: Any) -> Any:

@@ -27,9 +27,9 @@ from shardtool._steps.bad_rows import FAULTS, without_bad_rows
 from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
-from shardtool._steps.pack.cut import cut
+from shardtool._steps.pack.cut import cut_rows
 from shardtool._steps.pack.documents import SIZE, Documents, Measuring
-from shardtool._steps.pack.whole import SEQ_LENGTHS, whole
+from shardtool._steps.pack.whole import SEQ_LENGTHS, whole_rows
 from shardtool._steps.shape import Shape
 from shardtool._steps.tokenizer import IDS, LABELS, Tokenizer, tokenizer_of
 
@@ -172,9 +172,9 @@ class Pack(Step):
         splits, parts, lost = by_split(rows, list(execution.splits), execution.workers), [], 0
         for own in (each for each in splits if len(each.rows)):
             if self.whole:
-                piece, rest = whole(own.rows, documents, self.length, execution.workers), 0
+                piece, rest = whole_rows(own.rows, documents, self.length, execution.workers), 0
             else:
-                piece, rest = cut(own.rows, documents, schema, execution.context)
+                piece, rest = cut_rows(own.rows, documents, schema, execution.context)
             if rest and not piece.rows and own.split and not environment.base:
                 raise DataError(
                     f"The split {own.split} has {counted(rest, 'token')}, too few for a row of "

@@ -15,7 +15,9 @@ from shardtool._steps.pack.documents import SIZE, Documents
 _STRIDE = 1 << 18  # A read can start at a document about every so many tokens.
 
 
-def cut(rows: Rows, documents: Documents, schema: pa.Schema, context: Context) -> tuple[Piece, int]:
+def cut_rows(
+    rows: Rows, documents: Documents, schema: pa.Schema, context: Context
+) -> tuple[Piece, int]:
     """With the number of tokens that are left over. The rows are cut only as they are read."""
     row_edges, token_edges, rows_before, total = [], [], 0, 0
     for batch in rows.only([SIZE.name]).read(context):

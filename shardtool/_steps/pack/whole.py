@@ -26,12 +26,9 @@ _WINDOW = 1 << 17  # So many documents are packed together. It decides the bytes
 _STRIDE = 64  # A read can start at every so many rows.
 
 
-def whole(rows: Rows, documents: Documents, length: int, workers: Workers) -> Piece:
-    windows = [
-        rows.only([SIZE.name]).between(at, min(len(rows), at + _WINDOW))
-        for at in range(0, len(rows), _WINDOW)
-    ]
-    tasks = [(each, number * _WINDOW) for number, each in enumerate(windows)]
+def whole_rows(rows: Rows, documents: Documents, length: int, workers: Workers) -> Piece:
+    sizes, starts = rows.only([SIZE.name]), range(0, len(rows), _WINDOW)
+    tasks = [(sizes.between(at, min(len(rows), at + _WINDOW)), at) for at in starts]
     workers.reporter.step("Packing", rows=len(rows))
     pieces, counts, tokens, firsts = zip(*workers.map(partial(_placed, length), tasks), strict=True)
     places = as_rows(pieces, pa.schema([_ROW]), "the packed rows")
