@@ -16,7 +16,7 @@ CHATML = (
 def saved_tokenizer(folder="model", template=CHATML, **config):
     """As `save_pretrained` leaves one. Its tokens are bytes and a few words, and <eos> is 0."""
     marks = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
-    words = ["the", "quick", "dog", "lazy", "user", "assistant", "Ġthe", "Ġdog", "ĊĊ"]
+    words = ["Ġthe", "Ġdog", "the", "quick", "dog", "lazy", "user", "assistant", "ĊĊ"]
     merges = [(word[:at], word[at]) for word in words for at in range(1, len(word))]
     tokens = [*SPECIAL, *marks, *map("".join, merges)]
     as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}

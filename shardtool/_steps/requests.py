@@ -19,11 +19,15 @@ def hints_of(steps: Sequence[Step], pinned: str | None) -> Columns:
 
 
 def _as_written(steps: Sequence[Step]) -> tuple[str, ...]:
-    """The columns that `chat` takes, unless an earlier step looks into them as lists."""
+    """The input's columns that `chat` takes, unless an earlier step looks into them as lists."""
     seen: list[str] = []
+    old_names: dict[str, str] = {}
     for step in steps:
         if step.name == "chat":
-            return tuple(name for name in (*step.reads, "tools") if not match_any(seen, [name]))
+            wanted = {name: old_names.get(name, name) for name in (*step.reads, "tools")}
+            return tuple(old for new, old in wanted.items() if not match_any(seen, [new, old]))
+        if step.name == "rename":
+            old_names |= {new: old_names.get(old, old) for old, new in getattr(step, "changes", ())}
         if step.name not in ("columns", "drop", "rename", "dedupe"):
             seen += step.reads
     return ()

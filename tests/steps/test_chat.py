@@ -171,7 +171,7 @@ def test_a_template_may_trim_and_drop_earlier_reasoning():
 @pytest.mark.parametrize(
     ("body", "problem"),
     [
-        ("<|{{ m.role }}|>{{ m.content | upper | reverse }}<|end|>", "cannot be told for sure"),
+        ("<|{{ m.role }}|>{{ m.content[:2] }}<|end|>", "cannot be told for sure"),
         ("{% if m.role == 'user' %}{{ m.content }}{% endif %}", "cannot be told for sure"),
         ("{% generation %}{{ m.content }}<eos>{% endgeneration %}", "puts message 1 inside one"),
         ("{{ raise_exception('no such role') }}", r"fails on it \(no such role\)"),
@@ -269,7 +269,7 @@ def test_where_the_template_comes_from():
     ]:
         with misused(problem):
             opening(step)
-    with misused("would replace labels"):
+    with misused("would replace 'labels'"):
         opening(labels=1)
 
 

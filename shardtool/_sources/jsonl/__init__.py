@@ -264,7 +264,9 @@ def settle(scans: list[Scanned], request: Request) -> None:
     old = shapes.from_json(earlier.conventions.get(_KEY, {})) if earlier else {}
     known = shapes.merge_fields(old, own)
     fields = {key: known[key] for key in own}
-    as_written = _as_written(fields, request)
+    # A struct gives all rows one order of keys and one type of number, and cannot tell a null from
+    # an absent key. So a step that must see each row's own spelling gets JSON text.
+    as_written = [key for key in fields if key in request.columns.as_written]
     cast = frozenset(cast_columns(request, list(fields))).union(as_written)
     changed = [key for key in fields if shapes.becomes_text(old.get(key), fields[key])]
     if earlier and request.is_appending and (clashing := [k for k in changed if k not in cast]):
@@ -282,22 +284,6 @@ def settle(scans: list[Scanned], request: Request) -> None:
     finish, item = _Typing(fields, cast), widest_item(schema)
     for scan in scans:
         give_types(scan, schema, finish, scan.findings[1] * item)
-
-
-def _as_written(fields: dict[str, Shape], request: Request) -> list[str]:
-    """The columns to keep as JSON text, for a step that must see each row's own spelling.
-
-    A struct gives all rows one order of keys and one type of number, and cannot tell a null from
-    an absent key. That does no harm to a list of objects that hold only texts.
-    """
-
-    def holds_only_texts(shape: Shape) -> bool:
-        item = shape[0] if isinstance(shape, list) else None
-        return isinstance(item, dict) and all(each in (None, {"string"}) for each in item.values())
-
-    renamed = dict(request.columns.rename)
-    wanted = (key for key in fields if renamed.get(key, key) in request.columns.as_written)
-    return [key for key in wanted if fields[key] is not None and not holds_only_texts(fields[key])]
 
 
 @frozen

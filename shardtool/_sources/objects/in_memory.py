@@ -1,5 +1,6 @@
 """A few rows from a Python caller as Arrow columns, with no scratch. This is for serving."""
 
+import json
 from collections.abc import Container, Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -8,7 +9,8 @@ import pyarrow as pa
 
 from shardtool._core.arrow import ragged
 from shardtool._core.arrow.conform import conform
-from shardtool._core.arrow.schema import plain_type, true_type
+from shardtool._core.arrow.schema import is_nested, plain_type, true_type
+from shardtool._core.arrow.structs import without_nulls
 from shardtool._core.errors import DataError, UsageError
 from shardtool._sources.objects import tables, values
 
@@ -16,21 +18,47 @@ _PLAIN = (float, str, bool, bytes)
 _ALL_AT_ONCE = 2**40
 
 
-def columns_of(given: Any, wanted: Container[str], where: str) -> tuple[dict[str, pa.Array], int]:
-    """The wanted columns and their length. A dict is one row, as it is among other rows."""
+def columns_of(
+    given: Any, wanted: Container[str], where: str, as_json: Container[str] = ()
+) -> tuple[dict[str, pa.Array], int]:
+    """The wanted columns and their length. A dict is one row, as it is among other rows.
+
+    Nested values in the columns `as_json` become JSON text.
+    """
     if isinstance(given, Mapping):
-        return _of_rows([given], wanted, where), 1
+        return _of_rows([given], wanted, where, as_json), 1
     if tables.is_table(given):
-        return _of_table(given, wanted, where)
+        found, count = _of_table(given, wanted, where)
+        nested = [name for name in found if name in as_json and is_nested(found[name].type)]
+        return found | {name: _json_of_structs(found[name]) for name in nested}, count
     rows = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(row, Mapping) for row in rows):
         raise UsageError(f"{where} must be a dict, a list of dicts or a table.")
-    return _of_rows(rows, wanted, where), len(rows)
+    return _of_rows(rows, wanted, where, as_json), len(rows)
 
 
-def _of_rows(rows: list[Mapping], wanted: Container[str], where: str) -> dict[str, pa.Array]:
+def _of_rows(
+    rows: list[Mapping], wanted: Container[str], where: str, as_json: Container[str]
+) -> dict[str, pa.Array]:
     names = dict.fromkeys(name for row in rows for name in row if name in wanted)
-    return {name: _column([row.get(name) for row in rows], name, where) for name in names}
+    found = {}
+    for name in names:
+        build = _json_column if name in as_json else _column
+        found[name] = build([row.get(name) for row in rows], name, where)
+    return found
+
+
+def _json_column(given: list[Any], name: str, where: str) -> pa.Array:
+    try:
+        texts = [each if isinstance(each, str | None) else json.dumps(each) for each in given]
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{where}, column {name!r}: {error}.") from None
+    return pa.array(texts, pa.string())
+
+
+def _json_of_structs(column: pa.Array) -> pa.Array:
+    texts = (json.dumps(without_nulls(each), default=str) for each in column.to_pylist())
+    return pa.array(texts, pa.string())
 
 
 def _column(given: list[Any], name: str, where: str) -> pa.Array:

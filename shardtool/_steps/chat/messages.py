@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from shardtool._core.arrow.structs import without_nulls
+
 Message = dict[str, Any]
 
 ASSISTANT = "assistant"
@@ -36,7 +38,7 @@ def tools_of(value: Any) -> list[Message] | None:
     if not (tools := _parsed(value, "its tools") if value else None):
         return None
     if isinstance(tools, list) and not isinstance(value, str):
-        tools = [_parsed(t, "a tool") if isinstance(t, str) else _without_nulls(t) for t in tools]
+        tools = [_parsed(t, "a tool") if isinstance(t, str) else without_nulls(t) for t in tools]
     if not isinstance(tools, list) or not all(isinstance(each, dict) for each in tools):
         raise BadConversation("its tools are no list of objects")
     return tools
@@ -49,13 +51,6 @@ def _parsed(value: Any, subject: str) -> Any:
         raise BadConversation(f"{subject} cannot be read as JSON ({error})") from None
 
 
-def _without_nulls(value: Any) -> Any:
-    """A struct has the keys of all rows, and those that this row lacked are null."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
 def _message(given: Any, number: int, is_json: bool) -> Message:
     if not isinstance(given, dict):
         raise BadConversation(f"message {number} is not an object")
@@ -63,7 +58,7 @@ def _message(given: Any, number: int, is_json: bool) -> Message:
     if len(message) == 2 and type(message.get("content")) is type(message.get("role")) is str:
         return _with_known_role(message, number)
     if not is_json:
-        message = _without_nulls(message)
+        message = without_nulls(message)
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)
     if not isinstance(message.get("role"), str):
