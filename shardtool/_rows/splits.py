@@ -76,10 +76,14 @@ def filtered(rows: Rows, mask: Rows, context: Context) -> Rows:
     return beside(left, starts, left.selection.changed())
 
 
-def ordered(rows: Rows, key: Key, splits: Names, workers: Workers) -> Rows:
-    """Sorted within each split, with the splits one after the other."""
+def ordered(rows: Rows, key: Key, splits: Names, workers: Workers, spent: Names = ()) -> Rows:
+    """Sorted within each split, with the splits one after the other.
+
+    The `spent` columns are needed only for the order, and are left out if others remain.
+    """
     rows = without(rows, GROUP_START)
-    kept = without(rows, SPLIT).schema.names
+    every = without(rows, SPLIT).schema.names
+    kept = [name for name in every if name not in spent] or every
     rows = _with_split_column(rows, splits) if splits else rows
     key = replace(key, by_split=bool(splits))
     found = partition(rows, key, splits or [None], kept, workers)

@@ -29,7 +29,9 @@ from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.environment import Environment
 from shardtool._steps.execution import Execution
 from shardtool._steps.ordering import (
+    ON_APPENDS,
     ORDER_HELP,
+    Group,
     in_key_order,
     patterns_in,
     sort_columns,
@@ -68,11 +70,14 @@ class Collect(Step):
             raise UsageError("collect names only the key, which has one value in a group.")
         known = before.grouping or Key()
         is_grouped = known.group_by == key.group_by and key.sort_by in ((), known.sort_by)
+        # If the step before made the groups, this one does its sort, and carries fewer columns.
+        follows_group = is_grouped and isinstance(before.history[-1], Group)
+        sort = known if follows_group else None if is_grouped else key
         as_lists = frozenset([*found, *(PREFIX + name for name in found)])
         lists = _Lists(as_lists, self.last or 2**62, self.least or 1)
 
         def run(rows: Rows, execution: Execution) -> Rows:
-            rows = rows if is_grouped else in_key_order(key, rows, execution)
+            rows = in_key_order(sort, rows, execution) if sort else rows
             return _collected(lists, rows, execution)
 
         def serve(wanted: list[str]) -> Change:
@@ -89,9 +94,12 @@ class Collect(Step):
             run,
             {name: (name, *keys) for name in before.names},
             serve,
-            sorts=not is_grouped,
+            keys=(*sort.group_by, *dict(sort.sort_by)) if sort else (),
+            sorts=sort is not None,
+            replaces_previous=follows_group,
             drops_rows=True,
             is_slow=True,
+            notice=ON_APPENDS if follows_group and environment.base else "",
         )
 
 
@@ -151,10 +159,10 @@ class _Lists:
             context.advance(len(batch), 0)
             stops, sizes = edges[1:], np.diff(edges)
             lengths = np.minimum(sizes, self.last) * (sizes >= self.least)
-            is_kept = np.repeat(stops - lengths, np.diff(edges.clip(0, len(batch)))) <= np.arange(
-                len(batch)
-            )
-            held.append(batch if is_kept.all() else batch.filter(pa.array(is_kept)))
+            starts = np.repeat(stops - lengths, np.diff(edges.clip(0, len(batch))))
+            is_kept = starts <= np.arange(len(batch))
+            mask = arrays.from_numbers(is_kept, pa.bool_(), None)
+            held.append(batch if is_kept.all() else batch.filter(mask))
             if len(ended := lengths[(stops <= len(batch)) & (lengths > 0)]):
                 rows, held = arrays.one_batch(held), []
                 yield self.as_lists(rows[: ended.sum()], ended)

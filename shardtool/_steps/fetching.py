@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardtool._core.arrow import arrays
 from shardtool._core.arrow.blocks import Scale
+from shardtool._core.arrow.conform import nulls
 from shardtool._core.runtime.context import Context
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._rows.materialise import Workers, in_tasks, materialise, task_count
@@ -49,8 +50,10 @@ def fetched(table: Rows, found: Rows, workers: Workers) -> Rows:
 
 
 def whole(table: Rows, context: Context) -> pa.RecordBatch:
-    batches = list(table.read(context))
-    return arrays.one_batch(batches or [pa.RecordBatch.from_pylist([], table.selection.plain)])
+    if len(table):
+        return arrays.one_batch(list(table.read(context)))
+    schema = table.selection.plain
+    return pa.record_batch([nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def take(table: pa.RecordBatch, found: np.ndarray) -> pa.RecordBatch:

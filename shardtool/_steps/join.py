@@ -147,9 +147,9 @@ class _Joining:
             mask = lookup.absent(found, workers, is_wanted=self.how == "anti")
             rows, found = execution.kept(rows, mask, Join.name), masked(found, mask)
             unmatched = len(rows) if self.how == "anti" else count - len(rows)
-        if self.new:
-            added = fetching.fetched(table.only([field.name for field in self.new]), found, workers)
-            rows = beside(rows, added, rows.selection.changed(self.new))
+        if new := [field for field in self.new if field.name in execution.wanted]:
+            added = fetching.fetched(table.only([field.name for field in new]), found, workers)
+            rows = beside(rows, added, rows.selection.changed(new))
         self.other.check_unchanged()
         if unmatched and self.how != "anti":
             execution.tell(

@@ -17,6 +17,7 @@ from shardtool._steps.shape import Shape
 
 _DESCENDING = ":desc"
 _DIRECTION = re.compile(r":(?:asc|(desc))(?=,|\Z)", re.IGNORECASE)
+ON_APPENDS = "The new rows are put in order by themselves, and follow the older ones."
 ORDER_HELP = "COL:desc descends. NaN follows the numbers, and null comes last."
 
 
@@ -87,7 +88,6 @@ def _sorting(
     step: Step, before: Shape, key: Key, environment: Environment, replaces_previous: bool = False
 ) -> StepPlan:
     after = replace(before, grouping=key if key.group_by else None)
-    notice = "The new rows are put in order by themselves, and follow the older ones."
     return StepPlan(
         step,
         after,
@@ -95,7 +95,7 @@ def _sorting(
         keys=(*key.group_by, *dict(key.sort_by)),
         sorts=True,
         replaces_previous=replaces_previous,
-        notice=notice if environment.base else "",
+        notice=ON_APPENDS if environment.base else "",
     )
 
 
@@ -103,7 +103,8 @@ def in_key_order(key: Key, rows: Rows, execution: Execution) -> Rows:
     """A dry run needs only the number of the rows, so it leaves them as they are."""
     if execution.is_dry:
         return rows
-    return ordered(rows, key, list(execution.splits), execution.workers)
+    spent = [name for name, _ in key.sort_by if name not in execution.wanted]
+    return ordered(rows, key, list(execution.splits), execution.workers, spent)
 
 
 def _directions(order: Sequence[str]) -> list[tuple[str, bool]]:

@@ -17,6 +17,7 @@ from helpers import (
     parquet,
     read,
     refused,
+    tensor,
 )
 
 import shardtool
@@ -90,6 +91,18 @@ def test_either_side_may_be_empty(either_way):
     assert not len(joined(EVENTS, nothing, "on=item how=inner", allow_empty=True))
     steps = ["where id < 0", f"join {parquet('items.parquet', ITEMS)} on=item"]
     assert not len(converted(EVENTS, steps=steps, allow_empty=True))
+
+
+def test_nested_columns_are_null_where_nothing_matches(either_way):
+    right = {"item": [3, 1], "t": tensor(np.arange(4).reshape(2, 2)), "s": [{"a": 1}, {"a": None}]}
+    found = joined(EVENTS, right, "on=item")[:4].to_pydict()
+    assert found["t"] == [[2, 3], None, None, [0, 1]]
+    assert found["s"] == [{"a": None}, None, None, {"a": 1}]
+
+
+def test_the_other_input_may_be_in_s3(bucket):
+    shardtool.convert(pa.table(ITEMS), url := f"s3://{bucket.name}/items")
+    assert converted(EVENTS, steps=[f"join {url} on=item"])["name"].to_pylist() == NAMES
 
 
 def test_names_that_differ_or_clash():
