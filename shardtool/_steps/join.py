@@ -142,7 +142,7 @@ class _Joining:
             raise self._refusal(table, error, workers.context) from None
         if self.how == "left":
             batches = (arrays.numbers(batch.column(0)) for batch in found.read(workers.context))
-            unmatched = sum(np.count_nonzero(own == lookup.ABSENT) for own in batches)
+            unmatched = sum(int(np.count_nonzero(own == lookup.ABSENT)) for own in batches)
         else:
             mask = lookup.absent(found, workers, is_wanted=self.how == "anti")
             rows, found = execution.kept(rows, mask, Join.name), masked(found, mask)

@@ -59,7 +59,7 @@ class OtherInput:
             rows = Rows(source.rows.parts, source.rows.selection.checked())
             return cls(public_url(path), rows, inputs.files, workers)
 
-        return environment.once((cls, path, tuple(patterns)), load)
+        return environment.once(("other input", path, tuple(patterns)), load)
 
     @property
     def names(self) -> list[str]:
