@@ -2,8 +2,8 @@
 
     python scripts/bench_joins.py build/bench-joins --peers PYTHON [--scale 0.1]
 
-PYTHON needs duckdb, datatrove, pyarrow, regex, spacy, tokenizers and xxhash<4. datatrove would take
-many minutes for all the documents, so it gets a part of them and is compared by documents a second.
+PYTHON needs duckdb, datatrove, pyarrow, regex, spacy, tokenizers and xxhash<4. datatrove would
+take many minutes for all the documents, so by default both sides are compared on a tenth of them.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 CORES = len(os.sched_getaffinity(0))
 MEMORY = "512MB"
@@ -100,8 +101,16 @@ def datatrove_minhash(source: Path, output: Path) -> None:
 PEERS = {"DuckDB": duckdb_join, "datatrove": datatrove_minhash}
 
 
-def timed(command: list, output: Path, runs: int) -> tuple[float, int, int]:
-    """The least seconds, the peak memory, and the rows that were written."""
+class Timed(NamedTuple):
+    seconds: float  # This is the quickest run.
+    peak: int
+    rows: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak / 1e6:.0f} MB, {self.rows:,} rows written"
+
+
+def timed(command: list, output: Path, runs: int) -> Timed:
     import pyarrow.parquet as pq
     from measure import measure
 
@@ -113,7 +122,7 @@ def timed(command: list, output: Path, runs: int) -> tuple[float, int, int]:
             sys.exit(found[-1].messages)
     rows = sum(pq.read_metadata(path).num_rows for path in output.glob("*.parquet"))
     shutil.rmtree(output)
-    return min(each.seconds for each in found), max(each.peak for each in found), rows
+    return Timed(min(each.seconds for each in found), max(each.peak for each in found), rows)
 
 
 def made(folder: Path, make, *arguments) -> Path:
@@ -138,31 +147,27 @@ def main() -> None:
     args = parser.parse_args()
     folder, output = args.dir.resolve() / f"scale-{args.scale:g}", args.dir.resolve() / "out"
 
-    def compare(job: str, floor: int, ours: list, peer: str, source: Path, share: float) -> None:
-        command = [sys.executable, "-m", "shardtool", "convert", *ours, "--max-memory", MEMORY]
-        seconds, peak, rows = timed([*command, "-o"], output, args.runs)
-        runs = 1 if peer == "datatrove" else args.runs
-        theirs, their_peak, their_rows = timed([args.peers, __file__, peer, source], output, runs)
-        print(
-            f"{job}: {theirs / share / seconds:.2f}x {peer} (floor {floor}x)\n"
-            f"  shardtool: {seconds:.1f} s, {peak / 1e6:.0f} MB, {rows:,} rows written\n"
-            f"  {peer}: {theirs:.1f} s, {their_peak / 1e6:.0f} MB, {their_rows:,} rows written"
-            + (f", for {share:.0%} of the input" if share < 1 else ""),
-            flush=True,
-        )
+    def ours(source: Path, step: str) -> Timed:
+        command = [sys.executable, "-m", "shardtool", "convert", source, "--step", step]
+        return timed([*command, "--max-memory", MEMORY, "-o"], output, args.runs)
+
+    def compare(job: str, floor: int, own: Timed, peer: str, source: Path, runs: int) -> None:
+        other = timed([args.peers, __file__, peer, source], output, runs)
+        print(f"{job}: {other.seconds / own.seconds:.2f}x {peer} (floor {floor}x)")
+        print(f"  shardtool: {own}\n  {peer}: {other}", flush=True)
 
     for name, items in ITEMS.items():
         if re.search(args.only, job := f"events joined with {name}"):
             source = made(folder / f"join-{items}", make_join, items, args.scale)
-            step = f"join '{source / 'items.parquet'}' on=item_id"
-            compare(job, 1, [source / "events.parquet", "--step", step], "DuckDB", source, 1)
-    count, share = int(DOCUMENTS * args.scale), args.datatrove_share
-    if re.search(args.only, job := f"near duplicates among {count:,} documents"):
-        every, part = (
-            made(folder / f"documents-{size}", make_documents, size)
-            for size in (count, int(count * share))
-        )
-        compare(job, 5, [every, "--step", "dedupe text near=0.8"], "datatrove", part, share)
+            own = ours(source / "events.parquet", f"join '{source / 'items.parquet'}' on=item_id")
+            compare(job, 1, own, "DuckDB", source, args.runs)
+    if re.search(args.only, job := "near duplicates"):
+        count, step = int(DOCUMENTS * args.scale), "dedupe text near=0.8"
+        fewer = int(count * args.datatrove_share)
+        every, part = (made(folder / f"documents-{n}", make_documents, n) for n in (count, fewer))
+        compare(f"{job} among {fewer:,} documents", 5, ours(part, step), "datatrove", part, 1)
+        if fewer < count:
+            print(f"  shardtool, on all {count:,}: {ours(every, step)}")
 
 
 if __name__ == "__main__":
