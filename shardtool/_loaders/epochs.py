@@ -35,7 +35,7 @@ class Position:
 
     epoch: int = 0
     passes: int = 0
-    worker: int = 0
+    worker: int = 0  # This is its turn among the workers, which is usually its id.
     workers: int = 1
     batch_rows: int = 1  # by which rows are dealt; for single rows, that of whoever batches them
     stages: tuple[tuple[int, int], ...] = ()  # a number of ranks, and the rows that each then read

@@ -98,13 +98,16 @@ class TorchLoader(torch.utils.data.IterableDataset):
         around.check_dealt_once(ranks)
         epoch, passes = self._counters.next_pass(rank, worker)
         resumed, self._resumed = self._resumed, None
+        rows, turn = int(self._sampling.batch_size or around.batch_size or 1), worker
         if around.lightning_epoch is not None and not self._counters.is_chosen:
             # It never calls set_epoch. A worker that lasts sees the epoch in which it started.
             epoch, passes = around.lightning_epoch + self._passes_as_worker, 0
-            resumed = resumed if resumed and resumed.epoch >= epoch else None
+            if resumed and resumed.epoch < epoch:
+                # StatefulDataLoader goes on with the worker after the one that ended that epoch.
+                batches = -(-len(self) // (1 if self._sampling.batch_size else rows))
+                resumed, turn = None, (worker - batches) % workers
         self._passes_as_worker += bool(info)
-        rows = self._sampling.batch_size or around.batch_size or 1
-        position = Position(epoch, passes, worker, workers, int(rows))
+        position = Position(epoch, passes, turn, workers, rows)
         if resumed:
             self._check_resumed(resumed, position)
         self._position = position = (resumed or position).on_ranks(ranks)
@@ -114,11 +117,7 @@ class TorchLoader(torch.utils.data.IterableDataset):
     def _check_resumed(self, saved: Position, own: Position) -> None:
         if get_worker_info() and not self._was_resumed_in_worker:
             raise UsageError(_USE_STATEFUL)
-        if (saved.worker, saved.workers, saved.batch_rows) != (
-            own.worker,
-            own.workers,
-            own.batch_rows,
-        ):
+        if (saved.workers, saved.batch_rows) != (own.workers, own.batch_rows):
             raise UsageError(
                 f"This state is of a DataLoader with {counted(saved.workers, 'worker')} and "
                 f"batches of {counted(saved.batch_rows, 'row')}. Resume with the same."

@@ -86,7 +86,7 @@ def test_hugging_faces_trainer():
     assert_exact(right[0]), assert_exact(right[1]), assert_refused(wrong)
 
 
-@pytest.mark.parametrize("way", [{"workers": None}, {"workers": 2, "lasts": True}, {"workers": 1}])
+@pytest.mark.parametrize("way", [{"workers": None}, {"workers": 2, "lasts": True}, {"workers": 3}])
 def test_lightning_and_its_checkpoints(way):
     # An epoch has five steps, of which the fifth is short.
     rows_done = {"step=2": 96, "step=5": 210, "epoch=0": 210, "step=8": 354}
