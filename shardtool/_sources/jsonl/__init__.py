@@ -55,7 +55,7 @@ def _scan(file: InputFile, request: Request, context: Context, quiet: bool) -> S
 
     def parse(chunk: Chunk | Objects, limit: int | None) -> tuple[pa.RecordBatch, dict[str, Shape]]:
         lines, expected = _lines_of(chunk), known
-        if arrays.lengths(lines).max() * max(JSON_MARKS.values()) > HEAVY_ROW:
+        if int(arrays.lengths(lines).max()) * max(JSON_MARKS.values()) > HEAVY_ROW:
             heaviest.append(int(_line_weights(lines).max()))
         if chunk.data.count(b"{") > len(lines):
             most_objects.append(pc.max(pc.count_substring(lines, "{")).as_py())
