@@ -100,10 +100,12 @@ class Demand:
     def refusal(self, problem: str = "") -> ShardtoolError:
         """Its figure allows for the heaviest row that the input may hold, so that it works."""
         bound, sure = self._most("heaviest_bound"), self
-        if bound or any(step.row_copies for step in self.steps):
+        is_costly = any(step.row_copies for step in self.steps)
+        if bound or is_costly:
             sure = replace(self.with_row(bound), is_cautious=True)
         advice = f"Use --max-memory {sure.least // MB}MB or more."
-        if bound and self.budget.memory < self.least < sure.least:
+        # The lower figure leaves out a costly step, so it is no help for a row that was met.
+        if bound and not (problem and is_costly) and self.budget.memory < self.least < sure.least:
             advice += (
                 f" Unless a row is as large as a page of the file, {self.least // MB}MB will do."
             )

@@ -37,8 +37,9 @@ class TokenizerStep(Step):
 
     def libraries(self, environment: Environment) -> Terms:
         definition = self.definition(environment)
+        library = TOKENIZER_LIBRARY + tokenizer_of(definition).memory
         copies = TOKENIZER_COPIES * len(definition)
-        return {"tokenizers": TOKENIZER_LIBRARY, tokenizer_name(definition): copies}
+        return {"tokenizers": library, tokenizer_name(definition): copies}
 
     def fingerprint(self, environment: Environment) -> Any:
         return tokenizer_name(self.definition(environment))

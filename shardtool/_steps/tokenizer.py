@@ -17,6 +17,7 @@ from shardtool._core.errors import TooHeavy, import_extra
 from shardtool._core.memory import OLDER_TOKENIZING_COPIES, TOKENIZING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB, format_size
+from shardtool._steps.word_cache import WORD_CACHE, WordCache, parts_at_spaces
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ _ONE_LONG_TEXT = threading.Lock()
 class Tokenizer:
     def __init__(self, definition: bytes) -> None:
         library = import_extra("tokenizers", "text", "A tokenizer")
-        self.settings, self.special_ids = _settings_and_special_ids(definition)
+        self.settings, self.special_ids, is_by_word = _facts_of(definition)
         loaded = library.Tokenizer.from_str(definition.decode())
         splits_special = self.settings.get("split_special_tokens", False)
         self._is_compiled = hasattr(loaded, "compile")
@@ -47,6 +48,15 @@ class Tokenizer:
         self.token_to_id, self.id_to_token = loaded.token_to_id, loaded.id_to_token
         self.decode = partial(loaded.decode, skip_special_tokens=False)
         self.copies = TOKENIZING_COPIES if self._is_compiled else OLDER_TOKENIZING_COPIES
+        encode = partial(self._encoded, add_special_tokens=False)
+        self._words = WordCache(encode) if is_by_word and not self._is_compiled else None
+        self.memory = WORD_CACHE if self._words else 0
+        # It puts these ids before and after every text.
+        whole, bare = self._encode(["a"])[0].ids, self.ids_of("a")
+        at = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
+        self._opening, self._closing = whole[:at], whole[at + len(bare) :]
+        if not bare or whole != [*self._opening, *bare, *self._closing]:
+            self._words, self._closing = None, []
 
     @property
     def named_tokens(self) -> dict[str, str]:
@@ -58,29 +68,40 @@ class Tokenizer:
         """Of its end token, or else of the one that it puts after every text, such as [SEP]."""
         if token := self.named_tokens.get("eos_token"):
             return self.token_to_id(token)
-        (whole,), bare = self._encode(["a"]), self.ids_of("a")
-        return whole.ids[-1] if bare and whole.ids[-len(bare) :] != bare else None
+        return self._closing[-1] if self._closing else None
 
     def ids_of(self, text: str) -> list[int]:
         """Without the tokens that it puts around a text."""
         return self._encode([text], add_special_tokens=False)[0].ids
 
     def encode(self, texts: list[str], add_special_tokens: bool = True) -> pa.Array:
+        if self._words is None:
+            lengths, ids = self._encoded(texts, add_special_tokens)
+        else:
+            lengths, ids = self._words.encode(texts)
+            if add_special_tokens and (around := self._opening + self._closing):
+                edges = arrays.edges_of(lengths)
+                places = [edges[:-1]] * len(self._opening) + [edges[1:]] * len(self._closing)
+                ids = np.insert(ids, np.ravel(places, "F"), np.tile(around, len(texts)))
+                lengths = lengths + len(around)
+        return arrays.make_list(TOKENS, lengths, pa.array(ids), None)
+
+    def _encoded(self, texts: list[str], add_special_tokens: bool) -> tuple[np.ndarray, np.ndarray]:
         encodings = self._encode(texts, add_special_tokens=add_special_tokens)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         if self._is_compiled and lengths.sum() > _LONG_TEXT * len(texts):
-            ids = np.concatenate([np.from_dlpack(e.ids_dlpack) for e in encodings], dtype=np.int32)
-        else:
-            every = chain.from_iterable(each.ids for each in encodings)
-            ids = np.fromiter(every, np.int32, lengths.sum())
-        return arrays.make_list(TOKENS, lengths, pa.array(ids), None)
+            each = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            return lengths, np.concatenate(each, dtype=np.int32)
+        every = chain.from_iterable(encoding.ids for encoding in encodings)
+        return lengths, np.fromiter(every, np.int32, lengths.sum())
 
 
-def _settings_and_special_ids(definition: bytes) -> tuple[dict[str, Any], dict[str, int]]:
+def _facts_of(definition: bytes) -> tuple[dict[str, Any], dict[str, int], bool]:
+    """Its settings, the ids of its special tokens, and whether it can go word by word."""
     document = json.loads(definition)
     added = document.get("added_tokens", ())
     special = {each["content"]: each["id"] for each in added if each.get("special")}
-    return document["model"].get(SETTINGS, {}), special
+    return document["model"].get(SETTINGS, {}), special, parts_at_spaces(document)
 
 
 tokenizer_of = lru_cache(4)(Tokenizer)

@@ -31,6 +31,10 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SWITCHES = ("split_special_tokens", "sanitize_control_tokens")
 # These classes of transformers take a tokenizer.json as it is, and the others build their own.
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_CLASS_TOKENS = {
+    "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
+    "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+}
 _BERT_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -87,7 +91,9 @@ def _definition(
     with _loading(name):
         document, folder = _opened(name, environment)
         config = _config_in(folder)
-        _follow(config, folder, document)
+        if own_class := _own_class(config, folder):
+            config = _CLASS_TOKENS[own_class] | config
+        _follow(config, own_class, document)
         settings = document["model"].get(SETTINGS) or _settings(config, folder, document)
         if templates:
             settings["chat_templates"] = templates
@@ -197,13 +203,24 @@ def _ids_in(document: Document) -> dict[str, int]:
     return vocabulary | {each["content"]: each["id"] for each in document.get("added_tokens", ())}
 
 
-def _follow(config: Document, folder: Folder, document: Document) -> None:
+def _own_class(config: Document, folder: Folder) -> str | None:
+    """The class of transformers that builds this tokenizer, if it is one of _CLASS_TOKENS.
+
+    Many later models name one of them wrongly, and transformers then passes over the name.
+    """
+    kind = (config.get("tokenizer_class") or "").removesuffix("Fast")
+    if kind not in _CLASS_TOKENS:
+        return None
+    model_type = _json_in(folder, "config.json").get("model_type")
+    return kind if model_type in (None, "gpt2", "llama") else None
+
+
+def _follow(config: Document, own_class: str | None, document: Document) -> None:
     """Apply the settings that transformers puts above those of tokenizer.json."""
     if not config:
         return
     _add_tokens(config, document)
-    kind = config.get("tokenizer_class") or ""
-    if kind in _GENERIC_CLASSES:
+    if config.get("tokenizer_class") in _GENERIC_CLASSES:
         return
     normalizer, splitter = document.get("normalizer") or {}, document.get("pre_tokenizer") or {}
     if normalizer.get("type") == "BertNormalizer":
@@ -211,23 +228,12 @@ def _follow(config: Document, folder: Folder, document: Document) -> None:
     adds_space = config.get("add_prefix_space")
     if splitter.get("type") == "ByteLevel" and adds_space is not None:
         splitter["add_prefix_space"] = adds_space
-    if kind.startswith(("GPT2Tokenizer", "LlamaTokenizer")):
-        _rebuild(config, _json_in(folder, "config.json").get("model_type"), document)
-
-
-def _rebuild(config: Document, model_type: str | None, document: Document) -> None:
-    """These two classes split a text in their own way, whatever tokenizer.json says.
-
-    Many later models name one of them wrongly, and transformers then passes over the name.
-    """
-    kind, adds_space = config["tokenizer_class"], config.get("add_prefix_space")
-    if model_type not in (None, "gpt2", "llama"):
-        return
-    if kind.startswith("GPT2Tokenizer"):
+    # These two classes split a text in their own way, whatever tokenizer.json says.
+    if own_class == "GPT2Tokenizer":
         as_bytes = {"type": "ByteLevel", "trim_offsets": True, "use_regex": True}
         document["normalizer"] = None
         document["pre_tokenizer"] = as_bytes | {"add_prefix_space": bool(adds_space)}
-    elif document["model"].get("byte_fallback"):
+    elif own_class == "LlamaTokenizer" and document["model"].get("byte_fallback"):
         scheme = "always" if config.get("legacy") else "first"
         document["normalizer"] = None
         document["pre_tokenizer"] = {

@@ -1,11 +1,28 @@
 """--tokenize and --pack."""
 
+import re
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import by_split, converted, each_format, file, manifest, refused, run, tokenizer
+from chats import saved_tokenizer
+from helpers import (
+    by_split,
+    columns,
+    converted,
+    each_format,
+    file,
+    manifest,
+    parquet,
+    refused,
+    run,
+    tokenizer,
+)
+
+import shardtool
 
 WORDS = ["the", "quick", "dog", "naïve", "日本", "\n", "fox!"]
 
@@ -93,3 +110,74 @@ def test_what_cannot_be_tokenized(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with refused(r"shardtool\[text\]"):
         converted({"text": ["a"]}, tokenize="text=tokenizer.json")
+
+
+def test_appends_to_a_dataset_of_release_0_2_go_on_as_it_began():
+    """That release wrote day 1 with these options. It read no config, and put no separator."""
+    shutil.copytree(Path(__file__).parents[1] / "released" / "packed", "out")
+    saved_tokenizer(split_special_tokens=True)
+    options = {"tokenize": "text=model", "pack": 2, "append": True}
+    file("days/1.txt", "the<eos>\n")
+    for day, given in [(2, options), (3, options), (4, {"append": True})]:
+        file(f"days/{day}.txt", "the<eos>\n" * day)
+        shardtool.convert("days", "out", allow="copies", **given)
+    first, *others = columns("out")["text"]
+    assert first[1] == 0 and others == [first] * 9
+
+
+def test_ids_of_one_vocabulary_are_read_together_whatever_its_config_says():
+    saved_tokenizer("a"), saved_tokenizer("b", eos_token="<|end|>")
+    for name in "ab":
+        shardtool.convert({"text": ["the"]}, f"out-{name}", tokenize=f"text={name}")
+    assert len(converted(["out-a", "out-b"])) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["in.txt", "in.parquet"])
+def test_a_long_text_is_refused_once(name):
+    tokenizer(), file("in.txt", text := "the lazy dog " * 400_000)
+    parquet("in.parquet", {"text": [text]})
+    command = ["convert", name, "-o", "out", "--tokenize", "text=tokenizer.json", "--max-memory"]
+    (figure,) = re.findall(r"\d+MB", run(*command, "256MB", status=2).stderr)
+    run(*command, figure)
+
+
+QWEN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+SPLIT = {"type": "Split", "pattern": {"Regex": QWEN}, "behavior": "Isolated", "invert": False}
+MATCHING = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+EOS = {"id": 0, "content": "<eos>", "special": True} | MATCHING
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"added_tokens": [EOS | {"lstrip": True}]},
+        {"added_tokens": [EOS | {"rstrip": True}]},
+        {"added_tokens": [EOS], "pre_tokenizer": BYTES | {"add_prefix_space": True}},
+        {"pre_tokenizer": BYTES | {"use_regex": False}},
+        {"post_processor": {"type": "BertProcessing", "cls": ["!", 1], "sep": ["<eos>", 0]}},
+        {
+            "normalizer": {"type": "NFC"},
+            "pre_tokenizer": {
+                "type": "Sequence",
+                "pretokenizers": [SPLIT, BYTES | {"use_regex": False}],
+            },
+        },
+    ],
+)
+def test_words_that_are_tokenized_once_give_the_ids_of_the_whole_text(settings):
+    from tokenizers import Tokenizer
+
+    # These tokens would join white space to its neighbours, wherever the tokenizer lets them.
+    tokenizer(["aĠ", "ĠĠĠ", "ĊĠ", "ĠĊ", "Ġa", "!Ġ", "!Ċ", "ÂłĠ", "ĢĠ", "'s"], **settings)
+    pieces = [*"aaé日я1!'s\n\r\t\xa0\x85\u3000\u2003\u0301😀", *" " * 8, "<eos>"]
+    random = np.random.default_rng(0)
+    given = ["".join(random.choice(pieces, random.integers(0, 14))) for _ in range(3000)]
+    loaded = Tokenizer.from_file("tokenizer.json")
+    loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
+    found = converted({"text": given}, tokenize="text=tokenizer.json")["text"].to_pylist()
+    assert found == [each.ids for each in loaded.encode_batch(given)]

@@ -44,6 +44,34 @@ def test_the_settings_of_a_saved_tokenizer_count(config):
     assert_same_ids(saved_tokenizer(**config))
 
 
+def test_the_classes_of_bert_and_llama_build_their_own():
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    def save(tokenizer, **config):
+        Path("own").mkdir(exist_ok=True)
+        tokenizer.save("own/tokenizer.json")
+        Path("own/tokenizer_config.json").write_text(json.dumps(config))
+        return "own"
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "naive", "Naïve", "the", "日"]
+    bert = Tokenizer(models.WordPiece({w: n for n, w in enumerate(words)}, unk_token="[UNK]"))
+    bert.normalizer = normalizers.BertNormalizer(lowercase=True)
+    bert.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    bert.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    assert_same_ids(save(bert, tokenizer_class="BertTokenizer", do_lower_case=False))
+
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{n:02X}>" for n in range(256)), "▁", "a", "▁a"]
+    vocabulary = {piece: n for n, piece in enumerate(pieces)}
+    llama = Tokenizer(models.BPE(vocabulary, [("▁", "a")], byte_fallback=True))
+    llama.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    for legacy in (True, False):
+        assert_same_ids(
+            save(llama, tokenizer_class="LlamaTokenizer", legacy=legacy, eos_token="<eos>")
+        )
+
+
 @pytest.mark.parametrize("name", [SMOLLM2, GPT2])
 def test_real_tokenizers_by_name_and_as_saved(name):
     assert_same_ids(name)
