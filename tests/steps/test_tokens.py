@@ -138,7 +138,7 @@ def test_a_long_text_is_refused_once(name):
     tokenizer(), file("in.txt", text := "the lazy dog " * 400_000)
     parquet("in.parquet", {"text": [text]})
     command = ["convert", name, "-o", "out", "--tokenize", "text=tokenizer.json", "--max-memory"]
-    (figure,) = re.findall(r"\d+MB", run(*command, "256MB", status=2).stderr)
+    (figure,) = re.findall(r"\d+MB", run(*command, "512MB", status=1).stderr)
     run(*command, figure)
 
 
