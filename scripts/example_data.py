@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import workloads
+from example_chat import chat
 
 Random = np.random.Generator
 
@@ -104,6 +105,9 @@ def corpus(data: Path, scale: float, random: Random) -> None:
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(data / "tokenizer.json"))
+    (data / "tokenizer_config.json").write_text('{"eos_token": "<|endoftext|>"}')
 
 
-EXAMPLES = {each.__name__: each for each in (features, events, scenes, photos, speech, corpus)}
+EXAMPLES = {
+    each.__name__: each for each in (features, events, scenes, photos, speech, corpus, chat)
+}

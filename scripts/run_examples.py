@@ -51,6 +51,7 @@ def main() -> None:
         stack.callback((server := S3Server(folder / "s3")).stop)
         os.environ["AWS_ENDPOINT_URL"] = server.url
         settings = [f"S3={Bucket(server) / 'photos'}", f"TOKENIZER={given.tokenizer}"]
+        settings.append(f"CHAT_MODEL={given.tokenizer}")
         for name in given.names:
             (data := folder / name / "data").mkdir(parents=True)
             EXAMPLES[name](data, given.scale, np.random.default_rng(0))

@@ -1,18 +1,19 @@
 # Whole jobs to copy. Each has one conversion and one training script. See ../examples.md.
 
-DATA      ?= data
-OUT       ?= out
-S3        ?= s3://my-bucket/photos
-TOKENIZER ?= openai-community/gpt2
-HERE      := $(dir $(lastword $(MAKEFILE_LIST)))
+DATA       ?= data
+OUT        ?= out
+S3         ?= s3://my-bucket/photos
+TOKENIZER  ?= openai-community/gpt2
+CHAT_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+HERE       := $(dir $(lastword $(MAKEFILE_LIST)))
 
 # With --overwrite a changed input replaces the dataset. The old one stays until the new is whole.
 CONVERT = shardtool convert --overwrite --max-memory 512MB
 
 .DELETE_ON_ERROR:
-.PHONY: all features events scenes photos speech corpus
+.PHONY: all features events scenes photos speech corpus chat
 
-all: features events scenes photos speech corpus
+all: features events scenes photos speech corpus chat
 
 # 1. A wide table of floats, for a regression.
 $(OUT)/features/.manifest.json: $(DATA)/features.parquet
@@ -62,9 +63,18 @@ speech: $(OUT)/speech/.manifest.json
 	python $(HERE)speech.py $(<D)
 
 # 6. A large text file, for Hugging Face's Trainer on two ranks.
-$(OUT)/corpus/.manifest.json: $(DATA)/corpus.txt
-	$(CONVERT) $< -o $(@D) --dedupe text --shuffle \
-		--tokenize text=$(TOKENIZER) --pack 256 --pack-separator '<|endoftext|>'
+$(OUT)/corpus/.manifest.json: $(DATA)/corpus.txt $(HERE)clean.py
+	$(CONVERT) $< -o $(@D) --step 'map $(HERE)clean.py:clean' --step 'dedupe text' --step shuffle \
+		--step 'tokenize text with=$(TOKENIZER)' --step 'where len(text) >= 32' \
+		--step 'pack length=256'
 
 corpus: $(OUT)/corpus/.manifest.json
 	python $(HERE)corpus.py $(<D) $(OUT)/model
+
+# 7. Conversations as JSON lines, for Trainer. Only the answers are learnt.
+$(OUT)/chat/.manifest.json: $(DATA)/chats.jsonl
+	$(CONVERT) $< -o $(@D) --step 'chat messages with=$(CHAT_MODEL)' --step shuffle \
+		--step 'pack length=256 whole=true'
+
+chat: $(OUT)/chat/.manifest.json
+	python $(HERE)chat.py $(<D) $(OUT)/model

@@ -24,6 +24,7 @@ from shardtool._sources.objects import in_memory
 from shardtool._steps.base import StepPlan
 from shardtool._steps.environment import Environment
 from shardtool._steps.planning import planned
+from shardtool._steps.requests import hints_of
 from shardtool._steps.shape import Shape
 from shardtool._steps.stored import StoredDataset
 
@@ -55,11 +56,15 @@ class Preparer:
         plans += adaptations(plans[-1].after if plans else first, parsed(Encoding, recipe))
         self._plans, self._shapes = plans, [first, *(plan.after for plan in plans)]
         self._inputs, self._schema = frozenset(first.names), manifest.schema
+        written = hints_of([step for _, step in kept], None).as_written
+        self._as_json = {
+            f.name for f in first.schema if f.name in written and f.type == pa.string()
+        }
         self._context = Context.of(budget_from(), Scratch())
         self._route = lru_cache(16)(self._route_for)
 
     def __call__(self, rows: Any) -> pa.Table:
-        columns, count = in_memory.columns_of(rows, self._inputs, _GIVEN)
+        columns, count = in_memory.columns_of(rows, self._inputs, _GIVEN, self._as_json)
         if not (columns or count):
             return self._schema.empty_table()
         legs, output = self._route(frozenset(columns))

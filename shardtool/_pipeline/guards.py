@@ -35,13 +35,13 @@ def check_unchanged(inputs: Inputs) -> None:
             )
 
 
-def check_apart(inputs: Inputs, output: Place, extension: str) -> None:
+def check_apart(inputs: Inputs, of_steps: list[Place], output: Place, extension: str) -> None:
     """An output among its inputs would be read by the next run, or replace what it is made of."""
     target = output.resolved()
     shard = (output / f"part-00000-of-00001{extension}").path.split("/")
     files = [file for file in inputs.files + inputs.companions if file.spool is None]
     resolved_folder = cache(Place.resolved)
-    for place in (*inputs.roots, *(file.place for file in files if not file.listing)):
+    for place in (*inputs.roots, *of_steps, *(file.place for file in files if not file.listing)):
         is_plain = place.is_local and not os.path.islink(place.path)
         found = resolved_folder(place.parent) / place.name if is_plain else place.resolved()
         is_pattern = re.search(r"[*?\[]", place.path) and place.is_local == output.is_local

@@ -99,8 +99,11 @@ def opened(job: Job, reporter: Reporter) -> Iterator[OpenJob]:
 
 
 def _check_apart(open_job: OpenJob, folder: Place) -> None:
-    encoding = open_job.job.recipe.encoding
-    check_apart(open_job.inputs, folder, format_named(encoding.format).extension_for(encoding))
+    job, encoding = open_job.job, open_job.job.recipe.encoding
+    paths = filter(None, (step.other_input for step in job.recipe.steps))
+    of_steps = [Place.parse(path, job.storage_options) for path in paths]
+    extension = format_named(encoding.format).extension_for(encoding)
+    check_apart(open_job.inputs, of_steps, folder, extension)
 
 
 def _with_base(open_job: OpenJob, output: Output) -> OpenJob:

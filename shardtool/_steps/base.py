@@ -62,6 +62,11 @@ class Step(ABC):
         """The names that its settings give to columns."""
         return ()
 
+    @property
+    def other_input(self) -> str | None:
+        """The path of the rows that it reads beside the job's own."""
+        return None
+
     def needs(self, wanted: set[str], names: Sequence[str]) -> set[str]:
         """Which of `names` must reach this step, if the `wanted` columns are to leave it."""
         return wanted | match_any(self.reads, names)

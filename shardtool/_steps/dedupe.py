@@ -61,6 +61,10 @@ class Dedupe(Step):
     def reads(self) -> Sequence[str]:
         return self.columns
 
+    @property
+    def other_input(self) -> str | None:
+        return self.against
+
     def fingerprint(self, environment: Environment) -> Any:
         return other_input.fingerprints(self.against, environment) if self.against else None
 

@@ -63,6 +63,10 @@ class Join(Step):
         """A word with a colon may be a pair of names, or one name that holds a colon."""
         return [*self.on, *(word.partition(":")[0] for word in separated(self.on, ()))]
 
+    @property
+    def other_input(self) -> str:
+        return self.input
+
     def fingerprint(self, environment: Environment) -> Any:
         return other_input.fingerprints(self.input, environment)
 

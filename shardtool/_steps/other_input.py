@@ -110,9 +110,8 @@ class SharedKey:
     """A key that two inputs have, under their own names and perhaps in different types."""
 
     schema: pa.Schema  # Both sides are compared in these types.
-    spelled_numbers: tuple[
-        int, ...
-    ]  # These columns are text on one side, and integers on the other.
+    # These columns are text on one side, and integers on the other.
+    spelled_numbers: tuple[int, ...]
 
     @classmethod
     def of(cls, own: pa.Schema, other: pa.Schema, where: str, step: str) -> "SharedKey":

@@ -327,3 +327,9 @@ def test_a_polars_frame_with_categories():
     given = {"text": ["a", None], "kind": ["u", "v"], "items": [[1], [2, 3]]}
     frame = pl.DataFrame(given, schema_overrides={"kind": pl.Categorical})
     assert converted(frame).to_pydict() == converted(frame.iter_slices(1)).to_pydict() == given
+
+
+def test_a_table_with_no_rows_keeps_its_columns():
+    table = pa.table({"a": pa.array([], pa.int64()), "b": pa.array([], pa.string())})
+    shardtool.convert(table, "out", steps=["where a > 1"], allow_empty=True)
+    assert shardtool.open("out").schema.equals(table.schema)

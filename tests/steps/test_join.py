@@ -185,3 +185,11 @@ def test_other_processes_give_the_same_bytes(monkeypatch):
     monkeypatch.setattr("shardtool._pipeline.engines.local.WORTH_PROCESSES", 0)
     shardtool.convert("in.parquet", "many", steps=steps, num_shards=2, workers=8, max_memory="2GB")
     assert contents("many") == contents("one") and manifest("many")["rows"] == 300
+
+
+@pytest.mark.parametrize("step", ["join items on=id", "dedupe id against=items"])
+def test_the_output_may_not_replace_the_other_input(step):
+    shardtool.convert({"id": [1, 2], "name": ["a", "b"]}, "items")
+    with pytest.raises(shardtool.ShardtoolError, match="overlaps the input"):
+        shardtool.convert({"id": [2, 3]}, "items", steps=[step], overwrite=True)
+    assert shardtool.open("items").to_arrow()["name"].to_pylist() == ["a", "b"]

@@ -80,7 +80,7 @@ def parts_of(table: Any, size: int) -> Iterator[Part]:
     if isinstance(table, pa.RecordBatch):
         yield _with_named_range(table)
     elif isinstance(table, pa.Table):
-        yield from _with_named_range(table).to_reader()
+        yield from _batches_of(_with_named_range(table).to_reader())
     elif datasets.is_of_hugging_face(table):
         yield from datasets.hugging_face_batches(table, size)
     elif datasets.is_a(table, "torch", "DataLoader"):
@@ -91,14 +91,23 @@ def parts_of(table: Any, size: int) -> Iterator[Part]:
     elif isinstance(table, Mapping):
         yield from _of_columns(table, size)
     elif isinstance(table, pa.RecordBatchReader):
-        yield from table  # Through Arrow, the exceptions of its generator would lose their types.
+        # Through Arrow's C interface, the exceptions of its generator would lose their types.
+        yield from _batches_of(table)
     # This too is read directly, to keep the types of its exceptions.
     elif datasets.is_a(table, "shardtool", "Dataset"):
         yield from table.batches()
     elif hasattr(table, "__arrow_c_stream__"):
-        yield from pa.RecordBatchReader.from_stream(table)
+        yield from _batches_of(pa.RecordBatchReader.from_stream(table))
     else:
         raise UsageError(f"A batch is a table or a dict of columns, not a {type(table).__name__}.")
+
+
+def _batches_of(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """A table with no rows still has its columns."""
+    first = next(iter(reader), None)
+    yield pa.RecordBatch.from_pylist([], reader.schema) if first is None else first
+    del first
+    yield from reader
 
 
 def _of_columns(columns: Mapping[str, Any], size: int) -> Iterator[Part]:
