@@ -20,7 +20,8 @@ import numpy as np
 from latency import delayed
 from s3_server import Bucket, S3Server, stay_on_loopback
 
-LENGTH, BATCH, VOCABULARY, EPOCHS, LATENCY = 1024, 64, 50_000, 3, 0.03
+LENGTH, BATCH, VOCABULARY, EPOCHS, LATENCY = 1024, 64, 50_000, 7, 0.03
+ENOUGH_SECONDS = 6  # A slow side makes fewer epochs.
 # For each row of the table: our side, the other side, and the least ratio of their speeds.
 COMPARED = {
     "From disk, beside LitData": ("disk", "litdata", 1.5),
@@ -80,7 +81,7 @@ def measure(side: str, where: str, expected: int) -> dict[int, float]:
     found = {}
     for workers in (0, len(os.sched_getaffinity(0))):
         loader, seconds = loader_of(side, where, workers), []
-        for _ in range(1 + EPOCHS):
+        while len(seconds) < 2 or (len(seconds) <= EPOCHS and sum(seconds) < ENOUGH_SECONDS):
             start, total = time.perf_counter(), 0
             for batch in loader:
                 total += int((batch["tokens"] if isinstance(batch, dict) else batch)[:, 0].sum())
