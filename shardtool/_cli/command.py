@@ -61,7 +61,7 @@ def _report(error: BaseException) -> int:
     if "--debug" in sys.argv:
         traceback.print_exception(error)
     if isinstance(error, BrokenPipeError) and is_output_closed():
-        return 0  # the reader has all that it wants, as `head` does
+        return 0  # The reader has all that it wants, as `head` does.
     if signals.received or isinstance(error, KeyboardInterrupt):
         return signals.report_signal(signals.received[0] if signals.received else signal.SIGINT)
     if isinstance(error, ShardtoolError):

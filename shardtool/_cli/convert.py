@@ -50,7 +50,7 @@ def convert(
     from shardtool._pipeline.job import make_job
     from shardtool._pipeline.run import Done, run
 
-    gc.freeze()  # or the first collection would go through all that was imported
+    gc.freeze()  # The first collection would otherwise go through all that was imported.
     job = make_job(inputs or [], output, given)
     begin_work(job.recipe.allocates_on_threads)
     if job.output == "-" and not job.running.dry_run and (json or sys.stdout.isatty()):

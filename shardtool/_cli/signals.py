@@ -9,10 +9,11 @@ import time
 from shardtool._cli.terminal import say
 
 _ENDING = (signal.SIGINT, signal.SIGTERM)
-_PATIENCE = 5  # seconds
+_PATIENCE = 5  # This is in seconds.
 _SHOW_CURSOR = "\x1b[?25h"
 
-received: list[int] = []  # a record, as a library may turn KeyboardInterrupt into another error
+# Signals are recorded, since a library may turn KeyboardInterrupt into another error.
+received: list[int] = []
 
 
 def handle_signals() -> None:

@@ -39,7 +39,7 @@ def forgive_closed_pipes() -> None:
 
 def is_output_closed() -> bool:
     poll = select.poll()
-    poll.register(1, 0)  # errors are always reported
+    poll.register(1, 0)  # Errors are reported even where no event is asked for.
     return bool(poll.poll(0))
 
 

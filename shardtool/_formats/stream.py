@@ -27,12 +27,15 @@ from shardtool._formats.header import MAX_HEADER, Header
 from shardtool._kernel import native
 
 GZIP_LEVELS = range(1, 10)
-_DEFAULT_LEVEL = 1  # level 2 is up to a sixth slower, for a hundredth of the size
+_DEFAULT_LEVEL = 1  # Level 2 is up to a sixth slower, for a hundredth of the size.
 _LAST_ISAL_LEVEL = 3  # ISA-L is several times as fast as zlib, but has no higher level
-_PROBES, _PROBE = 32, 2048  # places in a block, and the bytes at each, that tell if it shrinks
+# So many places in a block, of so many bytes each, tell whether it shrinks.
+_PROBES, _PROBE = 32, 2048
 _STRETCH = 1 << 16
-_GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # no time, no name; a comment follows
-_ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"  # the head of a deflate block that holds one raw byte
+# It has no time and no name, and a comment follows.
+_GZIP_START = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
+# This is the head of a deflate block that holds one raw byte.
+_ONE_STORED_BYTE = b"\0\x01\0\xfe\xff"
 _SYNC_FLUSH = b"\0\0\0\xff\xff"
 _LAST_BLOCK = b"\x03\0"
 
@@ -50,7 +53,7 @@ class Decoder(Protocol):
 
 class StreamFormat(Format):
     block_bytes = CHUNK_BYTES
-    always_shrinks = False  # so that no block need be tried first
+    always_shrinks = False  # If so, no block need be tried first.
 
     def memory(self, weight: int) -> int:
         return 4 * weight

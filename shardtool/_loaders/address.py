@@ -22,9 +22,9 @@ class Address:
     where: tuple[str, ...]
     max_memory: int | str | None
     scratch: str | None
-    cache: tuple[int, str | None] | None  # its size and its folder
+    cache: tuple[int, str | None] | None  # This is the cache's size and its folder.
     options: Given
-    lacks_secrets: bool = False  # that it once had
+    lacks_secrets: bool = False  # If so, it had secrets before it was pickled.
 
     def without_secrets(self) -> "Address":
         given = dict(parsed(Access, self.options).storage_options or {})

@@ -24,7 +24,7 @@ from shardtool._loaders.reading import Reader
 from shardtool._options.values import Names, as_names
 from shardtool._rows.rows import Rows
 
-_LOOK_AHEAD = 32 * MB  # of text, whose types are found before the first row is printed
+_LOOK_AHEAD = 32 * MB  # Types are found from so much text before the first row is printed.
 _FIRST_ROWS = 100_000
 _LONGEST_BYTES = 64  # A digest or an id is no longer, and a terminal shows it whole.
 # Text that a spreadsheet would run, or turn into a number, a date or a boolean.
@@ -67,7 +67,7 @@ def stream_text(
         for notice in first.notices:
             reporter.notice(notice)
         if form == "spreadsheet":
-            yield codecs.BOM_UTF8  # or Excel reads it as Windows-1252
+            yield codecs.BOM_UTF8  # Without this mark, Excel reads it as Windows-1252.
         if form != "jsonl" and schema.names:
             yield _lines(pa.record_batch([[name] for name in schema.names], schema.names), form)
         yield from text(first.rows)
@@ -140,6 +140,6 @@ def _cells(column: pa.Array, form: str) -> pa.Array:
     if form == "spreadsheet" and not pa.types.is_decimal(column.type):
         is_live = pc.match_substring_regex(text.view(pa.string()), _LIVE_TEXT)
         text = pc.if_else(is_live, join([b"'", text]), text)
-        needs_quotes += r"|[;\t]"  # which separate cells in some countries
+        needs_quotes += r"|[;\t]"  # These separate cells in some countries.
     quoted = join([b'"', pc.replace_substring(text, '"', '""'), b'"'])
     return pc.if_else(pc.match_substring_regex(text, needs_quotes), quoted, text)

@@ -42,10 +42,11 @@ class Buckets:
     A pool's edges are fixed, so a resumed pass reads only the pool that it stopped in.
     """
 
-    read: Callable[[int, int], Iterator[pa.RecordBatch]]  # between two positions of the stream
+    # This reads between two positions of the stream.
+    read: Callable[[int, int], Iterator[pa.RecordBatch]]
     batches: Batches
     column: str
-    pool: int  # batches, roughly
+    pool: int  # About so many batches are sorted together.
     seeds: list[int]  # Ranks share these, so that in each step their batches are alike in length.
 
     def between(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:

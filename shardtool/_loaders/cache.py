@@ -28,7 +28,7 @@ PART = 1 << 20
 _CHECKSUM = 4
 _DISK_BLOCK = 4096
 _TOTAL = "total"  # This file holds the bytes in use. Its lock guards every change to them.
-_RETRY_SECONDS = 60  # before a full cache is searched again for files to drop
+_RETRY_SECONDS = 60  # A full cache is searched for files to drop only this often.
 
 
 def cache_settings(
@@ -48,7 +48,7 @@ def cache_settings(
 class DiskCache:
     folder: str
     capacity: int
-    wanted: frozenset[str]  # the keys of the files that are being read
+    wanted: frozenset[str]  # These are the keys of the files that are being read.
     opened_at: float
     full_until: float = 0
 

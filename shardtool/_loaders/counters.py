@@ -6,11 +6,11 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 _EPOCH, _IS_CHOSEN, _IS_IN_WORKERS, _PASSES = range(4)
-_RANKS = 16  # on one machine, that count their passes apart
+_RANKS = 16  # So many ranks on one machine count their passes apart.
 
 
 class Counters:
-    WORKERS = 64  # of each rank
+    WORKERS = 64  # Each rank may have so many.
 
     def __init__(self) -> None:
         self._renew([0] * (_PASSES + 1))
@@ -30,7 +30,7 @@ class Counters:
             self.__dict__ = state
 
     def set_epoch(self, epoch: int) -> None:
-        if self._owner != os.getpid():  # ranks that were forked must not reset each other's
+        if self._owner != os.getpid():  # Ranks that were forked must not reset each other's counts.
             self._renew(self._values[:])
         self._values[:] = [epoch, True] + [0] * (len(self._values) - 2)
 

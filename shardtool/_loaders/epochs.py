@@ -37,8 +37,10 @@ class Position:
     passes: int = 0
     worker: int = 0  # This is its turn among the workers, which is usually its id.
     workers: int = 1
-    batch_rows: int = 1  # by which rows are dealt; for single rows, that of whoever batches them
-    stages: tuple[tuple[int, int], ...] = ()  # a number of ranks, and the rows that each then read
+    # Rows are dealt in batches of so many. For single rows, it is the size of the caller's batches.
+    batch_rows: int = 1
+    # Each is a number of ranks, and the rows that each of those then read.
+    stages: tuple[tuple[int, int], ...] = ()
 
     def on_ranks(self, ranks: int) -> "Position":
         stages = tuple(stage for stage in self.stages if stage[1])

@@ -24,7 +24,7 @@ from shardtool._options.values import check_least
 @frozen
 class Feed:
     handles: tuple[Handle, ...]
-    total: int  # rows in an epoch
+    total: int  # An epoch has so many rows.
     quotas: tuple[
         int, ...
     ] = ()  # In a mix, these are the rows that each dataset gives to an epoch.

@@ -17,8 +17,8 @@ _IGNORED = -100  # The loss passes over this label.
 
 @frozen
 class Flattening:
-    tokens: str  # the leaf that the model gets as input_ids
-    lists: tuple[str, ...]  # all that it takes out of a batch
+    tokens: str  # The model gets this leaf as input_ids.
+    lists: tuple[str, ...]  # It takes all of these out of a batch.
     padding: Padding
 
     @classmethod

@@ -48,7 +48,7 @@ class Mark(NamedTuple):
 
     rows: int
     digest: str
-    appends: tuple[int, ...]  # of each dataset among the inputs, if any has one
+    appends: tuple[int, ...]  # Each dataset among the inputs has had so many, if any has had one.
 
 
 @frozen
@@ -60,9 +60,9 @@ class _Opened:
     nulls: list[str] | None
     mark: Mark
     meanings: Meanings
-    splits: list[str]  # that hold some of the rows
+    splits: list[str]  # These hold some of the rows.
     datasets: dict[Place, Manifest]
-    is_one_dataset: bool  # or some of the splits of one
+    is_one_dataset: bool  # Some of the splits of one dataset count too.
 
 
 class Handle:

@@ -23,7 +23,7 @@ class Leaf:
     values: pa.Array
     shape: tuple[int, ...]
     lengths: tuple[np.ndarray, ...]
-    is_masked: bool  # its column has a null somewhere
+    is_masked: bool  # If so, its column has a null somewhere.
 
     @property
     def is_text(self) -> bool:

@@ -24,7 +24,7 @@ _KINDS = {
     **dict.fromkeys(["jpg", "png", "gif", "webp", "bmp", "tiff", "ppm", "jp2", "avif"], IMAGE),
     **dict.fromkeys(["wav", "flac", "mp3", "ogg", "aiff", "au"], AUDIO),
 }
-_SNIFFED = 16  # files of a column whose kind is not recorded
+_SNIFFED = 16  # So many files tell the kind of a column that has none recorded.
 
 
 @frozen

@@ -19,8 +19,8 @@ PadValue = float | Mapping[str, float] | None
 
 @frozen
 class Padding:
-    lengths: dict[str, int]  # by leaf, where it is fixed
-    values: dict[str, Any]  # by leaf, where it is not zero
+    lengths: dict[str, int]  # These leaves have a fixed length.
+    values: dict[str, Any]  # These leaves are padded with another value than zero.
 
     @classmethod
     def of(cls, pad_to: PadTo, pad_value: PadValue, feed: Feed, leaves: list[Leaf]) -> "Padding":

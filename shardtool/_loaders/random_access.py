@@ -14,13 +14,13 @@ from shardtool._core.arrow.schema import is_nested, is_tensor, rebuild, walk
 from shardtool._core.errors import reading
 from shardtool._loaders.handle import Handle
 
-_READ_AHEAD = 4096  # rows, once indices are seen to come in order
+_READ_AHEAD = 4096  # So many rows are read ahead once indices are seen to come in order.
 
 
 class RandomAccess:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
-        self._window: tuple[int, Any] = (-1, ())  # a first row, and a batch from there
+        self._window: tuple[int, Any] = (-1, ())  # This is a first row, and a batch from there.
 
     def row(self, index: int) -> dict[str, Any]:
         start, batch = self._window

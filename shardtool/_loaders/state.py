@@ -9,7 +9,7 @@ from shardtool._loaders.epochs import Position
 from shardtool._loaders.feed import Feed
 from shardtool._loaders.sampling import Sampling
 
-_VERSION = 2  # rises with any change to the order in which rows come
+_VERSION = 2  # It rises with any change to the order in which rows come.
 
 
 def settings_of(feed: Feed, sampling: Sampling) -> dict[str, Any]:

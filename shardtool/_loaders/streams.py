@@ -21,7 +21,7 @@ from shardtool._loaders.shuffle import Queue, Reader, in_lap, shuffled
 from shardtool._loaders.spans import cut
 from shardtool._loaders.subset import Read
 
-_MIXED_ROWS = 256  # at a time, unless a batch has more
+_MIXED_ROWS = 256  # So many rows are mixed at a time, unless a batch has more.
 
 
 @mutable
@@ -29,7 +29,7 @@ class Stream:
     feed: Feed
     sampling: Sampling
     read: Read
-    lengths: np.ndarray  # of all the streams
+    lengths: np.ndarray  # These are the lengths of all the streams.
     number: int
     epoch: int
     passes: int

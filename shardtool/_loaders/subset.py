@@ -43,12 +43,13 @@ def sizes_of(lengths: Sequence[float], total: int) -> list[int]:
 @frozen
 class Draw:
     total: int
-    sizes: tuple[int, ...]  # of the parts up to this one, which is the last
+    sizes: tuple[int, ...]  # These are the sizes of the parts up to this one, which is the last.
     seed: int
 
     def _taken_before(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By the earlier parts, and by this one. Each part takes evenly from what is left."""
-        left, pool = rows.clip(0, self.total).astype(object), self.total  # products pass 64 bits
+        # Python's integers are used, since the products pass 64 bits.
+        left, pool = rows.clip(0, self.total).astype(object), self.total
         for size, phase in zip(self.sizes, self._phases, strict=True):
             own = (left * size + phase % max(1, pool)) // max(1, pool)
             left, pool = left - own, pool - size

@@ -26,9 +26,10 @@ def _callers(frame: Any, modules: str | tuple[str, ...]) -> Iterator[Any]:
 
 @frozen
 class Surroundings:
-    dealer: tuple[str, str] | None  # that shares the rows among the ranks, with the way to mend it
+    # This library shares the rows among the ranks. The second text says how to mend that.
+    dealer: tuple[str, str] | None
     lightning_epoch: int | None
-    batch_size: int | None  # of the DataLoader around it: 1 if that makes no batches
+    batch_size: int | None  # The DataLoader around it has this size, or 1 if it makes no batches.
 
     @classmethod
     def here(cls) -> "Surroundings":

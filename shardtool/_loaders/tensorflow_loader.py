@@ -81,7 +81,7 @@ def _dtype(leaf: Leaf) -> tf.DType:
 class _Tensors:
     """A leaf crosses into TensorFlow as a few arrays. A list is ragged unless it is padded."""
 
-    leaf: Leaf  # with no rows
+    leaf: Leaf  # It has no rows.
     padding: Padding
 
     @property
@@ -190,8 +190,8 @@ class _FeatureReader:
         self._kind = leaf_kind(leaf.values.type, doubles.are_bytes)
         self._absent: Any = {
             INTS: secrets.randbits(62) - 2**63 + 1,
-            FLOATS: 0x7FC00001 + secrets.randbits(21),  # the bits of a NaN
-            BYTES: secrets.token_bytes(6) + b"\xf8\x7f",  # a NaN too, if it is read as a double
+            FLOATS: 0x7FC00001 + secrets.randbits(21),  # These are the bits of a NaN.
+            BYTES: secrets.token_bytes(6) + b"\xf8\x7f",  # Read as a double, this is a NaN too.
         }[self._kind]
 
     def features(self) -> Iterator[tuple[str, tf.io.FixedLenFeature]]:

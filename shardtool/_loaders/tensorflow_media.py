@@ -11,7 +11,7 @@ from shardtool._loaders.feed import Feed
 from shardtool._loaders.leaves import MASK, Leaf
 from shardtool._loaders.media import AUDIO, RATE, Media
 
-_MEASURED = 1000  # files, whose shapes stand for those of all
+_MEASURED = 1000  # The shapes of so many files stand for those of all.
 
 
 @frozen
@@ -19,7 +19,7 @@ class MediaTensors:
     """A stacked tensor where the first files have one shape, and else a ragged one."""
 
     media: Media
-    shape: tuple[int | None, ...]  # of one file, with None where it varies
+    shape: tuple[int | None, ...]  # This is the shape of one file, with None where it varies.
     is_masked: bool
     threads: int
 

@@ -18,7 +18,7 @@ from shardtool._loaders.sampling import Sampling
 from shardtool._loaders.subset import Read
 from shardtool._loaders.surroundings import is_in_keras
 
-_LONGEST_PEEK = 16  # batches
+_LONGEST_PEEK = 16  # A pass of at most so many batches is a peek.
 
 
 class Passes:

@@ -23,7 +23,7 @@ class Batcher:
     size: int | None
     nulls: frozenset[str]
     padding: Padding
-    media: dict[str, Media]  # by leaf
+    media: dict[str, Media]  # The keys are leaves.
     flattening: Flattening | None
 
     @classmethod

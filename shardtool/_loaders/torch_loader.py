@@ -36,10 +36,11 @@ class TorchLoader(torch.utils.data.IterableDataset):
         self._feed, self._sampling = feed, sampling
         self._batcher, self._transform = batcher, transform
         self._settings, self._counters = settings_of(feed, sampling), Counters()
-        self._position: Position | None = None  # in the pass that is under way
-        self._resumed: Position | None = None  # at which the next pass starts
+        self._position: Position | None = None  # This is where the pass that is under way stands.
+        self._resumed: Position | None = None  # The next pass starts here.
         self._was_resumed_in_worker = False
-        self._surroundings: Surroundings | None = None  # of the process that spawned this worker
+        # These come from the process that spawned this worker.
+        self._surroundings: Surroundings | None = None
         self._passes_as_worker = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,7 +76,7 @@ class TorchLoader(torch.utils.data.IterableDataset):
         position, info = from_state(state, self._settings), get_worker_info()
         self._position, self._resumed = None, position if position.stages else None
         self._was_resumed_in_worker = bool(info)
-        if not position.stages:  # between two passes
+        if not position.stages:  # The state was saved between two passes.
             for worker in [info.id] if info else range(Counters.WORKERS):
                 self._counters.go_to(
                     position.epoch, position.passes, self._rank, worker, bool(info)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_LARGEST_COPIED = 1 << 20  # bytes of one tensor
+_LARGEST_COPIED = 1 << 20  # A tensor of at most so many bytes is copied.
 
 
 class Parcel(dict):

@@ -61,8 +61,8 @@ class Measured:
 
     rows: Rows
     context: Context
-    embedded: list[str]  # columns, which the pass does not read
-    embedded_bytes: int  # in a row
+    embedded: list[str]  # The pass does not read these columns.
+    embedded_bytes: int  # They add so much to a row.
 
     @cached_property
     def _units(self) -> np.ndarray:

@@ -21,8 +21,8 @@ from shardtool._formats.stream import StreamFormat, parse_index, unpack_block
 from shardtool._rows.piece import Piece
 from shardtool._sources.files import InputFile
 
-_GZIP_GROWTH = 3  # a guess, used only to check for scratch space
-_MOST_GROWTH = 30  # a guess too, for a block that may be far from full
+_GZIP_GROWTH = 3  # This is a guess, used only to check for scratch space.
+_MOST_GROWTH = 30  # This is a guess too, for a block that may be far from full.
 
 
 def embedded_header(file: InputFile) -> Header | None:

@@ -85,7 +85,7 @@ def _is_a_line(text: str) -> bool:
 def _info(manifest: Manifest, tell: Callable[[str], None]) -> dict[str, Any]:
     by_split = shards_by_split(manifest)
     given = [split or "train" for split in by_split]
-    names = distinct(["all", *given])[1:]  # it keeps that name for all the splits together
+    names = distinct(["all", *given])[1:]  # TFDS keeps the name "all" for all the splits together.
     if names != given:
         tell(f"TFDS knows the splits as {listed(names)}.")
     splits = [

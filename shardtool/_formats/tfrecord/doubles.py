@@ -12,7 +12,7 @@ import numpy as np
 
 from shardtool._core.classes import mutable
 
-SMALLEST_NORMAL = 2.0**-126  # of float32
+SMALLEST_NORMAL = 2.0**-126  # This is float32's.
 
 
 @mutable

@@ -31,7 +31,8 @@ def read_records(stream: BinaryIO, context: Context, size: int) -> Iterator[pa.A
         if not len(records):
             records, rest = _whole_records(_complete(data, stream, context, count), trusted, count)
         del data
-        count += max(1, len(records))  # one that was too heavy is passed over
+        # A record that was too heavy is passed over, and still counts.
+        count += max(1, len(records))
         if len(records):
             yield records
 

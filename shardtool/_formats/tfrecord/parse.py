@@ -12,7 +12,8 @@ from shardtool._core.errors import Malformed
 from shardtool._core.names import MAX_COLUMNS
 from shardtool._kernel import native
 
-_TYPES = {0x0A: pa.binary(), 0x12: pa.float32(), 0x1A: pa.int64()}  # by the tag of their list
+# The keys are the tags of the three kinds of list.
+_TYPES = {0x0A: pa.binary(), 0x12: pa.float32(), 0x1A: pa.int64()}
 _NOT_EXAMPLES = "its records are not tf.train.Example or SequenceExample"
 _FAULTS = {
     b"not examples": _NOT_EXAMPLES,
@@ -26,9 +27,10 @@ _FAULTS = {
 
 @frozen
 class Feature:
-    rows: np.ndarray  # the records that have it
-    sizes: np.ndarray  # how many values each of those has
-    values: pa.Array  # int64, float32 or binary; for a feature list, a list of them for each step
+    rows: np.ndarray  # These records have it.
+    sizes: np.ndarray  # Each of those has so many values.
+    # They are int64, float32 or binary. A feature list has a list of them for each step.
+    values: pa.Array
 
 
 def parse(

@@ -16,14 +16,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 Task = Callable[[Any, Context], Any]
 
-THREADS_PER_PROCESS = 4  # beyond which they mostly wait for the GIL
-_GROUP = 128  # tasks that travel together
+THREADS_PER_PROCESS = 4  # More threads would mostly wait for the GIL.
+_GROUP = 128  # So many tasks travel together.
 
 
 class Engine(ABC):
-    context: Context  # what each process may use
+    context: Context  # Each process may use this.
     reporter: Reporter
-    lanes: int  # how many processes run tasks at once
+    lanes: int  # So many processes run tasks at once.
 
     def map(
         self, function: Callable[[T, Context], R], tasks: list[T], side_by_side: bool = False

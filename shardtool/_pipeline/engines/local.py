@@ -18,7 +18,8 @@ from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB
 from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task, run_task
 
-WORTH_PROCESSES = 50 * MB  # of input; each process takes a third of a second to start
+# A smaller input does not pay for processes, which take a third of a second to start.
+WORTH_PROCESSES = 50 * MB
 
 
 class LocalEngine(Engine):
@@ -42,7 +43,7 @@ class LocalEngine(Engine):
 
     def _map(self, function: Task, tasks: list[Any]) -> Iterator[Any]:
         if self.lanes == 1 or len(tasks) == 1:
-            self.close()  # so that all the memory is free for this process
+            self.close()  # This frees all the memory for this process.
             whole = replace(Context.of(self._budget, self._scratch), advance=self.reporter.advance)
             yield from (run_task(function, task, whole) for task in tasks)
             return
@@ -59,7 +60,7 @@ class LocalEngine(Engine):
                 return worker.call((function, task, self.context), self.reporter)
             except BaseException as error:
                 failures.append(error)
-                self._kill()  # or the error would wait for all earlier tasks
+                self._kill()  # The error would otherwise wait for all earlier tasks.
                 raise failures[0] from failures[0].__cause__
             finally:
                 idle.put(worker)

@@ -15,7 +15,7 @@ from shardtool._pipeline.engines import run_task
 
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # so that a library that prints cannot break the replies
+    os.dup2(2, 1)  # A library that prints must not break the replies.
     sending = threading.Lock()
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -29,7 +29,7 @@ def serve() -> None:
             while True:
                 calls.put(pickle.load(sys.stdin.buffer))
         finally:
-            os._exit(1)  # the driver is gone, even if by kill -9
+            os._exit(1)  # The driver is gone, even if by kill -9.
 
     threading.Thread(target=listen, daemon=True).start()
     while True:

@@ -23,10 +23,11 @@ from shardtool._pipeline.engines import THREADS_PER_PROCESS, Engine, Task
 from shardtool._pipeline.engines.ray.tally import INTERVAL, Progress, Tally, run_reporting
 
 RUNTIME = {"env_vars": ENVIRONMENT}
-_WINDOW = 4  # for each lane: tasks in flight, and results that wait for an earlier one
+# Each lane has at most so many tasks in flight, or results that wait for an earlier one.
+_WINDOW = 4
 _RETRIES = 4
-_MOVES = 256  # in a task
-_PATIENCE = 10  # seconds for tasks to stop
+_MOVES = 256  # One task makes so many moves.
+_PATIENCE = 10  # Tasks get so many seconds to stop.
 
 
 @mutable
@@ -120,7 +121,8 @@ class RayEngine(Engine):
             self._show(flight, progress)
             yield flight.number, pickle.loads(result)
         if not ready:
-            with suppress(self._ray.exceptions.RayError):  # it may be moving to another node
+            # The actor may be moving to another node.
+            with suppress(self._ray.exceptions.RayError):
                 latest = self._ray.get(self._tally.collect.remote(), timeout=INTERVAL)
                 for flight in self._in_flight.values():
                     self._show(flight, latest.get(flight.number, flight.shown))
@@ -132,7 +134,7 @@ class RayEngine(Engine):
     def close(self) -> None:
         """Clean-up comes next, and should not race with a task that still writes."""
         calls, self._in_flight = list(self._in_flight), {}
-        with suppress(Exception):  # the cluster may be what failed
+        with suppress(Exception):  # The cluster may be what failed.
             self._ray.kill(self._tally)
             self._ray.wait(calls, num_returns=len(calls), timeout=_PATIENCE)
         if self._is_ours:

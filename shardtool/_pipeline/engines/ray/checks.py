@@ -17,7 +17,7 @@ def check_nodes(
 ) -> None:
     """Every node must have this version, see these inputs, and share these folders."""
 
-    def version() -> str:  # travels as code, since the node may lack shardtool
+    def version() -> str:  # This travels as code, since the node may lack shardtool.
         try:
             return __import__("shardtool").__version__
         except ImportError as error:
@@ -55,7 +55,7 @@ def _on_each(nodes: list[Node], function: Any, *arguments: Any) -> list[tuple[st
     ]
     found = []
     for node, call in zip(nodes, calls, strict=True):
-        with suppress(ShardtoolError):  # the node has just died, and will get no task
+        with suppress(ShardtoolError):  # The node has just died, and will get no task.
             found.append((f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})", result_of(call)))
     return found
 

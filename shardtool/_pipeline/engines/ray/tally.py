@@ -13,10 +13,10 @@ from shardtool._core.errors import ShardtoolError
 from shardtool._core.runtime.context import Context
 from shardtool._pipeline.engines import Task, run_task
 
-INTERVAL = 0.5  # seconds between reports
+INTERVAL = 0.5  # So many seconds pass between reports.
 _PATIENCE = 5
 
-Progress = tuple[int, int]  # rows and bytes, since the task began
+Progress = tuple[int, int]  # These are the rows and the bytes since the task began.
 
 
 class Tally:
@@ -50,7 +50,7 @@ def run_reporting(
             ray.get(tally.report.remote(number, progress), timeout=_PATIENCE)
         except ray.exceptions.ActorDiedError:
             is_over.set()
-        except ray.exceptions.RayError:  # it is moving to another node
+        except ray.exceptions.RayError:  # The actor is moving to another node.
             return
 
     def keep_reporting() -> None:
@@ -66,7 +66,7 @@ def run_reporting(
 
     try:
         report()
-        advance(0, 0)  # it may have been in the queue when the job ended
+        advance(0, 0)  # The task may have been in the queue when the job ended.
         threading.Thread(target=keep_reporting, daemon=True).start()
         result = run_task(function, task, replace(context, advance=advance))
         return pickle.dumps(result), progress
