@@ -241,7 +241,12 @@ def test_dedupe_drops_keys_that_are_there(format, options):
 
 def test_dedupe_of_texts_that_were_packed_and_of_keys_that_are_lost():
     tokenizer()
-    options = {"dedupe": "text", "tokenize": "text=tokenizer.json", "pack": 1}
+    options = {
+        "dedupe": "text",
+        "tokenize": "text=tokenizer.json",
+        "pack": 1,
+        "pack_separator": "none",
+    }
     append(file("logs/1.txt", "the\ndog\n"), **options)
     assert append(file("logs/2.txt", "dog\nlazy\n"), **options)["rows"] == 3
     shardtool.convert("logs/1.txt", "out", overwrite=True, **options)

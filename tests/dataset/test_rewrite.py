@@ -128,7 +128,7 @@ def test_dropping_a_partition_reads_nothing(format, monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"partition_by": "day"}, {"format": "webdataset"}])
 def test_an_emptied_dataset_still_knows_its_inputs(options):
-    days(2, stats=True, steps=["dedupe mail", "where id > 0", "categorify user"], **options)
+    days(2, stats=True, steps=["dedupe mail", "where id >= 0", "categorify user"], **options)
     schema = read("out").schema
     assert shardtool.delete("out", "true")["shards"] == 1
     assert read("out") == schema.empty_table() and is_whole()
@@ -152,10 +152,17 @@ def test_a_vocabulary_forgets_through_later_steps(later):
     assert shardtool.open("out").vocabulary("user").to_pylist() == [None, None, "keep-me", None]
 
 
-def test_what_cannot_be_traced_to_rows_is_named(caplog):
-    days(2, steps=["dedupe mail", "drop mail"])
-    shardtool.delete("out", "id = 1")
-    assert "do not hold 'mail' as dedupe saw it" in caplog.text
+def test_keys_that_the_shards_lack_become_digests(caplog):
+    days(3, steps=["dedupe mail", "drop mail"])
+    shardtool.compact("out")
+    assert len(list(Path("out").glob(".keys-*"))) == 1
+    for number in (3, 4):
+        shardtool.delete("out", f"id = {number}")
+        assert "now has only hashes" in caplog.text and b"-box" not in everything()
+        lines = f"90,9,u,mail-0-box,1\n91,9,u,mail-3-box,1\n9{number},9,u,new-{number}-box,1\n"
+        file(f"logs/more-{number}.csv", "id,day,user,mail,x\n" + lines)
+        shardtool.convert("logs", "out", append=True)
+    assert columns("out", where="day = 9")["id"] == [93, 94] and is_whole()
 
 
 def test_sketches_of_deleted_texts_go():

@@ -16,7 +16,7 @@ from shardtool._dataset.manifest import Manifest, Shard
 from shardtool._options.declare import Given
 from shardtool._options.output import DEFAULT_SHARD_SIZE
 from shardtool._options.values import Names, as_names
-from shardtool._pipeline.rewrite.forgetting import forget
+from shardtool._pipeline.rewrite.forgetting import forget, with_joined_keys
 from shardtool._pipeline.rewrite.replacing import OpenDataset, Replacement, Rewritten, opened
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
@@ -35,7 +35,7 @@ def compact(
         size = size or dataset.recipe.sharding.size or DEFAULT_SHARD_SIZE
         runs = [run for run in _small_neighbours(dataset.manifest, size) if len(run) > 1]
         replacements = [Replacement(run, dataset.rows_of(run)) for run in runs]
-        return dataset.replace(replacements, "compaction", size)
+        return dataset.replace(replacements, "compaction", size, partial(with_joined_keys, dataset))
 
 
 def _small_neighbours(manifest: Manifest, size: int) -> list[list[Shard]]:

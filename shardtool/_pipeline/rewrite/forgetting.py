@@ -21,12 +21,11 @@ from shardtool._dataset.manifest import Manifest
 from shardtool._dataset.side_tables import KEYS, VOCABULARY, read_table, write_table
 from shardtool._pipeline.rewrite.replacing import OpenDataset
 from shardtool._pipeline.stats import stats_after_deleting
-from shardtool._rows.materialise import as_rows, computed
+from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
-from shardtool._rows.staged import serialize, stage
 from shardtool._rows.views import masked
-from shardtool._steps import lookup, near, parse_step
+from shardtool._steps import kept_keys, lookup, near, parse_step
 from shardtool._steps.base import Step
 from shardtool._steps.categorify import Categorify
 from shardtool._steps.dedupe import Dedupe
@@ -157,26 +156,49 @@ def _stored(dataset: OpenDataset, name: str) -> Iterator[pa.RecordBatch]:
 
 
 def _keys_without(place: str, dataset: OpenDataset, gone: Rows, execution: Execution) -> list[str]:
-    """The keys that a dedupe step keeps for the next append, all in one table."""
-    tables, workers = dataset.manifest.kept_keys[place], execution.workers
-    pieces = [stage(map(serialize, _stored(dataset, name)), workers.context) for name in tables]
-    if not (pieces := [piece for piece in pieces if piece.rows]):
-        return tables
-    schema = pieces[-1].schemas[0]  # Types only ever widen, so the last table has them all.
-    parts = [part for p in pieces for part in as_rows([p], p.schemas[0], "the keys").parts]
-    keys = Rows(parts, Selection.whole(schema))
-    deleted = _keys_of(gone, schema, place, dataset)
-    left = keys
+    """The files of the keys that a dedupe step keeps for the next append."""
+    names, workers = dataset.manifest.kept_keys[place], execution.workers
+    digests, keys = _stored_keys(dataset, names)
+    if keys is None:
+        return names
+    deleted, left = _keys_of(gone, keys.schema, place, dataset), keys
     if deleted is not None:
-        left = masked(keys, lookup.absent(lookup.positions(keys, deleted, workers), workers))
-    if deleted is None or len(
-        masked(deleted, lookup.absent(lookup.positions(deleted, keys, workers), workers))
-    ):
+        left = _lacking_in(deleted, keys, workers)
+    if deleted is None or len(_lacking_in(keys, deleted, workers)):
         execution.tell(
-            f"The shards do not hold {listed(schema.names)} as dedupe saw it, so keys of deleted "
-            "rows stay in the files .keys-*.ipc. An append drops the rows that repeat them."
+            f"The shards do not tell the deleted rows' {listed(keys.schema.names)} as dedupe saw "
+            "it. Its list of keys now has only hashes, by which an append still drops repeats."
         )
-    return tables if len(left) == len(keys) else [execution.keep_table(KEYS, left)]
+        if keys.schema.names != [near.SKETCH.name]:
+            left = kept_keys.digests_of(left, workers)
+    return (
+        names if left is keys else list(dict.fromkeys([*digests, execution.keep_table(KEYS, left)]))
+    )
+
+
+def _lacking_in(table: Rows, values: Rows, workers: Workers) -> Rows:
+    return masked(values, lookup.absent(lookup.positions(values, table, workers), workers))
+
+
+def _stored_keys(dataset: OpenDataset, names: Sequence[str]) -> tuple[list[str], Rows | None]:
+    """The files that hold digests, and the keys in all the others."""
+    tables = kept_keys.read_keys(dataset.stored, names, dataset.engine.context)
+    digests = [name for name, table in tables.items() if kept_keys.are_digests(table)]
+    plain = [table for name, table in tables.items() if name not in digests]
+    # Types only ever widen, so those of the last table fit all.
+    return digests, kept_keys.joined(plain, plain[-1].schema) if plain else None
+
+
+def with_joined_keys(
+    dataset: OpenDataset, new: Manifest, shards: list[Rows]
+) -> tuple[Manifest, dict[str, Place]]:
+    """Each append adds a small file of keys too, and the next one opens them all."""
+    execution, joined = Execution(dataset.engine), dict(new.kept_keys)
+    for place, names in new.kept_keys.items():
+        digests, keys = _stored_keys(dataset, names) if len(names) > 1 else ([], None)
+        if keys is not None:
+            joined[place] = [*digests, execution.keep_table(KEYS, keys)]
+    return replace(new, kept_keys=joined), execution.side_files
 
 
 def _keys_of(gone: Rows, schema: pa.Schema, place: str, dataset: OpenDataset) -> Rows | None:
