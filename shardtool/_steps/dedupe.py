@@ -1,7 +1,8 @@
 """The step that keeps the first row of each key, or of each set of texts that are alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -13,15 +14,13 @@ from shardtool._core.errors import UsageError
 from shardtool._core.memory import Terms
 from shardtool._core.names import unknown
 from shardtool._core.words import listed
-from shardtool._dataset.side_tables import KEYS, read_table
+from shardtool._dataset.side_tables import KEYS
 from shardtool._options.declare import names, option, path
 from shardtool._options.values import as_fraction
-from shardtool._rows.materialise import as_rows, computed
+from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
-from shardtool._rows.selection import Selection
-from shardtool._rows.staged import serialize, stage
 from shardtool._rows.views import beside, chained, masked, unchanged
-from shardtool._steps import near, other_input
+from shardtool._steps import kept_keys, near, other_input
 from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.dedupe_exact import first_of_each_key
 from shardtool._steps.environment import Environment
@@ -116,7 +115,11 @@ class _Comparing:
     execution: Execution
 
     def exact(self, rows: Rows, shared: SharedKey | None) -> Rows:
-        workers, keys = self.execution.workers, rows.only(self.key)
+        workers = self.execution.workers
+        if digests := [table for table in self._stored if kept_keys.are_digests(table)]:
+            is_new = kept_keys.without_digest_in(digests, rows.only(self.key), workers)
+            rows = self.execution.kept(rows, is_new, Dedupe.name)
+        keys = rows.only(self.key)
         schema = keys.selection.plain
         if Scale(schema).is_even:  # Keys are read three times, and these are small in scratch.
             keys = computed(keys, unchanged, schema, workers, "Reading keys")
@@ -172,10 +175,12 @@ class _Comparing:
             )
         return [base.rows(schema, self.execution.context)]
 
-    def _in_tables(self, schema: pa.Schema) -> Iterator[Rows]:
-        for name in self._tables:
-            assert self.base
-            side = self.base.manifest.side_file(name)
-            batches = read_table(self.base.folder, side, "a list of keys")
-            piece = stage(map(serialize, batches), self.execution.context)
-            yield Rows(as_rows([piece], piece.schemas[0], name).parts, Selection.whole(schema))
+    @cached_property
+    def _stored(self) -> list[Rows]:
+        if not self.base:
+            return []
+        return list(kept_keys.read_keys(self.base, self._tables, self.execution.context).values())
+
+    def _in_tables(self, schema: pa.Schema) -> list[Rows]:
+        plain = [table for table in self._stored if not kept_keys.are_digests(table)]
+        return [kept_keys.joined(plain, schema)] if plain else []
