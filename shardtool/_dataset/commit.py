@@ -196,7 +196,7 @@ class Output:
                 os.utime((self.folder / MANIFEST).path)
 
     def _taken(self, old: Manifest | None) -> UsageError:
-        if old and old.job == self.job and old.deleted_rows:
+        if old and old.job == self.job and not self._is_replaceable(old):
             return UsageError(
                 f"{self.folder} is damaged, and making it again would bring back the rows that "
                 "were deleted from it. Use --overwrite, and then delete them again."
@@ -226,7 +226,9 @@ class Output:
 
     def _is_replaceable(self, old: Manifest | None) -> bool:
         """The same job may mend its dataset, unless that would bring deleted rows back."""
-        return self._overwrite or bool(old and old.job == self.job and not old.deleted_rows)
+        if self._overwrite or not old or old.job != self.job:
+            return self._overwrite
+        return not old.deleted_rows or self._is_whole(old.files, with_partitions(self.folder))
 
     def _is_taken(self, old: Manifest | None) -> bool:
         return (

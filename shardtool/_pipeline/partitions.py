@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from shardtool._core.words import brief, listed
 from shardtool._dataset import hive
 from shardtool._dataset.manifest import Manifest, only_in_folders
 from shardtool._formats import FormatSpec
-from shardtool._rows.materialise import Workers
+from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.order import in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.rows import Rows
@@ -28,6 +30,7 @@ from shardtool._rows.views import beside
 
 MOST_PARTITIONS = 20_000  # One run may write so many.
 _LONGEST_NAME = 255  # Most file systems take so many bytes for a folder's name.
+_FEW_SEEKS, _LEAST_SLICE = 8, 256  # The second counts rows.
 _TYPES = (
     pa.types.is_string,
     pa.types.is_integer,
@@ -85,6 +88,8 @@ def partitioned(
         if not (are_together or is_dry):
             split = _sorted(split, columns, workers)
             counts = _counts(split.rows.only(columns), seen, workers.context)[0]
+        if not is_dry:
+            split = _quick_to_seek(split, list(counts.values()), workers)
         start = split.start
         for texts, count in counts.items():
             folder = _folder_of(columns, texts)
@@ -133,6 +138,24 @@ def _sorted(split: Stretch, columns: Sequence[str], workers: Workers) -> Stretch
     rows = in_order(rows, key, rows.schema.names, workers).rows
     starts = rows.only([GROUP_START.name]) if split.group_starts else None
     return Stretch(split.split, split.start, rows.only(own), starts)
+
+
+def _quick_to_seek(split: Stretch, counts: list[int], workers: Workers) -> Stretch:
+    """Each partition is read alone. Thousands of small ones would each decode a whole batch."""
+    rows, context = split.rows, workers.context
+    seeks = len(set(accumulate(counts)).difference(rows.edges))
+    cost = max([context.batch_bytes, *(part.piece.seek_cost for part in rows.parts)])
+    if seeks < _FEW_SEEKS or seeks * cost < 2 * rows.size:
+        return split
+    context.scratch.require(rows.size, "cutting the rows into partitions")
+    in_slices = partial(_slices, max(_LEAST_SLICE, len(rows) // len(counts)))
+    return replace(split, rows=computed(rows, in_slices, rows.schema, workers, "Partitioning"))
+
+
+def _slices(
+    length: int, batch: pa.RecordBatch, first: int, context: Context
+) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(at, length) for at in range(0, len(batch), length))
 
 
 def _folder_of(columns: Sequence[str], texts: Texts) -> str:

@@ -113,6 +113,13 @@ def test_only_shards_with_a_match_are_written_and_a_null_is_no_match():
         shardtool.convert("logs", "out", shard_rows=1)
 
 
+def test_the_first_command_is_up_to_date_though_it_checks_its_rows():
+    options = {"skip_bad_rows": True, "rejects": "bad.jsonl"}
+    shardtool.convert(file("in.csv", "id\n1\n2\n"), "out", **options)
+    shardtool.delete("out", "id = 1")
+    assert shardtool.convert("in.csv", "out", **options)["rows"] == 1
+
+
 @each_format
 def test_dropping_a_partition_reads_nothing(format, monkeypatch):
     days(3, partition_by="day", format=format)
