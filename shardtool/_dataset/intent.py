@@ -125,7 +125,7 @@ class Intent:
             partition.make_folder()
         # A glob sees each shard as it arrives, so nothing else happens between the first and the
         # last. Files that list the shards for other readers follow them.
-        tables, shards, lists = [], [], []
+        tables, shards, lists = list[Move](), list[Move](), list[Move]()
         for name, file in self.arriving:
             if name in waiting:
                 is_table = SIDE_TABLE_NAME.fullmatch(file.path)

@@ -75,7 +75,7 @@ def _stream_shard(stretches: list[Stretch], plan: Plan, work: Work) -> Written:
 
 def describe(written: Written, plan: Plan, execution: Execution, work: Work) -> Manifest:
     format = plan.demand.format
-    extension, nulls = format.extension_for(format.encoding), set()
+    extension, nulls = format.extension_for(format.encoding), set[str]()
     shards, all_edges, append = [], [], work.job.append
     splits = Counter[str | None]()
     for stretch, own in zip(written.stretches, written.receipts, strict=True):

@@ -69,7 +69,7 @@ def _adopted(plan: Plan, work: Work, told: Sequence[str] = ()) -> Plan:
 
 
 def _drafted(source: Source, work: Work, discovered: Mapping[int, Any]) -> Plan:
-    job, old = work.job, work.job.base and work.job.base.manifest
+    job, old = work.job, work.job.base.manifest if work.job.base else None
     steps = job.recipe.steps_for(source.rows.selection.output.names)
     program = _program(steps, source, work, discovered)
     rows, columns, encoding = (
