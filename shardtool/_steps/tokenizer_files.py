@@ -5,6 +5,7 @@ has no place for, such as the end token, lies under SETTINGS in its model, where
 over a key that it does not know.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -56,8 +57,12 @@ def definition_of(name: str, environment: Environment) -> bytes:
 
 def bare_definition_of(name: str, environment: Environment) -> bytes:
     """Without what the files beside tokenizer.json say."""
-    with _loading(name):
-        return _checked(_opened(name, environment)[0])
+
+    def load() -> bytes:
+        with _loading(name):
+            return json.dumps(_opened(name, environment)[0]).encode()
+
+    return environment.once(("bare definition", name), load)
 
 
 def chat_definition_of(name: str, template: str | None, environment: Environment) -> bytes:
@@ -78,11 +83,12 @@ def chat_definition_of(name: str, template: str | None, environment: Environment
 
 
 def fitted_entry(definition: bytes) -> dict[str, str]:
-    """For the manifest. Settings and templates do not change what an id means."""
-    document, entry = json.loads(definition), {"tokenizer": tokenizer_name(definition)}
-    if document["model"].pop(SETTINGS, None):
-        entry["ids"] = tokenizer_name(json.dumps(document).encode())
-    return entry
+    """For the manifest. `ids` covers what each id means, which no setting or template changes."""
+    meanings = json.dumps(_ids_in(json.loads(definition)), sort_keys=True).encode()
+    return {
+        "tokenizer": tokenizer_name(definition),
+        "ids": hashlib.sha256(meanings).hexdigest()[:16],
+    }
 
 
 def _definition(
@@ -99,7 +105,9 @@ def _definition(
             settings["chat_templates"] = templates
         if settings:
             document["model"][SETTINGS] = settings
-        return _checked(document)
+        definition = json.dumps(document).encode()
+        tokenizer_of(definition)  # This is where a file that the library cannot take is refused.
+        return definition
 
 
 @contextmanager
@@ -111,12 +119,6 @@ def _loading(name: str, kind: str = "tokenizer") -> Iterator[None]:
     except Exception as error:  # These libraries raise no narrower kind.
         reason = " ".join(str(error).split())[:200]
         raise UsageError(f"Cannot load the {kind} {public_url(name)}: {reason}") from None
-
-
-def _checked(document: Document) -> bytes:
-    definition = json.dumps(document).encode()
-    tokenizer_of(definition)
-    return definition
 
 
 def _opened(name: str, environment: Environment) -> tuple[Document, Folder]:
@@ -154,12 +156,14 @@ def _read(folder: Place, file: str) -> bytes | None:
 
 def _on_hub(name: str) -> Folder:
     """All files come from one revision. Offline, they are those that the cache holds."""
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import _CACHED_NO_EXIST, constants, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     snapshot = Place(hf_hub_download(name, _FILE)).parent
 
     def read(file: str) -> bytes | None:
+        if try_to_load_from_cache(name, file, revision=snapshot.name) is _CACHED_NO_EXIST:
+            return None
         try:
             return Place(hf_hub_download(name, file, revision=snapshot.name)).read()
         except LocalEntryNotFoundError:

@@ -11,7 +11,8 @@ import pyarrow as pa
 from shardtool._core.arrow import arrays
 from shardtool._steps.chat.labels import Labeller
 from shardtool._steps.chat.messages import ASSISTANT, BadConversation, messages_of, tools_of
-from shardtool._steps.chat.turns import TurnFinder, any_of
+from shardtool._steps.chat.search import any_of
+from shardtool._steps.chat.turns import TurnFinder
 from shardtool._steps.tokenizer import IGNORED, TOKENS, tokenizer_of
 
 

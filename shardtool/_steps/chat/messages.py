@@ -6,6 +6,7 @@ from typing import Any
 from shardtool._core.arrow.structs import without_nulls
 
 Message = dict[str, Any]
+Tools = list[dict[str, Any]] | None
 
 ASSISTANT = "assistant"
 _SHAREGPT_ROLES = {
@@ -34,7 +35,7 @@ def messages_of(value: Any) -> list[Message]:
     return [_message(each, number, is_json) for number, each in enumerate(found, 1)]
 
 
-def tools_of(value: Any) -> list[Message] | None:
+def tools_of(value: Any) -> Tools:
     if not (tools := _parsed(value, "its tools") if value else None):
         return None
     if isinstance(tools, list) and not isinstance(value, str):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -12,7 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shardtool._core.errors import UsageError
-from shardtool._steps.chat.messages import BadConversation, Message
+from shardtool._steps.chat.messages import BadConversation, Message, Tools
 
 # Unicode keeps these two code points for a program's own use.
 OPENING, CLOSING = "\ufdd0", "\ufdd1"
@@ -35,6 +35,19 @@ class _Generation(Extension):
         return caller().join(self.brackets)
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Whether an attribute is safe depends on its name and its owner's type, so ask once."""
+
+    _safe: ClassVar[set[tuple[type, str]]] = set()
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if (key := (type(obj), attr)) not in self._safe:
+            if not super().is_safe_attribute(obj, attr, value):
+                return False
+            self._safe.add(key)
+        return True
+
+
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -55,7 +68,7 @@ def _as_json(
 class Template:
     def __init__(self, source: str, tokens: Mapping[str, str], brackets: bool = False) -> None:
         """With `brackets`, what the `generation` tag holds lies between OPENING and CLOSING."""
-        sandbox = ImmutableSandboxedEnvironment(
+        sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
         sandbox.filters["tojson"] = _as_json
@@ -72,9 +85,7 @@ class Template:
         functions = {"raise_exception": _refuse, "strftime_now": lambda how: _TODAY.strftime(how)}
         self._variables = {**sandbox.globals, **functions, **tokens, "documents": None}
 
-    def render(
-        self, messages: list[Message], tools: list[Message] | None, prompts: bool = False
-    ) -> str:
+    def render(self, messages: list[Message], tools: Tools, prompts: bool = False) -> str:
         """With `prompts`, the text ends in what asks the assistant to answer."""
         given = {"messages": messages, "tools": tools, "add_generation_prompt": prompts}
         context = self._compiled.new_context(self._variables | given, shared=True)

@@ -4,26 +4,18 @@ They are found in what the template makes of the conversation's outline. That co
 if the outline's text, with its slots filled, is the conversation's own text to the letter.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import pairwise
 
-from shardtool._steps.chat.messages import ASSISTANT, BadConversation, Message
-from shardtool._steps.chat.outline import INNER_TAG, SLOT, Outline, slot
-from shardtool._steps.chat.template import CLOSING, OPENING, Template
+from shardtool._steps.chat.messages import BadConversation, Message, Tools
+from shardtool._steps.chat.outline import SLOT, Outline
+from shardtool._steps.chat.search import Dialect, Search, Span
 
-Span = tuple[int, int]
-Tools = list[Message] | None
 # This is an outline's text, cut at the edges of the turns, as formats with a field for each slot.
 Layout = list[str]
 
 _KEPT_LAYOUTS = 2_000_000  # The layouts that are kept for reuse have so many characters in all.
-
-
-def any_of(tokens: Iterable[str]) -> str:
-    """A pattern that prefers the longest, as a tokenizer does, and that nothing else matches."""
-    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
 
 
 def _laid_out(text: str, spans: Iterable[Span]) -> Layout:
@@ -34,13 +26,8 @@ def _laid_out(text: str, spans: Iterable[Span]) -> Layout:
 
 class TurnFinder:
     def __init__(self, source: str, named: Mapping[str, str], special: Iterable[str]) -> None:
-        self.template = Template(source, named)
-        self._bracketing = Template(source, named, True) if self.template.has_tag else None
-        self.end_token = named.get("eos_token")
-        control = any_of(token for token in special if not INNER_TAG.fullmatch(token))
-        self.control, self.controls = re.compile(control), re.compile(f"(?:{control})+")
-        # Two texts are compared in these units, so that they never part inside a token or a word.
-        self.unit = re.compile(rf"{SLOT.pattern}|{control}|<[^<>\s~]*>|\w+|.", re.DOTALL)
+        self._dialect = Dialect(source, named, special)
+        self.template = self._dialect.template
         self._layouts, self._kept = dict[str, Layout | str](), 0
 
     def parts(self, messages: list[Message], tools: Tools) -> list[str]:
@@ -63,9 +50,10 @@ class TurnFinder:
         """Or why there is none. Most conversations share their outline with many others."""
         key = repr((outline.messages, tools))
         if (found := self._layouts.get(key)) is None:
-            search = _Search(self, outline, tools)
+            search = Search(self._dialect, outline, tools)
             try:
-                found = search.layout(self._bracketing)
+                spans = search.spans()
+                found = _laid_out(search.text, spans)
             except BadConversation as error:
                 found = str(error)
             self._kept += len(key) + len(search.text)
@@ -73,187 +61,3 @@ class TurnFinder:
                 self._layouts, self._kept = {}, 0
             self._layouts[key] = found
         return found
-
-
-class _Search:
-    """For the turns in the text of one outline.
-
-    A template may render the start of a conversation differently once more turns follow. So no two
-    texts are compared from their beginnings, but only from the last slot that both have.
-    """
-
-    def __init__(self, finder: TurnFinder, outline: Outline, tools: Tools) -> None:
-        self._finder, self._outline, self._tools = finder, outline, tools
-        self._messages, self.text = outline.messages, ""
-        self._turns = [at for at, each in enumerate(self._messages) if each["role"] == ASSISTANT]
-        self._spare_slot = slot(len(outline.texts))
-
-    def layout(self, bracketing: Template | None) -> Layout:
-        self.text = self._finder.template.render(self._messages, self._tools)
-        spans = self._tagged(bracketing) if bracketing else self._inferred()
-        self._check(spans, is_tagged=bracketing is not None)
-        return _laid_out(self.text, spans)
-
-    def _tagged(self, bracketing: Template) -> list[Span]:
-        """Where the tag leaves out a turn's end token, that is added."""
-        marked = bracketing.render(self._messages, self._tools)
-        parts = re.split(f"{OPENING}(.*?){CLOSING}", marked, flags=re.DOTALL)
-        if "".join(parts) != self.text:
-            raise BadConversation("the template changes what its generation tag holds")
-        spans, at = [], 0
-        for before, inside in zip(parts[::2], parts[1::2], strict=False):
-            spans.append((at + len(before), at := at + len(before) + len(inside)))
-        if all(self._ends_in_control(self.text[start:stop].rstrip()) for start, stop in spans):
-            return spans
-        with suppress(BadConversation):
-            ends = [stop for _, stop in self._inferred()]
-            limits = [start for start, _ in spans[1:]] + [len(self.text)]
-            return [
-                (start, next((end for end in ends if self._closes(stop, end, limit)), stop))
-                for (start, stop), limit in zip(spans, limits, strict=True)
-            ]
-        return spans
-
-    def _closes(self, stop: int, end: int, limit: int) -> bool:
-        is_next = stop < end <= limit
-        return is_next and bool(self._finder.controls.fullmatch(self.text[stop:end].lstrip()))
-
-    def _ends_in_control(self, text: str) -> bool:
-        return any(found.end() == len(text) for found in self._finder.control.finditer(text))
-
-    def _inferred(self) -> list[Span]:
-        spans = []
-        for index in self._turns:
-            start = self._start(index)
-            spans.append((start, self._end(index, start)))
-        return spans
-
-    def _rendered(self, messages: list[Message], prompts: bool = False) -> str | None:
-        """A template may refuse a part of a conversation that it takes whole."""
-        with suppress(BadConversation):
-            return self._finder.template.render(messages, self._tools, prompts)
-        return None
-
-    def _shared(self, one: str, other: str) -> int:
-        """The length of what both texts begin with."""
-        length = 0
-        for ours, theirs in zip(*map(self._finder.unit.finditer, (one, other)), strict=False):
-            if ours[0] != theirs[0]:
-                break
-            length = ours.end()
-        return length
-
-    def _aligned(self, head: str, text: str) -> tuple[int, str]:
-        """How far `text` follows the end of `head`, and what is then left of `head`."""
-        if text.startswith(head):
-            return len(head), ""
-        ours = theirs = 0
-        for found in reversed(list(SLOT.finditer(head))):
-            if found[0] in text and head.index(found[0]) == found.start():
-                ours, theirs = found.start(), text.index(found[0])
-                break
-        length = self._shared(head[ours:], text[theirs:])
-        return theirs + length, head[ours + length :]
-
-    def _start(self, index: int) -> int:
-        """A turn starts where the prompt for it ends."""
-        earlier = self._messages[:index]
-        prompt, plain = self._rendered(earlier, prompts=True), self._rendered(earlier)
-        if prompt is not None and plain is not None:
-            start, left = self._aligned(prompt, self.text)
-            header = self._aligned(prompt, plain)[1]
-            # A prompt may go on to open the reasoning, which this turn need not have.
-            is_whole = not left.strip() or left.lstrip().startswith("<")
-            if is_whole and header.removesuffix(left).strip():
-                return start
-        # Without a prompt, the turn starts where a plain answer would.
-        answered = self._rendered([*earlier, {"role": ASSISTANT, "content": self._spare_slot}])
-        head, has_answer, _ = (answered or "").partition(self._spare_slot)
-        start, left = self._aligned(head, self.text)
-        if not has_answer or not re.fullmatch(r"(\s|</?think>)*", left):
-            raise BadConversation(f"the template gives message {index + 1} no clear start")
-        return start
-
-    def _end(self, index: int, start: int) -> int:
-        """A turn ends with what follows it, whether or not the conversation goes on."""
-        own = [found for found in self._slots(start) if self._owner(found) == index]
-        if not own:
-            raise BadConversation(f"the template leaves out message {index + 1}")
-        # The result of a call may repeat the tool's name, so only a slot's first place counts.
-        last = max({found[0]: found for found in reversed(own)}.values(), key=re.Match.start)
-        tail, so_far = self.text[last.end() :], self._messages[: index + 1]
-        is_final = len(so_far) == len(self._messages)
-        follower = [{"role": "user", "content": self._spare_slot}] if is_final else []
-        _, is_there, other = (self._rendered(so_far + follower) or "").partition(last[0])
-        if not is_there and not is_final:
-            raise BadConversation(f"the template gives message {index + 1} no clear end")
-        other = other if is_there else tail
-        has_calls = bool(self._messages[index].get("tool_calls"))
-        return last.end() + self._closing(tail, other, tail if is_final else other, has_calls)
-
-    def _closing(self, tail: str, other: str, ending: str, has_calls: bool) -> int:
-        """How much of `tail`, the text after a turn's last slot, is still a part of the turn.
-
-        Of `tail` and `other`, one goes on with more messages. `ending` is the one that does not.
-        """
-        finder = self._finder
-        shared = tail[: self._shared(tail, other)].rstrip()
-        if not has_calls and (first := finder.control.search(shared)):
-            # Several tokens may end a turn, but a template may also open the next one unasked.
-            is_all = shared == ending.rstrip() and finder.controls.fullmatch(shared, first.start())
-            shared = shared if is_all else shared[: first.end()]
-        if finder.end_token and finder.end_token in shared:
-            find = shared.rindex if has_calls else shared.index
-            return find(finder.end_token) + len(finder.end_token)
-        if self._ends_in_control(shared):
-            return len(shared)
-        # The last turn may have another end token than the others, or be alone in having one.
-        rest = tail[len(shared) :].lstrip()
-        found = finder.control.match(rest)
-        is_swapped = finder.control.fullmatch(ending[len(shared) :].strip())
-        if found and (found[0] == finder.end_token or is_swapped):
-            is_closing = (
-                ending is tail or found[0] == finder.end_token or self._closes_others(found[0])
-            )
-            if is_closing:
-                return len(tail) - len(rest) + found.end()
-        return len(shared)
-
-    def _closes_others(self, token: str) -> bool:
-        """Whether a token follows what the others say too, and so opens no message of theirs."""
-        return any(
-            self.text[found.end() :].lstrip().startswith(token)
-            and self._messages[self._owner(found)]["role"] == "user"
-            and self._owner(found) + 1 in self._turns
-            for found in self._slots()
-        )
-
-    def _slots(self, start: int = 0) -> Iterator[re.Match[str]]:
-        return SLOT.finditer(self.text, start)
-
-    def _owner(self, found: re.Match[str]) -> int:
-        if int(found[1]) >= len(self._outline.owners):
-            raise BadConversation(f"it holds the text {found[0]}")
-        return self._outline.owners[int(found[1])]
-
-    def _check(self, spans: list[Span], is_tagged: bool) -> None:
-        """The turns must hold all that the assistant says, and nothing that the others say.
-
-        Only a `generation` tag may leave some of it out, as its author then chose that.
-        """
-        edges = [edge for span in spans for edge in span]
-        if edges != sorted(edges):
-            raise BadConversation("the template mixes them")
-        shown, names = set(), self._outline.names
-        for found in self._slots():
-            index = self._owner(found)
-            is_inside = any(start <= found.start() < stop for start, stop in spans)
-            if is_inside and self._messages[index]["role"] != ASSISTANT:
-                raise BadConversation(f"the template puts message {index + 1} inside one")
-            if is_inside:
-                shown.add(index)
-            elif index in self._turns and not is_tagged and int(found[1]) not in names:
-                raise BadConversation(f"the template puts message {index + 1} outside them")
-        missing = [index for index in self._turns if index not in shown]
-        if missing and not (is_tagged and shown):
-            raise BadConversation(f"the template leaves out message {missing[0] + 1}")

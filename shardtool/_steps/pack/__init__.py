@@ -132,11 +132,11 @@ class Pack(Step):
         for name in {tokens, LABELS}.intersection(integers):
             if (separator or 0) > np.iinfo(arrays.numpy_type(items[name])).max:
                 raise UsageError(f"pack: the separator {separator} does not fit in {items[name]}.")
-        ends, reach = (separator or 0,), 1
+        ends, reach = [separator or 0], 1
         if tokenizer and self.separator is None and _is_for_chat(tokenizer):
             # A template ends a conversation with a token of its own, and often a line feed.
-            ends, reach = (*ends, *tokenizer.special_ids.values()), 2
-        return Documents(self.columns, tokens, separator, ends, reach, dict(before.padding))
+            ends, reach = [*ends, *tokenizer.special_ids.values()], 2
+        return Documents(self.columns, tokens, separator, tuple(ends), reach, dict(before.padding))
 
     def _separator_id(self, column: str, tokenizer: Tokenizer | None) -> int | None:
         """Digits are an id, though most tokenizers also have a token that is spelled so."""
