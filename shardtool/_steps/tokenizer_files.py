@@ -166,8 +166,10 @@ def _on_hub(name: str) -> Folder:
             return None
         try:
             return Place(hf_hub_download(name, file, revision=snapshot.name)).read()
-        except LocalEntryNotFoundError:
-            if constants.HF_HUB_OFFLINE:
+        except LocalEntryNotFoundError as error:
+            # A mirror of the Hub may answer with a plain 404, which its client takes for an outage.
+            answer = getattr(error.__cause__, "response", None)
+            if constants.HF_HUB_OFFLINE or getattr(answer, "status_code", None) == 404:
                 return None
             raise  # To go on without a file that may exist would change the ids in silence.
         except EntryNotFoundError:

@@ -1,8 +1,11 @@
 """--tokenize and --pack."""
 
+import os
 import re
 import shutil
 import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +184,31 @@ def test_words_that_are_tokenized_once_give_the_ids_of_the_whole_text(settings):
     loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
     found = converted({"text": given}, tokenize="text=tokenizer.json")["text"].to_pylist()
     assert found == [each.ids for each in loaded.encode_batch(given)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("status", "exit_code"), [(404, 0), (403, 2)])
+def test_a_file_that_the_hub_withholds_is_not_taken_for_absent(status, exit_code):
+    class Hub(SimpleHTTPRequestHandler):
+        def send_head(self):
+            self.path = f"/model/{self.path.rpartition('/')[2]}"
+            if Path(self.path[1:]).exists():
+                return super().send_head()
+            self.send_error(status)
+            return None
+
+        def end_headers(self):
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", self.path.rpartition("/")[2])
+            super().end_headers()
+
+    saved_tokenizer(), file("in.txt", "the dog\n")
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
+        command = ["convert", "in.txt", "-o", "out", "--tokenize", "text=some/name", "--pack", "1"]
+        try:
+            run(*command, status=exit_code, env=os.environ | hub | {"HF_HUB_CACHE": "cache"})
+        finally:
+            server.shutdown()
+    assert exit_code or columns("out")["text"][-1] == [0]

@@ -10,6 +10,8 @@ from shardtool._steps.chat.template import CLOSING, OPENING, Template
 
 Span = tuple[int, int]
 
+_OPENS_REASONING = re.compile(r"(?i)\s*[<\[][^<>]*(think|thought|reason|channel)")
+
 
 def any_of(tokens: Iterable[str]) -> str:
     """A pattern that prefers the longest, as a tokenizer does, and that nothing else matches."""
@@ -58,7 +60,8 @@ class Search:
             raise BadConversation("the template changes what its generation tag holds")
         spans, at = [], 0
         for before, inside in zip(parts[::2], parts[1::2], strict=False):
-            spans.append((at + len(before), at := at + len(before) + len(inside)))
+            start, at = at + len(before), at + len(before) + len(inside)
+            spans.append((start, at))
         if all(self._ends_in_control(self.text[start:stop].rstrip()) for start, stop in spans):
             return spans
         with suppress(BadConversation):
@@ -119,7 +122,7 @@ class Search:
             start, left = self._aligned(prompt, self.text)
             header = self._aligned(prompt, plain)[1]
             # A prompt may go on to open the reasoning, which this turn need not have.
-            is_whole = not left.strip() or left.lstrip().startswith("<")
+            is_whole = not left.strip() or _OPENS_REASONING.match(left)
             if is_whole and header.removesuffix(left).strip():
                 return start
         # Without a prompt, the turn starts where a plain answer would.
@@ -167,12 +170,11 @@ class Search:
         rest = tail[len(shared) :].lstrip()
         found = dialect.control.match(rest)
         is_swapped = dialect.control.fullmatch(ending[len(shared) :].strip())
-        if found and (found[0] == dialect.end_token or is_swapped):
-            is_closing = (
-                ending is tail or found[0] == dialect.end_token or self._closes_others(found[0])
-            )
-            if is_closing:
-                return len(tail) - len(rest) + found.end()
+        if not found:
+            return len(shared)
+        is_own = is_swapped and (ending is tail or self._closes_others(found[0]))
+        if is_own or found[0] == dialect.end_token:
+            return len(tail) - len(rest) + found.end()
         return len(shared)
 
     def _closes_others(self, token: str) -> bool:
