@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from shardtool._options.declare import Given, options_of
+from shardtool._options.groups import FOR_CONVERTING
 from shardtool._options.keywords import (
     ConvertingKeywords,
     PathLike,
     ReadingKeywords,
     RewritingKeywords,
 )
-from shardtool._options.spec import FOR_CONVERTING
 from shardtool._options.values import Names
 
 if TYPE_CHECKING:

@@ -100,6 +100,8 @@ def _summary(done: "Done", seconds: float, has_flags: bool) -> str:
         lines.append(
             f"  Of {counted(manifest.rows_read or 0, 'row')} read, dropped {', '.join(losses)}."
         )
+    for step, count in manifest.unmatched.items():
+        lines.append(f"  {counted(count, 'row')} had no match in {step}.")
     return "\n".join(lines)
 
 

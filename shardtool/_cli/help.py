@@ -6,8 +6,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from shardtool._cli.parameters import NO_VALUE
 from shardtool._options.declare import options_of
+from shardtool._options.groups import FOR_CONVERTING
 from shardtool._options.panels import HELP
-from shardtool._options.spec import FOR_CONVERTING
 
 _COMMON = {"output", "quiet", "help_all"}
 _COMMON |= {keyword for keyword, each in options_of(*FOR_CONVERTING).items() if each.is_common}

@@ -14,9 +14,9 @@ from shardtool._cli.signals import handle_signals
 from shardtool._cli.terminal import forgive_closed_pipes
 from shardtool._core.runtime.process import tune_process
 from shardtool._core.version import __version__
+from shardtool._options.groups import FOR_CONVERTING, FOR_READING
 from shardtool._options.reading import Access
 from shardtool._options.rewriting import Rewriting
-from shardtool._options.spec import FOR_CONVERTING, FOR_READING
 
 # Each command has its function here, with the groups of options that it takes.
 _COMMANDS: dict[str, tuple[Any, tuple[type, ...]]] = {

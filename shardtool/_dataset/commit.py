@@ -32,13 +32,13 @@ from shardtool._dataset.manifest import (
 from shardtool._dataset.receipt import is_intact
 from shardtool._dataset.shards import is_our_shard
 
-COMMAND = "command"  # for `inspect`, which tells how to finish an unfinished dataset
+COMMAND = "command"  # `inspect` reads this file, to tell how to finish an unfinished dataset.
 RESULTS = "results"  # Costly steps keep their work here, for any job, until one is finished.
 _EMBEDDED = "embedded"
 
 
 class Output:
-    job: str  # its identity, from `begin` on
+    job: str  # This is the job's identity, which `begin` sets.
 
     def __init__(self, folder: Place, overwrite: bool, tell: Callable[[str], None]) -> None:
         self.folder, self._overwrite, self._tell = folder, overwrite, tell
@@ -221,7 +221,7 @@ class Output:
             return INTENT not in self.work.children() and self._is_taken(self._old_manifest())
         except UsageError:
             return True
-        except StorageError:  # a plan needs no access to its output
+        except StorageError:  # A plan needs no access to its output.
             return False
 
     def _is_replaceable(self, old: Manifest | None) -> bool:

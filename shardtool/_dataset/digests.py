@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from shardtool._core.memory import UNHASHED
 from shardtool._core.storage import Place
 
-_WORTH_A_THREAD = 1 << 18  # bytes
+_WORTH_A_THREAD = 1 << 18  # This is in bytes.
 
 
 def digest_of(place: Place, size: int) -> str:
@@ -26,12 +26,12 @@ class Digesting:
     however many cores encode.
     """
 
-    closed = False  # pyarrow asks a file for this
+    closed = False  # pyarrow asks a file for this.
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write, self._digest, self.bytes = write, hashlib.sha256(), 0
         self._hasher = ThreadPoolExecutor(1)
-        self._behind: deque[tuple[Future, int]] = deque()  # each with the bytes before it
+        self._behind: deque[tuple[Future, int]] = deque()  # Each has the number of bytes before it.
 
     def write(self, data: bytes) -> None:
         if self._behind or len(data) >= _WORTH_A_THREAD:

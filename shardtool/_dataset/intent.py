@@ -30,7 +30,7 @@ from shardtool._dataset.receipt import is_intact
 
 INTENT = "intent"
 _NEW_MANIFEST = "manifest"
-Move = tuple[Place, Place, int]  # from, to, and the file's size
+Move = tuple[Place, Place, int]  # This is the source, the target and the file's size.
 Mover = Callable[[list[Move]], object]
 
 
@@ -63,7 +63,7 @@ class Intent:
     folder: Place
     staging: Place
     manifest: Manifest | None  # None once it has been moved in
-    staged: list[str]  # for each of its files, the name in `staging`; empty for one that stays
+    staged: list[str]  # Each of its files has this name in `staging`, or an empty one if it stays.
     stale: list[str]
     action: str  # Messages call the job so, as in "append" or "deletion".
 

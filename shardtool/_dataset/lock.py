@@ -19,7 +19,7 @@ from shardtool._core.storage.disk import disk_errors
 
 LOCK = "lock"
 HEARTBEAT = 3.0
-LEASE = 30.0  # seconds without a heartbeat, after which a job on another machine counts as dead
+LEASE = 30.0  # After so many seconds without a heartbeat, a job on another machine counts as dead.
 
 
 class Lock(Protocol):
@@ -55,7 +55,7 @@ class _FileLock:
             except BlockingIOError:
                 self._file.close()
                 raise _busy(self._work) from None
-            except OSError as error:  # some network file systems have no locks
+            except OSError as error:  # Some network file systems have no locks.
                 if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
                     raise
             return self._is_current()
@@ -149,6 +149,6 @@ def _is_running(process: int) -> bool:
         return False
     except PermissionError:
         return True
-    with suppress(OSError):  # killed, but not yet reaped
+    with suppress(OSError):  # A process may have been killed, and not yet reaped.
         return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
     return True

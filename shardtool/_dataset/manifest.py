@@ -29,7 +29,7 @@ SIDE_FILE_NAME = re.compile(
     rf"{SIDE_TABLE_NAME.pattern}|\.huggingface\.yaml|\.wids(-[\w-]+)?\.json"
     r"|(dataset_info|features)\.json|\w[\w -]{0,99}\.labels\.txt"
 )
-_OPTIONAL = ("blocks", "append")  # of a shard
+_OPTIONAL = ("blocks", "append")  # A shard's entry may lack these.
 # What an append may change, and a reader of the older shards must still know.
 _CHANGING = ("schema", "layout", "nulls", "classes", "media")
 
@@ -62,7 +62,7 @@ class Shard:
     rows: int
     bytes: int
     sha256: str
-    blocks: str = ""  # the index that makes a TFRecord or tar shard seekable
+    blocks: str = ""  # This index makes a TFRecord or tar shard seekable.
     append: int = 0  # The append or rewrite with this number wrote it.
 
     @property
@@ -93,7 +93,7 @@ class Manifest:
     shards: list[Shard]
     splits: dict[str, int] = field(default_factory=dict)
     nulls: list[str] | None = None  # These columns hold a null, at some depth.
-    members: list[str] | None = None  # the names that a tar's members have after their keys
+    members: list[str] | None = None  # A tar's members have these names after their keys.
     stats: dict[str, Any] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)  # The keys are columns.
     media: dict[str, dict[str, Any]] = field(default_factory=dict)  # The keys are columns.
@@ -113,6 +113,7 @@ class Manifest:
     rows_read: int | None = None
     step_rows: list[list[int]] = field(default_factory=list)  # Each step's rows in, and out.
     dropped: dict[str, int] = field(default_factory=dict)  # The keys say why.
+    unmatched: dict[str, int] = field(default_factory=dict)  # Each left join gave so many nulls.
     # A key is the name that its column had in the step, with a number from the second time on.
     fitted: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Each column has its key of `fitted` here, unless all keys are the columns' own names.
@@ -261,6 +262,7 @@ class Manifest:
             splits=added(self.splits, new.splits),
             rows_read=(self.rows_read or 0) + (new.rows_read or 0),
             dropped=added(self.dropped, new.dropped),
+            unmatched=added(self.unmatched, new.unmatched),
             fitted=self.fitted | new.fitted,
             kept_keys={
                 place: self.kept_keys.get(place, []) + new.kept_keys.get(place, [])

@@ -14,17 +14,19 @@ _SUFFIX = ".receipt"
 
 @frozen(slots=True)
 class Receipt:
-    start: int  # rows are numbered through the whole dataset
+    start: int  # Rows are numbered through the whole dataset.
     stop: int
-    end: int  # of the run that it was cut from, where that decides its length; else `stop`
+    # The run that it was cut from ends here, if that decides its length. Otherwise this is `stop`.
+    end: int
     file: str
     bytes: int
     sha256: str
     blocks: str
     nulls: list[str]
     notices: list[Notice]
-    next_rows: int = 0  # the guess for the following shard, when cutting by size
-    members: dict[str, int] = field(default_factory=dict)  # of a tar: the first row with each
+    next_rows: int = 0  # When cutting by size, this is the guess for the following shard.
+    # For each member of a tar, this is the first row that has it.
+    members: dict[str, int] = field(default_factory=dict)
 
     def save(self, folder: Place) -> None:
         # No fsync: a torn receipt only means that its shard is written again.

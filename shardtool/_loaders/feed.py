@@ -25,9 +25,8 @@ from shardtool._options.values import check_least
 class Feed:
     handles: tuple[Handle, ...]
     total: int  # An epoch has so many rows.
-    quotas: tuple[
-        int, ...
-    ] = ()  # In a mix, these are the rows that each dataset gives to an epoch.
+    # In a mix, these are the rows that each dataset gives to an epoch.
+    quotas: tuple[int, ...] = ()
 
     @classmethod
     def mixed(

@@ -9,8 +9,8 @@ from typing import Any
 from shardtool._core.storage.paths import from_anywhere
 from shardtool._core.storage.secrets import is_secret, public_url
 from shardtool._options.declare import Given, Option, options_of, parsed
+from shardtool._options.groups import FOR_CONVERTING
 from shardtool._options.reading import Access
-from shardtool._options.spec import FOR_CONVERTING
 from shardtool._options.values import as_definitions
 
 
@@ -36,7 +36,8 @@ def _words(declared: Option, value: Any) -> Iterator[str]:
             yield flag if value else f"--no-{flag[2:]}"
     elif declared.is_path and declared.takes == list[str]:
         for name, path in declared.value_of(value):
-            is_here = os.path.exists(path) or re.search(r"[*?\[]", path)  # or a tokenizer's name
+            # It may instead be a tokenizer's name.
+            is_here = os.path.exists(path) or re.search(r"[*?\[]", path)
             yield f"{flag}={name}={public_url(from_anywhere(path) if is_here else path)}"
     elif declared.is_path:
         if isinstance(value, str | os.PathLike):

@@ -25,7 +25,8 @@ def _scalings(given: Any, declared: Option) -> tuple[tuple[str, str], ...]:
     if not isinstance(given, Mapping):
         given = [text if "=" in text else f"{text}=float32" for text in as_names(given)]
     found = as_pairs(given, declared.flag, "COLS or COLS=TYPE")
-    spellings = {"halffloat": "float16", "float": "float32", "double": "float64"}  # pyarrow's own
+    # pyarrow spells the types in this way.
+    spellings = {"halffloat": "float16", "float": "float32", "double": "float64"}
     return tuple((columns, spellings.get(kind, kind)) for columns, kind in found)
 
 

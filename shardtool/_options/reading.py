@@ -14,7 +14,7 @@ from shardtool._options import panels
 from shardtool._options.declare import Option, flag, names, option, path
 from shardtool._options.values import as_names, check_choice
 
-WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs
+WHITESPACE = "whitespace"  # As a delimiter, this means any run of spaces and tabs.
 _DELIMITER = rf"[\x01-\t\x0e-!#-~]|[\t !#-/:-@\[\]-`{{-~]{{2,4}}|{WHITESPACE}"
 _DELIMITER_NAMES = {
     "tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ",

@@ -8,7 +8,7 @@ from shardtool._core.errors import UsageError
 from shardtool._core.storage import Place
 from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest, has_ids_of
 from shardtool._options.declare import options_of
-from shardtool._options.spec import FOR_CONVERTING
+from shardtool._options.groups import FOR_CONVERTING
 from shardtool._pipeline import version_2
 from shardtool._pipeline.job import Job
 from shardtool._sources.discovery.inputs import Inputs

@@ -177,7 +177,7 @@ def started(open_job: OpenJob) -> Iterator[Work]:
         with _engine_for(open_job, budget) as engine:
             try:
                 yield Work(open_job.job, budget, engine)
-            except DataError:  # a file that is being rewritten looks damaged, which would mislead
+            except DataError:  # A file that is being rewritten looks damaged, which would mislead.
                 check_unchanged(inputs)
                 raise
 
@@ -251,7 +251,8 @@ def _engine_for(open_job: OpenJob, budget: Budget) -> Iterator[Engine]:
     size += sum(piece.size for piece in open_job.given.pieces) if open_job.given and output else 0
     with _engine(job, budget, scratch, open_job.reporter, size) as engine:
         if limit_of(job.recipe.steps) is None and (engine.lanes > 1 or _uses_ray(job)):
-            inputs.files = [file.copied() for file in inputs.files]  # a stream cannot travel
+            # A stream cannot travel to another process.
+            inputs.files = [file.copied() for file in inputs.files]
         if _uses_ray(job) and output:
             from shardtool._pipeline.engines.ray.checks import check_nodes
 

@@ -24,8 +24,8 @@ from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.order import in_order
 from shardtool._rows.order.keys import Key
 from shardtool._rows.rows import Rows
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.splits import GROUP_START
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import beside
 
 MOST_PARTITIONS = 20_000  # One run may write so many.
@@ -77,9 +77,9 @@ def stored_format(spec: FormatSpec, columns: Sequence[str]) -> FormatSpec:
 
 
 def partitioned(
-    splits: list[Stretch], columns: Sequence[str], workers: Workers, is_dry: bool
-) -> list[Stretch]:
-    """A stretch for each partition of each split. Within one, the rows keep their order."""
+    splits: list[SplitRows], columns: Sequence[str], workers: Workers, is_dry: bool
+) -> list[SplitRows]:
+    """The rows of each partition of each split. Within one, the rows keep their order."""
     if not columns or not splits[-1].stop:
         return splits
     found, seen = [], set[Texts]()
@@ -130,17 +130,17 @@ def _spelled(values: pa.Array) -> list[str | None]:
     return values.cast(pa.string()).to_pylist()
 
 
-def _sorted(split: Stretch, columns: Sequence[str], workers: Workers) -> Stretch:
+def _sorted(split: SplitRows, columns: Sequence[str], workers: Workers) -> SplitRows:
     rows, own = split.rows, split.rows.schema.names
     if split.group_starts:
         rows = beside(rows, split.group_starts, rows.selection.changed([GROUP_START]))
     key = Key(sort_by=tuple((name, False) for name in columns))
     rows = in_order(rows, key, rows.schema.names, workers).rows
     starts = rows.only([GROUP_START.name]) if split.group_starts else None
-    return Stretch(split.split, split.start, rows.only(own), starts)
+    return SplitRows(split.split, split.start, rows.only(own), starts)
 
 
-def _quick_to_seek(split: Stretch, counts: list[int], workers: Workers) -> Stretch:
+def _quick_to_seek(split: SplitRows, counts: list[int], workers: Workers) -> SplitRows:
     """Each partition is read alone. Thousands of small ones would each decode a whole batch."""
     rows, context = split.rows, workers.context
     seeks = len(set(accumulate(counts)).difference(rows.edges))

@@ -22,8 +22,8 @@ from shardtool._rows.materialise import restaged
 from shardtool._rows.piece import Piece
 from shardtool._rows.rejects import check_bad_rows
 from shardtool._rows.rows import Rows
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.splits import by_split
-from shardtool._rows.stretch import Stretch
 from shardtool._sources.scan import Source
 from shardtool._steps.execution import Execution
 
@@ -122,18 +122,18 @@ def _join(parts: list[Place], target: Place) -> None:
             sink.write(part.read())
 
 
-def finish_steps(reached: Reached, execution: Execution, work: Work) -> list[Stretch]:
+def finish_steps(reached: Reached, execution: Execution, work: Work) -> list[SplitRows]:
     """The other steps. Only then are the rows cut into their splits."""
     plan, rows = reached.plan, run_through(lambda each: True, reached, execution, work).rows
     if execution.is_dry and any(each.is_slow for each in plan.program.plans):
-        return [Stretch(None, 0, rows)]
+        return [SplitRows(None, 0, rows)]
     splits = by_split(rows, list(execution.splits), execution.workers)
     _check_what_is_left(splits, plan, execution, work)
     return splits
 
 
 def _check_what_is_left(
-    splits: list[Stretch], plan: Plan, execution: Execution, work: Work
+    splits: list[SplitRows], plan: Plan, execution: Execution, work: Work
 ) -> None:
     if not splits[-1].stop and not work.job.may_be_empty:
         losses = ", ".join(f"{why}: {count:,}" for why, count in execution.dropped.items() if count)

@@ -15,7 +15,7 @@ from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.shards.cut import fixed_edges
 from shardtool._pipeline.shards.size import Sizer
 from shardtool._pipeline.shards.write import guesses_for
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 
 
 @frozen
@@ -43,39 +43,39 @@ class Preview:
         }
 
 
-def preview(stretches: list[Stretch], plan: Plan, work: Work) -> Preview:
+def preview(splits: list[SplitRows], plan: Plan, work: Work) -> Preview:
     """A slow step has not run, so the rows are those that it would take, and no shard is known."""
     recipe, is_cut_short = work.job.recipe, any(each.is_slow for each in plan.program.plans)
     is_uncertain = recipe.makes_splits or plan.program.last.grouping or is_cut_short
     return Preview(
         recipe.encoding.format,
         str(recipe.encoding.compression),
-        stretches[-1].stop,
+        splits[-1].stop,
         plan.format.schema,
-        [] if is_cut_short else _shards(stretches, plan, work),
+        [] if is_cut_short else _shards(splits, plan, work),
         bool(recipe.sharding.size or is_uncertain),
         plan.demand.to_json(),
         [str(step.with_paths(public_url)) for step in plan.steps],
     )
 
 
-def _shards(stretches: list[Stretch], plan: Plan, work: Work) -> list[dict[str, Any]]:
+def _shards(splits: list[SplitRows], plan: Plan, work: Work) -> list[dict[str, Any]]:
     recipe, context = work.job.recipe, work.engine.context
     if size := recipe.sharding.size:
-        largest = max(stretches, key=lambda stretch: len(stretch.rows))
+        largest = max(splits, key=lambda split_rows: len(split_rows.rows))
         (guess,) = guesses_for([largest], plan.format, size, work.engine)
-        all_edges = [list(Sizer(s, size, guess).edges(s.start, context)) for s in stretches]
+        all_edges = [list(Sizer(s, size, guess).edges(s.start, context)) for s in splits]
     else:
-        all_edges = fixed_edges(stretches, recipe.sharding, context)
+        all_edges = fixed_edges(splits, recipe.sharding, context)
     extension = format_named(recipe.encoding.format).extension_for(recipe.encoding)
     return [
         {
-            "path": stretch.partition
-            + shard_name(stretch.split, number, len(edges) - 1, extension, work.job.append),
-            "split": stretch.split,
+            "path": split_rows.partition
+            + shard_name(split_rows.split, number, len(edges) - 1, extension, work.job.append),
+            "split": split_rows.split,
             "first_row": start,
             "rows": stop - start,
         }
-        for stretch, edges in zip(stretches, all_edges, strict=True)
+        for split_rows, edges in zip(splits, all_edges, strict=True)
         for number, (start, stop) in enumerate(pairwise(edges))
     ]

@@ -29,6 +29,7 @@ def with_provenance(manifest: Manifest, plan: Plan, execution: Execution, job: O
         recipe=_recipe(job.job, resolved),
         patterns=[] if typed == resolved else typed,
         step_rows=_step_rows(plan, execution, old),
+        unmatched=execution.unmatched,
         fitted=execution.fitted,
         fitted_columns=None if last.fitted == by_name else dict(last.fitted),
         kept_keys=execution.kept_keys,

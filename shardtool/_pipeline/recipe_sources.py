@@ -10,9 +10,9 @@ from shardtool._core.storage import Place
 from shardtool._core.storage.secrets import public_url
 from shardtool._options.declare import Given, Option, options_of
 from shardtool._options.flags import Flags
+from shardtool._options.groups import FOR_CONVERTING
 from shardtool._options.output import Encoding, Sharding
 from shardtool._options.reading import Reading
-from shardtool._options.spec import FOR_CONVERTING
 from shardtool._pipeline.recipe import TRUST
 from shardtool._steps import parse_step
 from shardtool._steps.base import Step

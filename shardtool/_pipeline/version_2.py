@@ -82,6 +82,7 @@ def counts(old: Manifest, steps: Sequence[Step]) -> dict[str, list[int]]:
     """It counted only the rows that each kind of step dropped."""
     left, dropped, found = (old.rows_read or 0) - old.dropped.get(BAD, 0), dict(old.dropped), {}
     for place, step in zip(numbered_names([step.name for step in steps]), steps, strict=True):
-        after = old.rows if step.name in ("collect", "pack") else left - dropped.pop(step.name, 0)
+        written = old.rows + old.deleted_rows
+        after = written if step.name in ("collect", "pack") else left - dropped.pop(step.name, 0)
         found[place], left = [left, after], after
     return found

@@ -20,8 +20,8 @@ from shardtool._rows.order.keys import SPLIT, Key
 from shardtool._rows.piece import side_by_side
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import MASK, beside, masked, settled
 
 GROUP_START = pa.field(f"{INTERNAL}starts group", pa.bool_())
@@ -124,13 +124,13 @@ def separated(rows: Rows, splits: Names, workers: Workers) -> Rows:
     return Rows([part for each in found for part in settled(each).parts], after)
 
 
-def by_split(rows: Rows, splits: Names, workers: Workers) -> list[Stretch]:
+def by_split(rows: Rows, splits: Names, workers: Workers) -> list[SplitRows]:
     """The rows of each split, numbered on from those of the split before."""
     rows, start, found = separated(rows, splits, workers), 0, []
     names: Sequence[str | None] = splits
     for split in names or [None]:
         own = rows if split is None else only_split(rows, splits, split, workers)
         starts = own.only([GROUP_START.name]) if has(own, GROUP_START) and len(own) else None
-        found.append(Stretch(split, start, without(own, GROUP_START), starts))
+        found.append(SplitRows(split, start, without(own, GROUP_START), starts))
         start += len(own)
     return found

@@ -37,7 +37,8 @@ from shardtool._sources.discovery.names import without_compression
 from shardtool._sources.files import InputFile
 from shardtool._sources.registry import format_by_name
 
-MOST_UNASKED = 10_000  # files that are recorded without --append, at 32 bytes of manifest each
+# Without --append, at most so many files are recorded, at 32 bytes of manifest each.
+MOST_UNASKED = 10_000
 # The first three are recorded. The others are compared with the content of older records.
 PATH, STAMP, CONTENT, HINT, STORED = range(5)
 _NO_EXTENTS = np.zeros((0, 3), np.uint64)
@@ -81,7 +82,8 @@ class Found:
     """The files that a job's paths lead to now."""
 
     inputs: Inputs
-    contents: dict[int, Content] = field(default_factory=dict)  # of the tables that were read
+    # These are of the tables that were read.
+    contents: dict[int, Content] = field(default_factory=dict)
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -194,8 +196,9 @@ class _Comparison:
 
     def __init__(self, found: Found, held: np.ndarray, extents: np.ndarray) -> None:
         self._found, self._held, self._extents = found, held, extents
-        self.is_new = np.ones(len(found), bool)  # for each file
-        self.is_left = held[:, STAMP] != 0  # for each record: no file has been paired with it
+        self.is_new = np.ones(len(found), bool)  # Each file has a flag.
+        # A record is left while no file has been paired with it.
+        self.is_left = held[:, STAMP] != 0
         self.is_grown = np.zeros(len(found), bool)
         self.is_repeat = np.zeros(len(found), bool)  # It has rows of a file that is accounted for.
         self.held_spans: dict[int, tuple[int, int]] = {}

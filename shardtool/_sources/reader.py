@@ -50,17 +50,19 @@ class Scanned:
     schema: pa.Schema
     pieces: list[Piece]
     notices: list[Notice] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)  # by column, the reason
+    # This gives the reason for each column.
+    unreadable: dict[str, str] = field(default_factory=dict)
     skipped_rows: int = 0
-    details: tuple[tuple[str, Any], ...] = ()  # for `inspect`
-    findings: Any = None  # what its reader needs to settle types across files
-    too_heavy: tuple[int, str] | None = None  # the heaviest row that was left out, and where
-    rejects: Sequence[Place] = ()  # its bad rows, as JSON lines in scratch
+    details: tuple[tuple[str, Any], ...] = ()  # Only `inspect` reads these.
+    findings: Any = None  # Its reader needs these to settle types across files.
+    # This is the size of the heaviest row that was left out, and its place.
+    too_heavy: tuple[int, str] | None = None
+    rejects: Sequence[Place] = ()  # These hold its bad rows, as JSON lines in scratch.
     # Where parts of a file differ in their columns or splits, these stand in for it.
     sections: Sequence["Scanned"] = ()
-    split: str | None = None  # that the place of its rows inside the file tells
-    has_sources: bool = False  # the reader gives --source-column itself
-    meanings: tuple[tuple[str, Meaning], ...] = ()  # by column
+    split: str | None = None  # The place of its rows inside the file tells this split.
+    has_sources: bool = False  # If so, the reader gives --source-column itself.
+    meanings: tuple[tuple[str, Meaning], ...] = ()  # Each is a column, and what its values mean.
     # What its reader found out about how values are spelled. The dataset keeps this as JSON, so
     # that later files are read the same way.
     conventions: dict[str, Any] = field(default_factory=dict)

@@ -38,10 +38,11 @@ class Source:
     notices: list[str]
     skipped_rows: int
     is_sample: bool = False
-    too_heavy: tuple[int, str] | None = None  # the heaviest row that is left out, and its place
-    splits: Sequence[str] = ()  # that the inputs have, where those are asked for
+    # This is the size of the heaviest row that is left out, and its place.
+    too_heavy: tuple[int, str] | None = None
+    splits: Sequence[str] = ()  # The inputs have these splits, where they are asked for.
     rejects: Sequence[Place] = ()
-    listings: Sequence[Listing] = ()  # of its folders of media
+    listings: Sequence[Listing] = ()  # Each folder of media has one.
     conventions: dict[str, Any] = field(default_factory=dict)
     unparsed: frozenset[str] = frozenset()  # No step needs these columns, so they have no type.
     upstream: Upstream = field(default_factory=Upstream)
@@ -57,7 +58,8 @@ def companions(files: list[InputFile], how: Reading) -> list[InputFile]:
     for file in files:
         named = INPUT_FORMATS.get(how.input_format or format_by_name(file.place.name) or "")
         if (named is None or named.refers) and file.place.is_local and file.spool is None:
-            with suppress(DataError), reading(file.name, "an input"):  # the scan will say why
+            # The scan will say why it cannot be read.
+            with suppress(DataError), reading(file.name, "an input"):
                 kind = identified(file, how.input_format).kind
                 paths += kind.reader.other_files(file, how) if kind.refers else []
     places = map(Place, dict.fromkeys(paths))
@@ -114,7 +116,8 @@ def scan(
 
     if map_tasks and request.limit is None:
         for scanned in map_tasks(partial(scan_file, request=request), inputs.files):
-            inputs.files[len(scans)] = scanned.file  # or we keep both it and a worker's copy
+            # We would otherwise keep both it and a worker's copy.
+            inputs.files[len(scans)] = scanned.file
             scans.append(scanned)
         for number, scanned in enumerate(scans):
             # Beside other tasks, it had only a part of the memory.
@@ -152,7 +155,7 @@ def scan(
     for scanned in scans if any(meanings.values()) else ():
         scanned.meanings = meanings.get(scanned.file.dataset, scanned.meanings)
     source = source_of(scans, request, stated if scans else stated[:1], inputs.notices)
-    if request.keeps_splits:  # an empty split has no shard
+    if request.keeps_splits:  # An empty split has no shard.
         recorded = [name for manifest in inputs.datasets.values() for name in manifest.splits]
         source = replace(source, splits=list(dict.fromkeys([*recorded, *source.splits])))
         if fault := split_name_fault(source.splits):

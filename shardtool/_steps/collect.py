@@ -21,9 +21,9 @@ from shardtool._rows.piece import Piece
 from shardtool._rows.references import PREFIX
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.splits import GROUP_START, by_split, in_split, without
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import Change
 from shardtool._steps.base import Step, StepPlan
 from shardtool._steps.environment import Environment
@@ -139,11 +139,11 @@ class _Lists:
     def fields_of(self, schema: pa.Schema) -> list[pa.Field]:
         return [pa.field(f.name, pa.list_(f.type)) for f in schema if f.name in self.columns]
 
-    def __call__(self, stretch: Stretch, context: Context) -> Piece:
+    def __call__(self, split_rows: SplitRows, context: Context) -> Piece:
         heaviest = [0]
 
         def spans() -> Iterator[Span]:
-            for batch in self._groups(stretch, context):
+            for batch in self._groups(split_rows, context):
                 if batch.nbytes > CHUNK_BYTES:
                     heaviest.append(int(Scale(batch.schema)(batch).max()))
                 yield serialize(batch)
@@ -152,10 +152,10 @@ class _Lists:
         piece.heaviest_row = max(heaviest)
         return piece
 
-    def _groups(self, stretch: Stretch, context: Context) -> Iterator[pa.RecordBatch]:
+    def _groups(self, split_rows: SplitRows, context: Context) -> Iterator[pa.RecordBatch]:
         """A group's end is known beforehand, so rows before its last N are never held."""
         held: list[pa.RecordBatch] = []
-        for batch, edges in stretch.in_groups(context):
+        for batch, edges in split_rows.in_groups(context):
             context.advance(len(batch), 0)
             stops, sizes = edges[1:], np.diff(edges)
             lengths = np.minimum(sizes, self.last) * (sizes >= self.least)

@@ -38,6 +38,7 @@ class Execution:
     most_bad_rows: int | None = None
     splits: dict[str, float] = field(default_factory=dict)  # Each has its expected share.
     dropped: Counter[str] = field(default_factory=lambda: Counter({BAD: 0}))
+    unmatched: dict[str, int] = field(default_factory=dict)
     step_rows: list[list[int]] = field(default_factory=list)
     rejects: list[Place] | None = None  # These are JSON lines in scratch, if anybody asks for them.
     embedded: EmbeddedFiles = field(default_factory=EmbeddedFiles)

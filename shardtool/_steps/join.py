@@ -14,7 +14,7 @@ from shardtool._core.errors import DataError, UsageError
 from shardtool._core.memory import Terms
 from shardtool._core.names import match, separated
 from shardtool._core.runtime.context import Context
-from shardtool._core.words import brief, counted, listed
+from shardtool._core.words import brief, listed
 from shardtool._options.declare import names, option, path
 from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.rows import Rows
@@ -137,7 +137,7 @@ class _Joining:
     new: list[pa.Field]
 
     def run(self, rows: Rows, execution: Execution) -> Rows:
-        workers, count = execution.workers, len(rows)
+        workers = execution.workers
         table = self._table(workers)
         values, keys = self.key.in_rows(rows, self.own_key), self.key.in_rows(table, self.other_key)
         try:
@@ -146,20 +146,15 @@ class _Joining:
             raise self._refusal(table, error, workers.context) from None
         if self.how == "left":
             batches = (arrays.numbers(batch.column(0)) for batch in found.read(workers.context))
-            unmatched = sum(int(np.count_nonzero(own == lookup.ABSENT)) for own in batches)
+            absent = sum(int(np.count_nonzero(own == lookup.ABSENT)) for own in batches)
+            execution.unmatched[execution.place] = absent
         else:
             mask = lookup.absent(found, workers, is_wanted=self.how == "anti")
             rows, found = execution.kept(rows, mask, Join.name), masked(found, mask)
-            unmatched = len(rows) if self.how == "anti" else count - len(rows)
         if new := [field for field in self.new if field.name in execution.wanted]:
             added = fetching.fetched(table.only([field.name for field in new]), found, workers)
             rows = beside(rows, added, rows.selection.changed(new))
         self.other.check_unchanged()
-        if unmatched and self.how != "anti":
-            execution.tell(
-                f"join found no match in {self.other.name} for {unmatched:,} of "
-                f"{counted(count, 'row')}."
-            )
         return rows
 
     def _table(self, workers: Workers) -> Rows:

@@ -25,8 +25,8 @@ from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import ROW, in_spans, scattered, with_row_numbers
 from shardtool._rows.selection import Selection
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import MASK
 
 POSITION, ABSENT = pa.field(f"{INTERNAL}position", pa.int64()), -1
@@ -202,7 +202,7 @@ def _sorted_pairs(rows: Rows, entries: int, is_unique: bool, workers: Workers) -
     return materialise(tasks, partial(_pairs, entries, is_unique), PAIRS, workers)
 
 
-def _pairs(entries: int, is_unique: bool, stretch: Stretch, context: Context) -> Piece:
+def _pairs(entries: int, is_unique: bool, split_rows: SplitRows, context: Context) -> Piece:
     """Each row that repeats a key, with the first row of that key.
 
     If there are `entries`, so many rows are a table, and the others are sought only in that.
@@ -210,7 +210,7 @@ def _pairs(entries: int, is_unique: bool, stretch: Stretch, context: Context) ->
 
     def spans() -> Iterator[Span]:
         carried = 0
-        for batch, edges in stretch.in_groups(context):
+        for batch, edges in split_rows.in_groups(context):
             numbers, inside = arrays.numbers(batch.column(0)), edges.clip(0, len(batch))
             firsts = numbers[inside[:-1]]
             firsts[0] = carried if edges[0] < 0 else firsts[0]

@@ -15,8 +15,8 @@ from shardtool._rows.order.keys import SPLIT, Key
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import ROW, scattered, with_row_numbers
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import Change, mapped
 from shardtool._steps.keys import as_points, salted, splits_at
 
@@ -44,7 +44,7 @@ def _turns(
     yield pa.record_batch([hashing.mix(salted(numbers, salt))], [_TURN.name])
 
 
-def _dealt(fractions: list[float], stretch: Stretch, context: Context) -> Piece:
+def _dealt(fractions: list[float], split_rows: SplitRows, context: Context) -> Piece:
     """A class's rows lie at even steps from 0 to 1.
 
     Each class has a random start of its own, so that rounding favours no split.
@@ -52,7 +52,7 @@ def _dealt(fractions: list[float], stretch: Stretch, context: Context) -> Piece:
 
     def spans() -> Iterator[Span]:
         carried = 0.0
-        for batch, edges in stretch.in_groups(context):
+        for batch, edges in split_rows.in_groups(context):
             inside = edges.clip(0, len(batch))
             starts = as_points(arrays.numbers(batch.column(1))[inside[:-1]]).clip(1e-6, 1 - 1e-6)
             starts[0] = carried if edges[0] < 0 else starts[0]

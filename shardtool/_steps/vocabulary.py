@@ -16,8 +16,8 @@ from shardtool._rows.order.keys import Key
 from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._rows.views import Change, mapped
 from shardtool._steps import lookup
 
@@ -120,10 +120,10 @@ def _entries(batch: pa.RecordBatch, first: int, context: Context) -> Iterator[pa
     yield pa.record_batch(batch.column(0).flatten().flatten(), [VALUE, COUNT.name])
 
 
-def _summed(stretch: Stretch, context: Context) -> Piece:
+def _summed(split_rows: SplitRows, context: Context) -> Piece:
     def spans() -> Iterator[Span]:
         carried = 0
-        for batch, edges in stretch.in_groups(context):
+        for batch, edges in split_rows.in_groups(context):
             starts, has_ended = edges[:-1].clip(0), edges[1:] <= len(batch)
             sums = np.add.reduceat(arrays.numbers(batch[COUNT.name]), starts)
             sums[0] += carried

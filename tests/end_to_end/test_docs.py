@@ -24,8 +24,8 @@ from shardtool._core.risks import RISKS
 from shardtool._diagnose.contents import CODES
 from shardtool._diagnose.findings import _CHECKS
 from shardtool._options.declare import options_of
+from shardtool._options.groups import FOR_READING
 from shardtool._options.keywords import ReadingKeywords
-from shardtool._options.spec import FOR_READING
 from shardtool._steps import STEPS
 
 ROOT = Path(__file__).parents[2]

@@ -171,10 +171,13 @@ def test_folders_are_searched_in_natural_order(caplog):
 def test_the_public_names():
     assert shardtool.__all__ == [
         "Dataset",
+        "Map",
         "ShardtoolError",
         "Writer",
         "__version__",
+        "compact",
         "convert",
+        "delete",
         "mix",
         "open",
     ]

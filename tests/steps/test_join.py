@@ -1,4 +1,3 @@
-import logging
 import os
 
 import duckdb
@@ -17,6 +16,7 @@ from helpers import (
     parquet,
     read,
     refused,
+    run,
     tensor,
 )
 
@@ -77,10 +77,12 @@ def test_a_repeated_key_is_refused_by_its_value(either_way):
     assert len(joined(EVENTS, right, "on=item how=anti")) == 5
 
 
-def test_rows_with_no_match_are_counted(caplog):
-    with caplog.at_level(logging.WARNING, "shardtool"):
-        assert joined(EVENTS, ITEMS, "on=item")["name"].to_pylist() == NAMES
-    assert "no match in right.parquet for 2 of 5 rows" in caplog.text
+def test_rows_with_no_match_are_counted():
+    assert joined(EVENTS, ITEMS, "on=item")["name"].to_pylist() == NAMES
+    assert manifest()["unmatched"] == {"join": 2}
+    step = "join right.parquet on=item"
+    summary = run("convert", "left.parquet", "-o", "again", "--step", step).stderr
+    assert "2 rows had no match in join." in summary
     assert joined(EVENTS, ITEMS, "on=item how=inner")["id"].to_pylist() == [0, 3, 4]
     assert manifest()["dropped"] == {"join": 2}
 

@@ -44,7 +44,7 @@ from shardtool._pipeline.shards.write import Writer
 from shardtool._pipeline.side_files import with_side_files
 from shardtool._rows.rows import Part, Rows
 from shardtool._rows.selection import Selection
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 from shardtool._steps.stored import StoredDataset
 
 
@@ -198,7 +198,9 @@ class OpenDataset:
         ]
         if not shards:
             split, rows = old.shards[0].split, self.rows_of([])
-            receipt = Writer(spec, self.output.staging, self.engine).empty(Stretch(split, 0, rows))
+            receipt = Writer(spec, self.output.staging, self.engine).empty(
+                SplitRows(split, 0, rows)
+            )
             path = rewritten_path(shard_name(split, 0, 1, _extension(spec)), update)
             shards, staged = [(_shard(path, split, receipt, update), rows)], {path: receipt.file}
         manifest = self._next_manifest([shard for shard, _ in shards], receipts, spec)
@@ -217,13 +219,13 @@ class OpenDataset:
             return []
         spec = stored_format(spec, self.manifest.partition_by)
         starts = accumulate((len(each.rows) for each in filled), initial=0)
-        stretches = [
-            Stretch(each.old[0].split, start, each.rows.only(spec.schema.names))
+        splits = [
+            SplitRows(each.old[0].split, start, each.rows.only(spec.schema.names))
             for each, start in zip(filled, starts, strict=False)
         ]
         writer = Writer(spec, self.output.staging, self.engine)
-        edges = [[stretch.start, stretch.stop] for stretch in stretches]
-        return [receipt for (receipt,) in writer.by_rows(stretches, edges)]
+        edges = [[split_rows.start, split_rows.stop] for split_rows in splits]
+        return [receipt for (receipt,) in writer.by_rows(splits, edges)]
 
     def _paths(self, filled: list[Replacement], spec: FormatSpec) -> Iterator[str]:
         counts, seen = Counter(each.old[0].split for each in filled), Counter[str | None]()

@@ -9,7 +9,7 @@ from shardtool._core.words import counted
 from shardtool._dataset.receipt import Receipt
 from shardtool._options.output import Sharding
 from shardtool._pipeline.job import Job
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 
 _MAX_SHARDS = 10_000_000
 
@@ -42,37 +42,39 @@ def _shard_counts(sizes: list[int], total: int) -> list[int]:
     return counts
 
 
-def fixed_edges(stretches: list[Stretch], sharding: Sharding, context: Context) -> list[list[int]]:
-    """For --num-shards and --shard-rows: the rows at which each stretch's shards start and end."""
-    sizes = [len(stretch.rows) for stretch in stretches]
+def fixed_edges(splits: list[SplitRows], sharding: Sharding, context: Context) -> list[list[int]]:
+    """For --num-shards and --shard-rows: the rows at which each split's shards start and end."""
+    sizes = [len(split_rows.rows) for split_rows in splits]
     if sharding.count:
         counts = _shard_counts(sizes, sharding.count)
-        return [_by_count(s, count, context) for s, count in zip(stretches, counts, strict=True)]
-    return [_by_rows(stretch, sharding.rows or 1, context) for stretch in stretches]
+        return [_by_count(s, count, context) for s, count in zip(splits, counts, strict=True)]
+    return [_by_rows(split_rows, sharding.rows or 1, context) for split_rows in splits]
 
 
-def _by_rows(stretch: Stretch, rows: int, context: Context) -> list[int]:
-    edges = [stretch.start]
-    while edges[-1] < stretch.stop:
+def _by_rows(split_rows: SplitRows, rows: int, context: Context) -> list[int]:
+    edges = [split_rows.start]
+    while edges[-1] < split_rows.stop:
         aim = edges[-1] + rows
-        cut = aim < stretch.stop and stretch.nearest_cut(aim, edges[-1], stretch.stop, context)
-        edges.append(cut or stretch.stop)
+        cut = aim < split_rows.stop and split_rows.nearest_cut(
+            aim, edges[-1], split_rows.stop, context
+        )
+        edges.append(cut or split_rows.stop)
     return edges
 
 
-def _by_count(stretch: Stretch, count: int, context: Context) -> list[int]:
-    edges = [stretch.start]
+def _by_count(split_rows: SplitRows, count: int, context: Context) -> list[int]:
+    edges = [split_rows.start]
     for left in range(count, 1, -1):
-        aim = edges[-1] + -(-(stretch.stop - edges[-1]) // left)
-        if (cut := stretch.nearest_cut(aim, edges[-1], stretch.stop, context)) is None:
+        aim = edges[-1] + -(-(split_rows.stop - edges[-1]) // left)
+        if (cut := split_rows.nearest_cut(aim, edges[-1], split_rows.stop, context)) is None:
             break
         edges.append(cut)
-    edges += [stretch.stop] if count else []
+    edges += [split_rows.stop] if count else []
     # A huge group near the end can use up the rows early. Then halve the largest shards.
     largest = sorted((start - stop, start, stop) for start, stop in pairwise(edges))
     while len(edges) <= count and largest:
         _, start, stop = heapq.heappop(largest)
-        if (cut := stretch.nearest_cut((start + stop) // 2, start, stop, context)) is not None:
+        if (cut := split_rows.nearest_cut((start + stop) // 2, start, stop, context)) is not None:
             edges.append(cut)
             heapq.heappush(largest, (start - cut, start, cut))
             heapq.heappush(largest, (cut - stop, cut, stop))

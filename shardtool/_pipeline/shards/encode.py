@@ -15,7 +15,7 @@ from shardtool._core.words import MB, format_size
 from shardtool._dataset.digests import Digesting
 from shardtool._dataset.receipt import Receipt
 from shardtool._formats.base import Encoded, Format, Write
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 
 
 @mutable
@@ -25,7 +25,7 @@ class Part:
     start: int
     stop: int
     first_row: int
-    block: Block | None  # let go of, once it is encoded
+    block: Block | None  # The block is let go once it is encoded.
     encoded: Encoded | None = None
     nulls: list[str] = field(default_factory=list)
 
@@ -42,14 +42,14 @@ def shard_blocks(edges: Iterable[int], cutter: Cutter, rows: int, weight: int) -
 
 
 def encoded_parts(
-    stretch: Stretch, edges: Iterable[int], format: Format, context: Context
+    split_rows: SplitRows, edges: Iterable[int], format: Format, context: Context
 ) -> Generator[Part, None, None]:
     names = format.schema.names
-    usual, known = format.usual_block, stretch.rows.heaviest_row + format.scale.constant
+    usual, known = format.usual_block, split_rows.rows.heaviest_row + format.scale.constant
     gathered = format.writing_memory(known)["a block that is gathered"]
     # Where rows set a row group's length, its size is known only as it is read.
     most = max(context.largest_block, usual)
-    cutter = Cutter(stretch.rows.read(context), format.scale, format.takes_slices)
+    cutter = Cutter(split_rows.rows.read(context), format.scale, format.takes_slices)
     parts = shard_blocks(edges, cutter, format.block_rows, min(format.block_bytes, 2 * most))
 
     def cost(part: Part) -> int:
@@ -74,12 +74,12 @@ def encoded_parts(
         try:
             part.encoded = format.encode(block, part.first_row)
         except BadValue as bad:
-            raise stretch.rows.blame(bad, part.first_row - stretch.start) from None
+            raise split_rows.rows.blame(bad, part.first_row - split_rows.start) from None
         part.nulls = [names[at] for at in columns_with_nulls(block.windows)]
         return part
 
     return ordered_map(
-        encode, parts, context.threads, cost, context.memory - stretch.rows.memory - gathered
+        encode, parts, context.threads, cost, context.memory - split_rows.rows.memory - gathered
     )
 
 

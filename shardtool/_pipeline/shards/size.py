@@ -14,9 +14,9 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB
 from shardtool._formats import FormatSpec
 from shardtool._pipeline.shards.encode import check_row
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 
-TOLERANCE = 0.17  # the promise is 20%
+TOLERANCE = 0.17  # The promise is 20%.
 _SHARDS_IN_A_RUN = 16
 _LEAST_RUN = 2000 * MB
 
@@ -28,26 +28,29 @@ class Miss(Exception):
         self.start, self.stop, self.sizes = start, stop, sizes
 
 
-def guess_rows(task: tuple[Stretch, FormatSpec, int], context: Context) -> int:
+def guess_rows(task: tuple[SplitRows, FormatSpec, int], context: Context) -> int:
     """Rows for one shard, from the first of them."""
-    stretch, spec, target = task
+    split_rows, spec, target = task
     format = spec.build()
-    usual, all_rows = format.usual_block, len(stretch.rows)
-    if format.is_compact and 2 * max(stretch.rows.size, all_rows * format.scale.constant) < target:
-        return all_rows  # so few that one shard holds them, and no sample is needed
+    usual, all_rows = format.usual_block, len(split_rows.rows)
+    if (
+        format.is_compact
+        and 2 * max(split_rows.rows.size, all_rows * format.scale.constant) < target
+    ):
+        return all_rows  # One shard holds so few rows, and no sample is needed.
 
     def guess(weight: int) -> tuple[int, float]:
-        block = Cutter(stretch.rows.read(context), format.scale).block(format.block_rows, weight)
-        check_row(block.weight * (block.rows == 1), stretch.start, format, context)
+        block = Cutter(split_rows.rows.read(context), format.scale).block(format.block_rows, weight)
+        check_row(block.weight * (block.rows == 1), split_rows.start, format, context)
         unencoded = block.rows * target // block.weight
-        if format.is_compact and unencoded >= all_rows:  # so one shard holds them all
+        if format.is_compact and unencoded >= all_rows:  # One shard holds them all.
             return unencoded, 1
         writer = format.writer(lambda data: None, block.rows)
         empty = writer.size
         try:
-            writer.add(format.encode(block, stretch.start))
+            writer.add(format.encode(block, split_rows.start))
         except BadValue as bad:
-            raise stretch.rows.blame(bad, 0) from None
+            raise split_rows.rows.blame(bad, 0) from None
         size = writer.size - empty
         return max(1, block.rows * (target - empty) // size), size / block.weight
 
@@ -58,33 +61,37 @@ def guess_rows(task: tuple[Stretch, FormatSpec, int], context: Context) -> int:
     return rows
 
 
-def run_edges(stretch: Stretch, guess: int, target: int, context: Context) -> list[int]:
+def run_edges(split_rows: SplitRows, guess: int, target: int, context: Context) -> list[int]:
     """Runs of shards, each cut on its own, so that a large job can spread over processes."""
     length = guess * max(_SHARDS_IN_A_RUN, _LEAST_RUN // target)
-    count = max(1, len(stretch.rows) // length)
-    return [*(run.start for run in stretch.at_groups(count, context)), stretch.stop]
+    count = max(1, len(split_rows.rows) // length)
+    return [*(run.start for run in split_rows.at_groups(count, context)), split_rows.stop]
 
 
 @mutable
 class Sizer:
-    stretch: Stretch  # a run, or what is left of one
+    split_rows: SplitRows  # This is a run, or what is left of one.
     target: int
     guess: int
-    _too_small: int = 0  # ends of the shard in hand that were tried
+    # These two ends were tried for the shard in hand.
+    _too_small: int = 0
     _too_large: int | None = None
-    _in_hand: tuple[int, int] = (-1, -1)  # its start, and the end to try now
-    _is_best: bool = False  # no end fits, as with one huge row or group, and this is the nearest
+    _in_hand: tuple[int, int] = (-1, -1)  # These are its start, and the end to try now.
+    # If so, no end fits, as with one huge row or group, and this is the nearest.
+    _is_best: bool = False
 
     def edges(self, start: int, context: Context) -> Iterator[int]:
-        stretch, guess = self.stretch, self.guess
+        split_rows, guess = self.split_rows, self.guess
         yield start
         if start == self._in_hand[0]:
             yield (start := self._in_hand[1])
-        while (left := stretch.stop - start) > 0:
+        while (left := split_rows.stop - start) > 0:
             even = left / max(1, round(left / guess))
             aim = start + (round(even) if abs(even / guess - 1) < 0.08 else guess)
-            cut = aim < stretch.stop and stretch.nearest_cut(aim, start, stretch.stop, context)
-            yield (start := cut or stretch.stop)
+            cut = aim < split_rows.stop and split_rows.nearest_cut(
+                aim, start, split_rows.stop, context
+            )
+            yield (start := cut or split_rows.stop)
 
     def check(self, start: int, stop: int, sizes: list[tuple[int, int]]) -> None:
         """Raises Miss. Called after each block."""
@@ -92,12 +99,12 @@ class Sizer:
         if (self._is_best and (start, stop) == self._in_hand) or not rows:
             return
         is_whole = start + rows == stop
-        is_small = is_whole and stop < self.stretch.stop and size < self.target * (1 - TOLERANCE)
+        is_small = is_whole and stop < self.split_rows.stop and size < self.target * (1 - TOLERANCE)
         if is_small or size > self.target * (1 + TOLERANCE):
             raise Miss(start, stop, sizes)
 
     def correct(self, miss: Miss, context: Context) -> None:
-        start, end = miss.start, self.stretch.stop
+        start, end = miss.start, self.split_rows.stop
         is_retry = start == self._in_hand[0]
         if not is_retry:
             self._too_small, self._too_large = start, None
@@ -112,17 +119,16 @@ class Sizer:
         share = (self.target - size_before) / (size - size_before)
         aim = start + rows_before + round(share * (rows - rows_before))
         low, high = self._too_small, self._too_large
-        if (
-            is_retry and high is not None
-        ):  # sizes jump somewhere in here, so close in from both ends
+        if is_retry and high is not None:
+            # Sizes jump somewhere in here, so we close in from both ends.
             aim = min(max(aim, low + (high - low) // 3), high - (high - low) // 3)
         cut = (
             None
             if high is None and aim >= end
-            else self.stretch.nearest_cut(aim, low, high or end, context)
+            else self.split_rows.nearest_cut(aim, low, high or end, context)
         )
         self._is_best = cut is None and high is not None
         if self._is_best:
-            cut = low if low > start else self.stretch.nearest_cut(start, start, end, context)
+            cut = low if low > start else self.split_rows.nearest_cut(start, start, end, context)
         self._in_hand = start, cut or end
         self.guess = self._in_hand[1] - start

@@ -16,33 +16,33 @@ from shardtool._pipeline.engines import Engine
 from shardtool._pipeline.shards.encode import Part, ShardFile, encoded_parts
 from shardtool._pipeline.shards.finish import Finisher
 from shardtool._pipeline.shards.size import TOLERANCE, Miss, Sizer, guess_rows, run_edges
-from shardtool._rows.stretch import Stretch
+from shardtool._rows.split_rows import SplitRows
 
 _EMPTY = "empty.staged"
 _TASKS_PER_LANE = 8
-_TASK_PIECES = 1000  # after which it ends with the shard in hand
+_TASK_PIECES = 1000  # After so many pieces, a task ends with the shard in hand.
 
 
 @frozen
 class Run:
-    stretch: Stretch
+    split_rows: SplitRows
     spec: FormatSpec
     folder: Place
-    edges: list[int]  # of its shards; or none, to cut by size
+    edges: list[int]  # Its shards start and end here. Without edges, it is cut by size.
     target: int = 0
     guess: int = 0
 
 
 def write_run(run: Run, context: Context) -> list[Receipt]:
-    format, stretch = run.spec.build(), run.stretch
+    format, split_rows = run.spec.build(), run.split_rows
     finisher = Finisher(run.folder)
     if run.edges:
         with closing(finisher):
-            _write_shards(run, stretch, run.edges, format, None, finisher, context)
+            _write_shards(run, split_rows, run.edges, format, None, finisher, context)
         return finisher.receipts
-    sizer, start = Sizer(stretch, run.target, run.guess), stretch.start
+    sizer, start = Sizer(split_rows, run.target, run.guess), split_rows.start
     while True:
-        rest, edges = stretch.between(start, stretch.stop), sizer.edges(start, context)
+        rest, edges = split_rows.between(start, split_rows.stop), sizer.edges(start, context)
         try:
             with closing(finisher):
                 _write_shards(run, rest, edges, format, sizer, finisher, context)
@@ -56,18 +56,18 @@ def write_run(run: Run, context: Context) -> list[Receipt]:
 
 def _write_shards(
     run: Run,
-    stretch: Stretch,
+    split_rows: SplitRows,
     edges: Iterable[int],
     format: Format,
     sizer: Sizer | None,
     finisher: Finisher,
     context: Context,
 ) -> None:
-    with closing(encoded_parts(stretch, edges, format, context)) as parts:
+    with closing(encoded_parts(split_rows, edges, format, context)) as parts:
         for first in parts:
             start, stop, name = first.start, first.stop, f"{uuid.uuid4().hex}.staged"
-            expected = run.target or stretch.rows.size * (stop - start) // len(stretch.rows)
-            end, next_rows = (stretch.stop, sizer.guess) if sizer else (stop, 0)
+            expected = run.target or split_rows.rows.size * (stop - start) // len(split_rows.rows)
+            end, next_rows = (split_rows.stop, sizer.guess) if sizer else (stop, 0)
             with ExitStack() as unfinished:
                 sink = unfinished.enter_context((run.folder / name).create(expected_size=expected))
                 shard = ShardFile(format, sink.write, stop - start)
@@ -93,26 +93,26 @@ def _fill(
         part = next(parts)
 
 
-def write_stream(stretch: Stretch, format: Format, write: Write, context: Context) -> Receipt:
+def write_stream(split_rows: SplitRows, format: Format, write: Write, context: Context) -> Receipt:
     """One shard of all the rows, which may be none."""
-    shard = ShardFile(format, write, len(stretch.rows))
-    with closing(encoded_parts(stretch, [0, stretch.stop], format, context)) as parts:
+    shard = ShardFile(format, write, len(split_rows.rows))
+    with closing(encoded_parts(split_rows, [0, split_rows.stop], format, context)) as parts:
         for first in parts:
             _fill(shard, first, parts, None, context)
-    return shard.finish(_EMPTY, 0, stretch.stop)
+    return shard.finish(_EMPTY, 0, split_rows.stop)
 
 
 def tasks_of(
-    stretch: Stretch, edges: list[int], lanes: int, total_rows: int
-) -> Iterator[tuple[Stretch, list[int]]]:
+    split_rows: SplitRows, edges: list[int], lanes: int, total_rows: int
+) -> Iterator[tuple[SplitRows, list[int]]]:
     """Consecutive shards, grouped into a few tasks for each lane, each small enough to send."""
     rows = total_rows if lanes == 1 else total_rows // (lanes * _TASKS_PER_LANE)
-    pieces = [bisect_right(stretch.rows.edges, edge - stretch.start) for edge in edges]
+    pieces = [bisect_right(split_rows.rows.edges, edge - split_rows.start) for edge in edges]
     first = 0
     for last in range(1, len(edges)):
         is_full = edges[last] - edges[first] >= rows or pieces[last] - pieces[first] >= _TASK_PIECES
         if is_full or last == len(edges) - 1:
-            yield stretch.between(edges[first], edges[last]), edges[first : last + 1]
+            yield split_rows.between(edges[first], edges[last]), edges[first : last + 1]
             first = last
 
 
@@ -123,31 +123,31 @@ class Writer:
         self.resumed = {receipt.file for receipt in self._done.values()}
 
     def _write(self, runs: list[Run]) -> None:
-        self._engine.reporter.step("Writing", rows=sum(len(run.stretch.rows) for run in runs))
+        self._engine.reporter.step("Writing", rows=sum(len(run.split_rows.rows) for run in runs))
         for receipts in self._engine.map(write_run, runs):
             self._done |= {(receipt.start, receipt.end): receipt for receipt in receipts}
 
-    def empty(self, stretch: Stretch) -> Receipt:
+    def empty(self, split_rows: SplitRows) -> Receipt:
         with (self._folder / _EMPTY).create() as sink:
-            return write_stream(stretch, self._spec.build(), sink.write, self._engine.context)
+            return write_stream(split_rows, self._spec.build(), sink.write, self._engine.context)
 
-    def by_rows(self, stretches: list[Stretch], all_edges: list[list[int]]) -> list[list[Receipt]]:
+    def by_rows(self, splits: list[SplitRows], all_edges: list[list[int]]) -> list[list[Receipt]]:
         runs = []
-        for stretch, edges in zip(stretches, all_edges, strict=True):
+        for split_rows, edges in zip(splits, all_edges, strict=True):
             for is_done, group in groupby(pairwise(edges), self._done.__contains__):
                 shards = list(group)
                 missing = [] if is_done else [shards[0][0], *(stop for _, stop in shards)]
-                tasks = tasks_of(stretch, missing, self._engine.lanes, stretches[-1].stop)
+                tasks = tasks_of(split_rows, missing, self._engine.lanes, splits[-1].stop)
                 runs += [Run(part, self._spec, self._folder, own) for part, own in tasks]
         self._write(runs)
         return [[self._done[shard] for shard in pairwise(edges)] for edges in all_edges]
 
     def by_size(
-        self, stretches: list[Stretch], guesses: list[int], target: int
+        self, splits: list[SplitRows], guesses: list[int], target: int
     ) -> list[list[Receipt]]:
         plans = [
-            (stretch, guess, run_edges(stretch, guess, target, self._engine.context))
-            for stretch, guess in zip(stretches, guesses, strict=True)
+            (split_rows, guess, run_edges(split_rows, guess, target, self._engine.context))
+            for split_rows, guess in zip(splits, guesses, strict=True)
         ]
         while True:
             self._write([run for plan in plans for run in self._unfinished(*plan, target)])
@@ -166,13 +166,15 @@ class Writer:
         return receipts
 
     def _unfinished(
-        self, stretch: Stretch, guess: int, edges: list[int], target: int
+        self, split_rows: SplitRows, guess: int, edges: list[int], target: int
     ) -> Iterator[Run]:
         for start, end in pairwise(edges):
             chain = self._chain(start, end)
             start, rows = (chain[-1].stop, chain[-1].next_rows) if chain else (start, guess)
             if start < end:
-                yield Run(stretch.between(start, end), self._spec, self._folder, [], target, rows)
+                yield Run(
+                    split_rows.between(start, end), self._spec, self._folder, [], target, rows
+                )
 
     def _bad_seams(self, edges: list[int], target: int) -> set[int]:
         least = target * (1 - TOLERANCE)
@@ -182,8 +184,8 @@ class Writer:
 
 
 def guesses_for(
-    stretches: list[Stretch], spec: FormatSpec, target: int, engine: Engine
+    splits: list[SplitRows], spec: FormatSpec, target: int, engine: Engine
 ) -> list[int]:
-    tasks = [(stretch, spec, target) for stretch in stretches if len(stretch.rows)]
+    tasks = [(split_rows, spec, target) for split_rows in splits if len(split_rows.rows)]
     found = iter(list(engine.map(guess_rows, tasks)))
-    return [next(found) if len(stretch.rows) else 1 for stretch in stretches]
+    return [next(found) if len(split_rows.rows) else 1 for split_rows in splits]

@@ -28,22 +28,22 @@ from shardtool._pipeline.shards.write import tasks_of
 from shardtool._pipeline.stats.summary import Summary, empty_summaries
 from shardtool._rows.materialise import as_rows
 from shardtool._rows.rows import Rows
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._rows.stretch import Stretch
 from shardtool._steps.execution import Execution
 from shardtool._steps.stored import StoredDataset
 
 _BLOCK_BYTES = 8 * MB
-_ALL = "all"  # in place of a split's name
+_ALL = "all"  # This stands in place of a split's name.
 _SAVED = pa.schema(
     {"split": pa.string(), "column": pa.int32(), "sums": pa.string(), "distinct": pa.binary()}
 )
 
 
-def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[Summary]:
-    stretch, edges = task
-    schema = stretch.rows.selection.plain
-    cutter = Cutter(stretch.rows.read(context), Scale(schema))
+def _summarise(task: tuple[SplitRows, list[int]], context: Context) -> list[Summary]:
+    split_rows, edges = task
+    schema = split_rows.rows.selection.plain
+    cutter = Cutter(split_rows.rows.read(context), Scale(schema))
     summaries, locks = empty_summaries(schema), [threading.Lock() for _ in schema]
 
     def add(part: Part) -> None:
@@ -54,14 +54,18 @@ def _summarise(task: tuple[Stretch, list[int]], context: Context) -> list[Summar
         context.advance(part.block.rows, part.block.weight)
 
     parts = shard_blocks(edges, cutter, 2**62, _BLOCK_BYTES)
-    threads = context.threads_for(STATISTICS_COPIES * max(_BLOCK_BYTES, stretch.rows.heaviest_row))
+    threads = context.threads_for(
+        STATISTICS_COPIES * max(_BLOCK_BYTES, split_rows.rows.heaviest_row)
+    )
     for _ in ordered_map(add, parts, threads):
         pass
     return summaries
 
 
-def _of_shards(stretch: Stretch, edges: list[int], engine: Engine) -> Iterator[list[Summary]]:
-    return engine.map(_summarise, list(tasks_of(stretch, edges, engine.lanes, len(stretch.rows))))
+def _of_shards(split_rows: SplitRows, edges: list[int], engine: Engine) -> Iterator[list[Summary]]:
+    return engine.map(
+        _summarise, list(tasks_of(split_rows, edges, engine.lanes, len(split_rows.rows)))
+    )
 
 
 def _of_base(
@@ -77,28 +81,27 @@ def _of_base(
                     summaries[row["column"]].load(row["sums"], row["distinct"])
         yield summaries
     elif counts := [shard.rows for shard in old.shards if shard.split == split and shard.rows]:
-        stretch = Stretch(split, 0, base.rows(schema, engine.context, split))
-        yield from _of_shards(stretch, [0, *accumulate(counts)], engine)
+        split_rows = SplitRows(split, 0, base.rows(schema, engine.context, split))
+        yield from _of_shards(split_rows, [0, *accumulate(counts)], engine)
 
 
 def compute_stats(
-    stretches: list[Stretch], all_edges: list[list[int]], work: Work, execution: Execution
+    splits: list[SplitRows], all_edges: list[list[int]], work: Work, execution: Execution
 ) -> dict[str, Any]:
-    engine, base, schema = work.engine, work.job.base, stretches[0].rows.selection.plain
-    new: dict[str | None, list[Any]] = defaultdict(
-        list
-    )  # A split has a stretch for each of its partitions.
-    for stretch, edges in zip(stretches, all_edges, strict=True):
-        new[stretch.split] += tasks_of(stretch, edges, engine.lanes, stretches[-1].stop)
-    engine.reporter.step("Statistics", rows=stretches[-1].stop)
+    engine, base, schema = work.engine, work.job.base, splits[0].rows.selection.plain
+    # A split comes once for each of its partitions.
+    new: dict[str | None, list[Any]] = defaultdict(list)
+    for split_rows, edges in zip(splits, all_edges, strict=True):
+        new[split_rows.split] += tasks_of(split_rows, edges, engine.lanes, splits[-1].stop)
+    engine.reporter.step("Statistics", rows=splits[-1].stop)
 
     def summaries_of(split: str | None) -> Iterator[list[Summary]]:
         if base:
             yield from _of_base(base, split, schema, engine)
         yield from engine.map(_summarise, new[split])
 
-    splits = list(dict.fromkeys([*(base.manifest.splits if base else ()), *new]))
-    return _totals(splits, summaries_of, schema, execution)
+    names = list(dict.fromkeys([*(base.manifest.splits if base else ()), *new]))
+    return _totals(names, summaries_of, schema, execution)
 
 
 def stats_after_deleting(
@@ -114,7 +117,7 @@ def stats_after_deleting(
         own = [rows for each, rows in zip(new.shards, shards, strict=True) if each.split == split]
         rows = Rows([part for each in own for part in each.parts], shards[0].selection)
         edges = [0, *accumulate(filter(None, map(len, own)))]
-        return _of_shards(Stretch(split, 0, rows), edges, engine)
+        return _of_shards(SplitRows(split, 0, rows), edges, engine)
 
     keeping = replace(execution, expects_appends=bool(tables_in(base.manifest, STATS)))
     return _totals(list(new.splits) or [None], summaries_of, schema, keeping)

@@ -16,9 +16,9 @@ from shardtool._pipeline.stats.distinct import Distinct, precision_for
 from shardtool._rows.order.hashing import hash_values
 
 types = pa.types
-_SLICE = 1 << 17  # numbers at a time, since each becomes several doubles
+_SLICE = 1 << 17  # Only so many numbers are taken at a time, since each becomes several doubles.
 _LONGEST_TEXT = 200
-_GLANCE = 1000  # values
+_GLANCE = 1000  # This counts values.
 
 
 @mutable
@@ -27,7 +27,7 @@ class Summary:
     count: int = 0
     nulls: int = 0
     non_finite: int = 0
-    values: tuple[Any, Any] | None = None  # the least and the greatest
+    values: tuple[Any, Any] | None = None  # These are the least and the greatest.
     lengths: tuple[int, int] | None = None
     numbers: int = 0
     total: Fraction = Fraction(0)
@@ -80,10 +80,11 @@ class Summary:
         low, high = values.min().item(), values.max().item()
         self.values = _span(self.values, (low, high))
         origin, unit = 0, 1.0
-        if values.dtype.kind == "f":  # scaled by a power of two, so that squares cannot overflow
+        # Floats are scaled by a power of two, so that their squares cannot overflow.
+        if values.dtype.kind == "f":
             unit = math.ldexp(1, math.frexp(max(-low, high))[1] - 1)
             shifted = values.astype(np.float64) / unit
-        else:  # measured from the least, so that large integers keep their differences
+        else:  # Integers are measured from the least, so that large ones keep their differences.
             origin = low
             shifted = (values.astype(np.uint64) - np.uint64(low % 2**64)).astype(np.float64)
         centre = float(shifted.mean())
@@ -149,7 +150,7 @@ def shown(value: Any, kind: pa.DataType) -> Any:
     if value is not None and types.is_temporal(kind) and not types.is_duration(kind):
         return jsontext.to_text(arrays.from_numbers(np.array([value]), kind, None))[0].as_py()
     if isinstance(value, float):
-        return value + 0.0  # whichever zero came first
+        return value + 0.0  # This makes -0.0 into 0.0, so that it does not matter which came first.
     return value[:_LONGEST_TEXT] if isinstance(value, str) else value
 
 

@@ -29,8 +29,8 @@ from shardtool._core.words import MB
 from shardtool._rows.materialise import Workers, as_rows, in_tasks, task_count
 from shardtool._rows.order.keys import RANK, SPLIT, Key
 from shardtool._rows.rows import Rows
+from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Staged, serialize, stage
-from shardtool._rows.stretch import Stretch
 
 _FLAGS = pa.schema([("starts_group", pa.bool_())])
 _SPANS_IN_A_LOAD = 128
@@ -66,8 +66,8 @@ class _Ordered:
 
 def partition(
     rows: Rows, key: Key, names: Sequence[str | None], kept: list[str], workers: Workers
-) -> list[Stretch]:
-    """A stretch of the columns `kept` for each of the splits `names`."""
+) -> list[SplitRows]:
+    """The columns `kept`, for each of the splits `names`."""
     context, weight = workers.context, _weight(rows)
     context.scratch.require(
         2 * (weight - (SORTING_KEY - 16) * len(rows)), "putting the rows in order"
@@ -86,10 +86,10 @@ def partition(
     by_split = defaultdict(list)
     for ordered in chain.from_iterable(found):
         by_split[ordered.split].append(ordered)
-    return _stretches([by_split[split] for split in range(len(names))], names, rows.only(kept))
+    return _as_splits([by_split[split] for split in range(len(names))], names, rows.only(kept))
 
 
-def in_order(rows: Rows, key: Key, kept: list[str], workers: Workers) -> Stretch:
+def in_order(rows: Rows, key: Key, kept: list[str], workers: Workers) -> SplitRows:
     """For a step that needs all rows, and no splits."""
     return partition(rows, key, [None], kept, workers)[0]
 
@@ -321,15 +321,15 @@ def _flags(starts: np.ndarray) -> pa.RecordBatch:
     return pa.record_batch([arrays.from_numbers(starts, pa.bool_(), None)], schema=_FLAGS)
 
 
-def _stretches(
+def _as_splits(
     ordered: list[list[_Ordered]], names: Sequence[str | None], like: Rows
-) -> list[Stretch]:
-    stretches, start, heaviest = [], 0, like.heaviest_row
+) -> list[SplitRows]:
+    splits, start, heaviest = [], 0, like.heaviest_row
     for name, own in zip(names, ordered, strict=True):
         for each in own:
             each.rows.heaviest_row = heaviest
         rows = as_rows([each.rows for each in own], like.schema, "the reordered input", start)
         flags = as_rows([e.group_starts for e in own if e.group_starts], _FLAGS, "the groups")
-        stretches.append(Stretch(name, start, rows, flags if len(flags) else None))
-        start = stretches[-1].stop
-    return stretches
+        splits.append(SplitRows(name, start, rows, flags if len(flags) else None))
+        start = splits[-1].stop
+    return splits

@@ -14,7 +14,7 @@ _GLANCE = 1 << 16  # This is in rows.
 
 
 @frozen
-class Stretch:
+class SplitRows:
     """Rows of one split, with the numbers that they have in the whole dataset."""
 
     split: str | None
@@ -27,10 +27,10 @@ class Stretch:
     def stop(self) -> int:
         return self.start + len(self.rows)
 
-    def between(self, start: int, stop: int) -> "Stretch":
+    def between(self, start: int, stop: int) -> "SplitRows":
         inside = start - self.start, stop - self.start
         flags = self.group_starts and self.group_starts.between(*inside)
-        return Stretch(self.split, start, self.rows.between(*inside), flags, self.partition)
+        return SplitRows(self.split, start, self.rows.between(*inside), flags, self.partition)
 
     def nearest_cut(self, row: int, after: int, before: int, context: Context) -> int | None:
         """The row nearest to `row`, strictly between the other two, at which a shard may start."""
@@ -57,7 +57,7 @@ class Stretch:
         if flags and len(found := np.flatnonzero(np.concatenate(flags))):
             yield start + int(found[which])
 
-    def at_groups(self, count: int, context: Context) -> list["Stretch"]:
+    def at_groups(self, count: int, context: Context) -> list["SplitRows"]:
         """About so many parts, each of whole groups."""
         edges = [self.start]
         for number in range(1, count):
