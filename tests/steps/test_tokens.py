@@ -1,5 +1,6 @@
 """--tokenize and --pack."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -199,7 +200,7 @@ def test_a_file_that_the_hub_withholds_is_not_taken_for_absent(status, exit_code
 
         def end_headers(self):
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", self.path.rpartition("/")[2])
+            self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
             super().end_headers()
 
     saved_tokenizer(), file("in.txt", "the dog\n")
