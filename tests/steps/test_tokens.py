@@ -139,7 +139,7 @@ def test_ids_of_one_vocabulary_are_read_together_whatever_its_config_says():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["in.txt", "in.parquet"])
 def test_a_long_text_is_refused_once(name):
-    tokenizer(), file("in.txt", text := "the lazy dog " * 400_000)
+    tokenizer(), file("in.txt", text := "the lazy dog " * 800_000)
     parquet("in.parquet", {"text": [text]})
     command = ["convert", name, "-o", "out", "--tokenize", "text=tokenizer.json", "--max-memory"]
     (figure,) = re.findall(r"\d+MB", run(*command, "512MB", status=1).stderr)
