@@ -102,8 +102,10 @@ $(VENV)/.test: $(VENV)/.core
 	$(PIP_LAZY) --editable '.[s3,text,media,tensorflow,torch,ray]' --group test
 	touch $@
 
+# TRL's and LitData's own requirements may pull in a build of PyTorch for CUDA.
 $(VENV)/.trainers: $(VENV)/.test
 	$(PIP_LAZY) --group trainers
+	$(PIP_LAZY) --no-deps trl
 	touch $@
 
 $(VENV)/.readers: $(VENV)/.test

@@ -161,8 +161,8 @@ def squeeze(monkeypatch):
     monkeypatch.setattr("shardtool._rows.order._SPANS_IN_A_LOAD", 8)
     monkeypatch.setattr("shardtool._rows.views._STRIDE", 50)
     monkeypatch.setattr("shardtool._rows.materialise._ONE_LANES_TASKS", 3)
-    monkeypatch.setattr("shardtool._steps.lookup.LOOKUP_ENTRY", 10**12)
-    monkeypatch.setattr("shardtool._steps.lookup.room", lambda rows, context: 0)
+    monkeypatch.setattr("shardtool._steps.shared.lookup.LOOKUP_ENTRY", 10**12)
+    monkeypatch.setattr("shardtool._steps.shared.lookup.room", lambda rows, context: 0)
 
 
 def converted(given, **options):

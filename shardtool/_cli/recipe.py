@@ -29,7 +29,7 @@ def recipe(
 
     from shardtool._core.storage.secrets import public_url
     from shardtool._pipeline.recipe_sources import recipe_of
-    from shardtool._steps.stored import StoredDataset
+    from shardtool._steps.planner.stored import StoredDataset
 
     if not (found := StoredDataset.at(dataset, parsed(Access, given).storage_options)):
         raise UsageError(f"{public_url(dataset)} is not a dataset.")

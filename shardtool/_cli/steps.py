@@ -38,7 +38,7 @@ def steps(
 
 def _explain(kind: Any) -> None:
     from shardtool._steps import as_options
-    from shardtool._steps.spelling import settings_of, usage
+    from shardtool._steps.planner.spelling import settings_of, usage
 
     print(usage(kind))
     for paragraph in _paragraphs(kind):

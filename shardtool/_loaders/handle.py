@@ -40,7 +40,7 @@ from shardtool._rows.materialise import InTurn, restaged
 from shardtool._rows.rows import Rows
 from shardtool._sources.scan import is_read_in_place
 from shardtool._sources.shards import ShardPiece
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.stored import StoredDataset
 
 
 class Mark(NamedTuple):

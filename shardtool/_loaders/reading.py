@@ -18,13 +18,13 @@ from shardtool._rows.selection import Selection
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.reader import Request
 from shardtool._sources.scan import Source, scan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
 from shardtool._steps.expression.pruning import NONE, SOME, verdicts
-from shardtool._steps.flags import steps_from_flags
-from shardtool._steps.planning import Program, finishing, needed_inputs, planned, run_stages
-from shardtool._steps.requests import hints_of
-from shardtool._steps.shape import first_shape
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.flags import steps_from_flags
+from shardtool._steps.planner.planning import Program, finishing, needed_inputs, planned, run_stages
+from shardtool._steps.planner.requests import hints_of
+from shardtool._steps.planner.shape import first_shape
 
 
 class Reader:

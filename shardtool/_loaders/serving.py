@@ -21,12 +21,12 @@ from shardtool._pipeline.recipe_sources import check_trusted, located, recipe_of
 from shardtool._rows.selection import Selection
 from shardtool._rows.views import Change
 from shardtool._sources.objects import in_memory
-from shardtool._steps.base import StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.planning import planned
-from shardtool._steps.requests import hints_of
-from shardtool._steps.shape import Shape
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.planning import planned
+from shardtool._steps.planner.requests import hints_of
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.stored import StoredDataset
 
 _GIVEN = "The rows to prepare"
 

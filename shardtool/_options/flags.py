@@ -1,4 +1,4 @@
-"""The flags that are a shorthand for steps. `_steps/flags.py` turns them into a list."""
+"""The flags that are a shorthand for steps. `_steps/planner/flags.py` turns them into a list."""
 
 from collections.abc import Mapping
 from typing import Any

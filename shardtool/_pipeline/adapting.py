@@ -18,8 +18,8 @@ from shardtool._core.runtime.context import Context
 from shardtool._core.words import brief, listed
 from shardtool._options.output import Encoding
 from shardtool._rows.views import Change
-from shardtool._steps.base import StepPlan, row_by_row
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import StepPlan, row_by_row
+from shardtool._steps.planner.shape import Shape
 from shardtool._targets import target_named
 from shardtool._targets.base import AS_JSON, described
 

@@ -13,7 +13,7 @@ from shardtool._formats.base import Format
 from shardtool._pipeline.recipe import Recipe
 from shardtool._pipeline.shards.cut import shard_count
 from shardtool._rows.rows import Rows
-from shardtool._steps.base import StepPlan
+from shardtool._steps.planner.base import StepPlan
 
 
 @frozen

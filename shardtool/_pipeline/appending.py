@@ -14,9 +14,9 @@ from shardtool._pipeline.job import Job
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.held import MOST_UNASKED, leave_out_held
 from shardtool._steps import as_options, parse_step
-from shardtool._steps.base import Step
-from shardtool._steps.planning import numbered_names
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.planning import numbered_names
+from shardtool._steps.planner.stored import StoredDataset
 
 _AGAIN = "or use --overwrite in place of --append to make it again."
 

@@ -16,10 +16,10 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.views import settled
 from shardtool._sources.uniting import APPEND_CLASH
-from shardtool._steps.base import StepPlan
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.stored import StoredDataset
 
 _TO_TELL = {
     "parquet": (

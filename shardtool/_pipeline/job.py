@@ -20,9 +20,9 @@ from shardtool._options.running import Running
 from shardtool._pipeline.recipe import Recipe
 from shardtool._pipeline.recipe_sources import with_own_recipe, with_recipe
 from shardtool._steps import parse_step
-from shardtool._steps.environment import Environment
-from shardtool._steps.planning import check_order
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.planning import check_order
+from shardtool._steps.planner.stored import StoredDataset
 from shardtool._targets import target_named
 
 STANDARD_OUTPUT = "-"

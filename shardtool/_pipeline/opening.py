@@ -32,7 +32,7 @@ from shardtool._sources.held import first_record
 from shardtool._sources.reader import Scanned
 from shardtool._sources.scan import companions
 from shardtool._sources.splits import folder_above, of_folder
-from shardtool._steps.requests import limit_of
+from shardtool._steps.planner.requests import limit_of
 
 _CHECKED_INPUTS = 50
 

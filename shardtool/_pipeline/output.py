@@ -21,7 +21,7 @@ from shardtool._pipeline.prepare import rows_read
 from shardtool._pipeline.shards.cut import fixed_edges, sharding_notices
 from shardtool._pipeline.shards.write import Writer, guesses_for, write_stream
 from shardtool._rows.split_rows import SplitRows
-from shardtool._steps.execution import Execution
+from shardtool._steps.planner.execution import Execution
 
 
 @frozen

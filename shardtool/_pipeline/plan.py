@@ -25,11 +25,11 @@ from shardtool._rows.rows import Rows
 from shardtool._sources.scan import Source
 from shardtool._sources.upstream import blend_error
 from shardtool._steps import as_options
-from shardtool._steps.base import Step
-from shardtool._steps.execution import Execution
-from shardtool._steps.flag_order import misleading_pair
-from shardtool._steps.planning import Program, finishing, planned
-from shardtool._steps.shape import first_shape
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.flag_order import misleading_pair
+from shardtool._steps.planner.planning import Program, finishing, planned
+from shardtool._steps.planner.shape import first_shape
 
 _MEASURING_ERROR = 1.02  # A row's text and its cells differ a little in size.
 

@@ -25,7 +25,7 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.splits import by_split
 from shardtool._sources.scan import Source
-from shardtool._steps.execution import Execution
+from shardtool._steps.planner.execution import Execution
 
 
 def start_execution(plan: Plan, job: OpenJob, work: Work) -> Execution:

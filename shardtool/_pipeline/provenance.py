@@ -10,8 +10,8 @@ from shardtool._pipeline.opening import OpenJob
 from shardtool._pipeline.plan import Plan
 from shardtool._pipeline.recipe_sources import ITSELF
 from shardtool._sources.discovery.inputs import Inputs
-from shardtool._steps.execution import Execution
-from shardtool._steps.planning import numbered_names
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.planning import numbered_names
 
 _MOST_NAMES = 10
 

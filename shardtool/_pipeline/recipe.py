@@ -15,10 +15,10 @@ from shardtool._options.output import DEFAULT_SHARD_SIZE, Encoding, Sharding
 from shardtool._options.preparing import Preparing
 from shardtool._options.reading import Reading
 from shardtool._steps import as_options, parse_step
-from shardtool._steps.base import Step
-from shardtool._steps.flags import reusing, steps_from_flags
-from shardtool._steps.planning import needed_inputs
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.flags import reusing, steps_from_flags
+from shardtool._steps.planner.planning import needed_inputs
+from shardtool._steps.planner.stored import StoredDataset
 from shardtool._targets import encoding_for
 
 # A user gives this trust for one run, and a dataset must never grant it to itself.

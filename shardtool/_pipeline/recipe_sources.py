@@ -15,8 +15,8 @@ from shardtool._options.output import Encoding, Sharding
 from shardtool._options.reading import Reading
 from shardtool._pipeline.recipe import TRUST
 from shardtool._steps import parse_step
-from shardtool._steps.base import Step
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.stored import StoredDataset
 
 ITSELF = (
     "."  # A stored recipe has this for --fitted, as the dataset holds a copy of what was learnt.

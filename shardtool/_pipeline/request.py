@@ -4,7 +4,7 @@ from shardtool._pipeline.job import Job
 from shardtool._rows.references import store_of
 from shardtool._sources.discovery.inputs import Inputs
 from shardtool._sources.reader import Request, Scanned
-from shardtool._steps.requests import hints_of, limit_of
+from shardtool._steps.planner.requests import hints_of, limit_of
 
 
 def request_of(job: Job, inputs: Inputs | None = None) -> Request:

@@ -22,7 +22,7 @@ from shardtool._pipeline.preview import Preview, preview
 from shardtool._pipeline.provenance import with_provenance
 from shardtool._pipeline.read import read, take
 from shardtool._pipeline.side_files import with_side_files
-from shardtool._steps.execution import Execution
+from shardtool._steps.planner.execution import Execution
 
 
 @frozen

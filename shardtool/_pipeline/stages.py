@@ -12,9 +12,9 @@ from shardtool._pipeline.plan import Plan, plan_further, try_further
 from shardtool._rows.references import store_of
 from shardtool._rows.rows import Rows
 from shardtool._sources.scan import Source
-from shardtool._steps.base import StepPlan
-from shardtool._steps.execution import EmbeddedFiles, Execution
-from shardtool._steps.planning import run_stages
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.execution import EmbeddedFiles, Execution
+from shardtool._steps.planner.planning import run_stages
 
 # A dry run reads so many rows, and gives so many of them to each costly step. It tries again with
 # more only if none of them gets through.

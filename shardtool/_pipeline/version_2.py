@@ -13,8 +13,8 @@ from shardtool._core.names import match_any
 from shardtool._dataset.manifest import BAD, Manifest
 from shardtool._options.declare import fields_of
 from shardtool._pipeline.job import Job
-from shardtool._steps.base import Step
-from shardtool._steps.planning import numbered_names
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.planning import numbered_names
 
 # The hash of each flag covered its value and the name of the field that held it.
 _FIELDS = {
@@ -62,7 +62,7 @@ def _values(job: Job) -> Iterator[tuple[str, Any]]:
     if recipe.preparing.split_input:
         yield "--split-input", True
     if flags.tokenize:
-        from shardtool._steps.tokenizer_files import bare_definition_of
+        from shardtool._steps.shared.tokenizer_files import bare_definition_of
 
         texts = (
             (columns, bare_definition_of(name, job.environment)) for columns, name in flags.tokenize

@@ -8,8 +8,8 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.names import unknown
-from shardtool._steps.base import Step
-from shardtool._steps.spelling import built
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.spelling import built
 
 # The module and the class of each step. `shardtool steps` lists them in this order.
 STEPS = {

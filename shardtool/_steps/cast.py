@@ -28,12 +28,12 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Conversion, Selection
 from shardtool._rows.staged import serialize, stage
 from shardtool._rows.views import Change, settled
-from shardtool._steps.bad_rows import FAULTS, faults_in, without_bad_rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
-from shardtool._steps.spelling import in_lists
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.spelling import in_lists
+from shardtool._steps.shared.bad_rows import FAULTS, faults_in, without_bad_rows
 
 _JSON = "json"
 

@@ -25,20 +25,28 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import Change, beside, masked
-from shardtool._steps import lookup, vocabulary
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.fitting import (
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.stored import StoredDataset
+from shardtool._steps.shared import lookup, vocabulary
+from shardtool._steps.shared.fitting import (
     FIT_HELP,
     earlier_entries,
     may_learn_more,
     new_rows_to_learn_from,
     rows_to_learn_from,
 )
-from shardtool._steps.shape import Shape
-from shardtool._steps.stored import StoredDataset
-from shardtool._steps.vocabulary import COUNT, ID, UNSEEN, VALUE, comparable, item_of, values_in
+from shardtool._steps.shared.vocabulary import (
+    COUNT,
+    ID,
+    UNSEEN,
+    VALUE,
+    comparable,
+    item_of,
+    values_in,
+)
 
 Kinds = Mapping[str, pa.DataType]  # Each column's values are compared in this type.
 

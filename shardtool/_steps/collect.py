@@ -25,9 +25,6 @@ from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.splits import GROUP_START, by_split, in_split, without
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import Change
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
 from shardtool._steps.ordering import (
     ON_APPENDS,
     ORDER_HELP,
@@ -37,7 +34,10 @@ from shardtool._steps.ordering import (
     sort_columns,
     spelled_order,
 )
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
 
 
 @frozen

@@ -6,9 +6,9 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError
 from shardtool._core.names import match_any, match_some
 from shardtool._options.declare import names
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.shape import Shape
 
 
 @frozen

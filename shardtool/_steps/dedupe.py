@@ -20,14 +20,14 @@ from shardtool._options.values import as_fraction
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import beside, chained, masked, unchanged
-from shardtool._steps import kept_keys, near, other_input
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.dedupe_exact import first_of_each_key
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.other_input import OtherInput, SharedKey
-from shardtool._steps.shape import Shape
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.stored import StoredDataset
+from shardtool._steps.shared import kept_keys, near, other_input
+from shardtool._steps.shared.dedupe_exact import first_of_each_key
+from shardtool._steps.shared.other_input import OtherInput, SharedKey
 
 
 @frozen

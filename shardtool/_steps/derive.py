@@ -9,11 +9,11 @@ from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._options.declare import definitions
 from shardtool._rows.views import Change
-from shardtool._steps.base import StepPlan, row_by_row
-from shardtool._steps.environment import Environment
 from shardtool._steps.expression import Bound
-from shardtool._steps.expression_step import ExpressionStep
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import StepPlan, row_by_row
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.expression_step import ExpressionStep
 
 
 @frozen

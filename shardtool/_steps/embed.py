@@ -1,4 +1,4 @@
-"""The step that replaces paths by their files' bytes. It only finds the files: see files.py."""
+"""The step that replaces paths by their files' bytes. It finds the files, which are read later."""
 
 import os
 import secrets
@@ -23,12 +23,12 @@ from shardtool._rows.order import hashing
 from shardtool._rows.references import PREFIX, REFERENCE
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, beside
-from shardtool._steps.bad_rows import without_bad_rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import EmbeddedFiles, Execution
-from shardtool._steps.find_files import Finder
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import EmbeddedFiles, Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.bad_rows import without_bad_rows
+from shardtool._steps.shared.find_files import Finder
 
 
 @frozen

@@ -14,10 +14,10 @@ from shardtool._core.arrow.meanings import Meaning
 from shardtool._core.classes import frozen
 from shardtool._core.errors import UsageError, import_extra
 from shardtool._options.declare import Option, flag, option
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.media_files import Conversion, columns_read, one_column, plan_for_files
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.media_files import Conversion, columns_read, one_column, plan_for_files
 
 _LONGEST_SIDE = 16_383  # WebP holds no more.
 _QUALITY = 90

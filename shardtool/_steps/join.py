@@ -19,12 +19,12 @@ from shardtool._options.declare import names, option, path
 from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import MASK, Change, beside, masked
-from shardtool._steps import fetching, lookup, other_input
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.other_input import OtherInput, SharedKey
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared import fetching, lookup, other_input
+from shardtool._steps.shared.other_input import OtherInput, SharedKey
 
 
 @frozen

@@ -19,14 +19,14 @@ from shardtool._options.declare import names
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, mapped
-from shardtool._steps import lookup
-from shardtool._steps.bad_rows import FAULTS, faults_in, without_bad_rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.fitting import may_learn_more, stored_entries
-from shardtool._steps.shape import Shape
-from shardtool._steps.vocabulary import item_of
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared import lookup
+from shardtool._steps.shared.bad_rows import FAULTS, faults_in, without_bad_rows
+from shardtool._steps.shared.fitting import may_learn_more, stored_entries
+from shardtool._steps.shared.vocabulary import item_of
 
 _FACT = "classes"
 # The manifest and every shard hold all the names.

@@ -10,10 +10,10 @@ from shardtool._options.declare import names
 from shardtool._rows.order.keys import Key
 from shardtool._rows.rows import Rows
 from shardtool._rows.splits import ordered
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
 
 _DESCENDING = ":desc"
 _DIRECTION = re.compile(r":(?:asc|(desc))(?=,|\Z)", re.IGNORECASE)

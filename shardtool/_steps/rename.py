@@ -10,10 +10,10 @@ from shardtool._core.words import listed
 from shardtool._options.declare import pairs
 from shardtool._rows.references import PREFIX
 from shardtool._rows.rows import Rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
 
 
 @frozen

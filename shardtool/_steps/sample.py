@@ -14,11 +14,11 @@ from shardtool._rows.materialise import computed
 from shardtool._rows.order import hashing
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import MASK
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.keys import as_points, hashes_of
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.keys import as_points, hashes_of
 
 
 @frozen

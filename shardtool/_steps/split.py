@@ -14,12 +14,12 @@ from shardtool._options.splits import as_fractions
 from shardtool._rows.order.keys import SPLIT
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, beside, mapped
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.keys import as_points, hashes_of, salted, splits_at
-from shardtool._steps.shape import Shape
-from shardtool._steps.stratify import stratified
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.keys import as_points, hashes_of, salted, splits_at
+from shardtool._steps.shared.stratify import stratified
 
 
 @frozen

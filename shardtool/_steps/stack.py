@@ -19,10 +19,10 @@ from shardtool._core.words import listed
 from shardtool._options.declare import definitions
 from shardtool._rows.views import Change
 from shardtool._steps import parse_step
-from shardtool._steps.base import Step, StepPlan, row_by_row
-from shardtool._steps.environment import Environment
-from shardtool._steps.shape import Shape
-from shardtool._steps.spelling import in_lists
+from shardtool._steps.planner.base import Step, StepPlan, row_by_row
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.spelling import in_lists
 
 
 @frozen

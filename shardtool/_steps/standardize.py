@@ -22,11 +22,11 @@ from shardtool._core.words import listed
 from shardtool._options.declare import names, option
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.fitting import FIT_HELP, earlier_entries, rows_to_learn_from
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.fitting import FIT_HELP, earlier_entries, rows_to_learn_from
 
 _BLOCK_VALUES = 1 << 19
 MEASURING_MEMORY = 4 * 8 * _BLOCK_VALUES

@@ -19,12 +19,12 @@ from shardtool._options.declare import names, path
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, beside
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
-from shardtool._steps.tokenizer import TEXT_BYTES, TOKENS, in_portions, tokenizer_of
-from shardtool._steps.tokenizer_files import definition_of, fitted_entry
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.tokenizer import TEXT_BYTES, TOKENS, in_portions, tokenizer_of
+from shardtool._steps.shared.tokenizer_files import definition_of, fitted_entry
 
 
 class TokenizerStep(Step):

@@ -14,12 +14,12 @@ from shardtool._options.declare import option
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import MASK
-from shardtool._steps.base import StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
 from shardtool._steps.expression import Bound
-from shardtool._steps.expression_step import ExpressionStep
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.expression_step import ExpressionStep
 
 
 @frozen

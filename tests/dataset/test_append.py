@@ -201,7 +201,7 @@ def test_statistics_are_those_of_the_whole_dataset(is_first_asked, monkeypatch):
         parquet(f"logs/{number}.parquet", table[number * 2000 :][:2000])
         if number == 2:
             monkeypatch.delattr(
-                "shardtool._steps.stored.StoredDataset.rows"
+                "shardtool._steps.planner.stored.StoredDataset.rows"
             )  # no old shard is read
         shardtool.convert("logs", "out", append=bool(number or is_first_asked), **options)
     for split, own in shardtool.convert("logs", "once", **options)["stats"].items():

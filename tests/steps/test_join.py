@@ -65,7 +65,7 @@ def test_the_bytes_are_the_same_in_memory_and_by_sorting(monkeypatch):
     joined(EVENTS, ITEMS, "on=item")
     shard = next(name for name in contents("out") if name.endswith(".parquet"))
     before = contents("out")[shard]
-    monkeypatch.setattr("shardtool._steps.lookup.room", lambda rows, context: 0)
+    monkeypatch.setattr("shardtool._steps.shared.lookup.room", lambda rows, context: 0)
     joined(EVENTS, ITEMS, "on=item")
     assert contents("out")[shard] == before
 
@@ -81,7 +81,7 @@ def test_rows_with_no_match_are_counted():
     assert joined(EVENTS, ITEMS, "on=item")["name"].to_pylist() == NAMES
     assert manifest()["unmatched"] == {"join": 2}
     step = "join right.parquet on=item"
-    summary = run("convert", "left.parquet", "-o", "again", "--step", step).stderr
+    summary = run("convert", parquet("left.parquet", EVENTS), "-o", "again", "--step", step).stderr
     assert "2 rows had no match in join." in summary
     assert joined(EVENTS, ITEMS, "on=item how=inner")["id"].to_pylist() == [0, 3, 4]
     assert manifest()["dropped"] == {"join": 2}

@@ -42,7 +42,7 @@ def with_one_hash(monkeypatch):
         return np.zeros(len(values), np.uint64)
 
     monkeypatch.setattr(hashing, "hash_values", zeros)
-    monkeypatch.setattr("shardtool._steps.dedupe_exact._hashes", zeros)
+    monkeypatch.setattr("shardtool._steps.shared.dedupe_exact._hashes", zeros)
 
 
 def test_equal_hashes_do_not_prove_equal_keys(either_way, monkeypatch):

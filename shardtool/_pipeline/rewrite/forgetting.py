@@ -25,15 +25,16 @@ from shardtool._rows.materialise import Workers, computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.views import masked
-from shardtool._steps import kept_keys, lookup, near, parse_step
-from shardtool._steps.base import Step
+from shardtool._steps import parse_step
 from shardtool._steps.categorify import Categorify
 from shardtool._steps.dedupe import Dedupe
-from shardtool._steps.execution import Execution
-from shardtool._steps.planning import numbered_names
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.planning import numbered_names
 from shardtool._steps.rename import Rename
+from shardtool._steps.shared import kept_keys, lookup, near
+from shardtool._steps.shared.vocabulary import UNSEEN
 from shardtool._steps.stack import Stack
-from shardtool._steps.vocabulary import UNSEEN
 
 # These steps read a column, and leave its values as they are.
 _PRESERVING = ("cast", "collect", "derive", "join", "map")

@@ -45,7 +45,7 @@ from shardtool._pipeline.side_files import with_side_files
 from shardtool._rows.rows import Part, Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.split_rows import SplitRows
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.stored import StoredDataset
 
 
 @frozen

@@ -30,8 +30,8 @@ from shardtool._rows.materialise import as_rows
 from shardtool._rows.rows import Rows
 from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
-from shardtool._steps.execution import Execution
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.stored import StoredDataset
 
 _BLOCK_BYTES = 8 * MB
 _ALL = "all"  # This stands in place of a split's name.

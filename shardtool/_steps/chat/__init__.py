@@ -21,13 +21,12 @@ from shardtool._options.declare import option, path
 from shardtool._rows.materialise import computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, beside
-from shardtool._steps.bad_rows import FAULTS, faults_in, without_bad_rows
-from shardtool._steps.base import StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
-from shardtool._steps.tokenize import TokenizerStep, keep_tokenizer, tokenizer_setting
-from shardtool._steps.tokenizer import (
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.bad_rows import FAULTS, faults_in, without_bad_rows
+from shardtool._steps.shared.tokenizer import (
     IDS,
     IGNORED,
     LABELS,
@@ -36,7 +35,8 @@ from shardtool._steps.tokenizer import (
     in_portions,
     tokenizer_of,
 )
-from shardtool._steps.tokenizer_files import chat_definition_of
+from shardtool._steps.shared.tokenizer_files import chat_definition_of
+from shardtool._steps.tokenize import TokenizerStep, keep_tokenizer, tokenizer_setting
 
 _TOOLS = "tools"
 _MADE = pa.schema([(IDS, TOKENS), (LABELS, TOKENS)])

@@ -13,7 +13,7 @@ from shardtool._steps.chat.labels import Labeller
 from shardtool._steps.chat.messages import ASSISTANT, BadConversation, messages_of, tools_of
 from shardtool._steps.chat.search import any_of
 from shardtool._steps.chat.turns import TurnFinder
-from shardtool._steps.tokenizer import IGNORED, TOKENS, tokenizer_of
+from shardtool._steps.shared.tokenizer import IGNORED, TOKENS, tokenizer_of
 
 
 class Encoder:

@@ -16,7 +16,7 @@ import numpy as np
 
 from shardtool._steps.chat.messages import BadConversation
 from shardtool._steps.chat.search import any_of
-from shardtool._steps.tokenizer import Tokenizer
+from shardtool._steps.shared.tokenizer import Tokenizer
 
 _SHORT_TEXT = 64  # The ids of texts up to this length are kept for reuse.
 

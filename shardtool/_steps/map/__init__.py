@@ -18,16 +18,16 @@ from shardtool._options.declare import Option, option
 from shardtool._options.values import as_names
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.costly import Costly, Turns, plan_fields, worked
-from shardtool._steps.costly.receipts import Receipt
-from shardtool._steps.costly.work import SKIP
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
 from shardtool._steps.map.calling import Caller
 from shardtool._steps.map.made import Made
-from shardtool._steps.shape import Shape
-from shardtool._steps.spelling import settings_of
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.spelling import settings_of
+from shardtool._steps.shared.costly import Costly, Turns, plan_fields, worked
+from shardtool._steps.shared.costly.receipts import Receipt
+from shardtool._steps.shared.costly.work import SKIP
 
 _ALL = ("*",)
 _KEY = "map()"  # The manifest's `fitted` has the columns that the function made under this key.

@@ -20,10 +20,10 @@ from shardtool._core.words import MB
 from shardtool._sources.objects import tables
 from shardtool._sources.objects.datasets import is_a
 from shardtool._sources.objects.values import snapshot
-from shardtool._steps.costly.work import SKIP, Outcome, Turns
 from shardtool._steps.map import answers
 from shardtool._steps.map.answers import FAILURES, IMMUTABLE, SAME, Answer
 from shardtool._steps.map.arguments import column_for_batch, notice_pandas, python_size, values_of
+from shardtool._steps.shared.costly.work import SKIP, Outcome, Turns
 
 _MOST_GIVEN = 12 * MB  # So much is made into Python objects at once.
 _ROW, _VALUE = 200, 60  # A dict and a small value take about so many bytes.

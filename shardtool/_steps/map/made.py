@@ -25,13 +25,13 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.splits import GROUP_START, filtered, without
 from shardtool._rows.staged import serialize, stage
 from shardtool._rows.views import Change, beside, mapped
-from shardtool._steps.base import Step
-from shardtool._steps.costly import made_rows, mask_of
-from shardtool._steps.costly.receipts import Receipt
-from shardtool._steps.execution import Execution
-from shardtool._steps.files import reading_files
 from shardtool._steps.map.answers import KEEPS, in_type
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.costly import made_rows, mask_of
+from shardtool._steps.shared.costly.receipts import Receipt
+from shardtool._steps.shared.files import reading_files
 
 _NEW = f"{INTERNAL}new "
 

@@ -23,15 +23,15 @@ from shardtool._rows.selection import Selection
 from shardtool._rows.splits import by_split, in_split
 from shardtool._rows.views import Change, beside
 from shardtool._steps import parse_step
-from shardtool._steps.bad_rows import FAULTS, without_bad_rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
 from shardtool._steps.pack.cut import cut_rows
 from shardtool._steps.pack.documents import SIZE, Documents, Measuring
 from shardtool._steps.pack.whole import SEQ_LENGTHS, whole_rows
-from shardtool._steps.shape import Shape
-from shardtool._steps.tokenizer import IDS, LABELS, Tokenizer, tokenizer_of
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.bad_rows import FAULTS, without_bad_rows
+from shardtool._steps.shared.tokenizer import IDS, LABELS, Tokenizer, tokenizer_of
 
 _NO_SEPARATOR = "none"
 _SOUNDS_LIKE_END = re.compile(r"(?i)end_?of_?text|eos|</s>")

@@ -10,8 +10,8 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import BadValue
 from shardtool._core.names import INTERNAL
 from shardtool._core.runtime.context import Context
-from shardtool._steps.bad_rows import faults_in
-from shardtool._steps.tokenizer import LABELS
+from shardtool._steps.shared.bad_rows import faults_in
+from shardtool._steps.shared.tokenizer import LABELS
 
 SIZE = pa.field(f"{INTERNAL}tokens", pa.int64())  # A document has so many, with its separator.
 

@@ -10,12 +10,12 @@ from shardtool._core.memory import Terms
 from shardtool._core.names import match_any
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, mapped
-from shardtool._steps.execution import Execution
-from shardtool._steps.spelling import settings_of, spelled
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.spelling import settings_of, spelled
 
 if TYPE_CHECKING:
-    from shardtool._steps.environment import Environment
-    from shardtool._steps.shape import Shape
+    from shardtool._steps.planner.environment import Environment
+    from shardtool._steps.planner.shape import Shape
 
 
 class Step(ABC):

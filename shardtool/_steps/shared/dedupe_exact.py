@@ -20,7 +20,7 @@ from shardtool._rows.piece import Piece
 from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import in_spans, staged_column
 from shardtool._rows.views import MASK, Change, mapped, masked, unchanged
-from shardtool._steps import lookup
+from shardtool._steps.shared import lookup
 
 _SIFTING_ROW = 9  # These bytes hold a row's hash and its flag.
 

@@ -22,7 +22,7 @@ from shardtool._core.words import MB, brief
 from shardtool._rows import references
 from shardtool._rows.materialise import numbered
 from shardtool._rows.references import REFERENCE
-from shardtool._steps.bad_rows import FAULTS, faults_in
+from shardtool._steps.shared.bad_rows import FAULTS, faults_in
 
 _WEIGHT = MB // 8  # Paths of this weight are held as Python objects at a time.
 

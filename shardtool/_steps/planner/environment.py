@@ -12,7 +12,7 @@ from shardtool._core.storage import Place
 from shardtool._core.storage.secrets import public_url
 from shardtool._rows.materialise import Workers
 from shardtool._rows.order import hashing
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.stored import StoredDataset
 
 T = TypeVar("T")
 

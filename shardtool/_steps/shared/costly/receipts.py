@@ -17,7 +17,7 @@ from shardtool._core.classes import frozen
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
-from shardtool._steps.costly.work import Outcome
+from shardtool._steps.shared.costly.work import Outcome
 
 _START = struct.Struct("<II")  # It holds the checksum of all that follows, and the header's size.
 _NAME = re.compile(r"(\d+)-(\d+)")

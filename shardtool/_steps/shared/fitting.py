@@ -9,10 +9,10 @@ from shardtool._core.names import unknown
 from shardtool._core.words import listed
 from shardtool._rows.rows import Rows
 from shardtool._rows.splits import GROUP_START, only_split, without
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.planner.stored import StoredDataset
 
 FIT_HELP = "The split to learn from. The default is train."
 _TRAINING = re.compile(r"train(ing|val|set|data)?\d*([-_].+)?", re.IGNORECASE)

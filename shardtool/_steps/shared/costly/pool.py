@@ -21,7 +21,7 @@ import pyarrow as pa
 from shardtool._core.errors import ShardtoolError, UsageError
 from shardtool._core.memory import STEP_WORKER
 from shardtool._core.words import MB, format_size
-from shardtool._steps.costly.work import NO_ROW, Costly, Outcome
+from shardtool._steps.shared.costly.work import NO_ROW, Costly, Outcome
 
 _POLL = 0.05  # This is in seconds.
 _PATIENCE = 3  # An idle worker gets so many seconds to flush and close what the user opened.
@@ -33,7 +33,7 @@ sys.path[:] = sys.argv[4:]
 gc.set_threshold(50_000)
 from shardtool._core.runtime.process import without_pandas
 with contextlib.nullcontext() if {may_use_pandas} else without_pandas():
-    from shardtool._steps.costly.worker import pa, serve
+    from shardtool._steps.shared.costly.worker import pa, serve
     pa.array([0])  # Arrow looks for pandas only this once.
 gc.freeze()
 sys.dont_write_bytecode = True

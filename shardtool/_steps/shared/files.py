@@ -12,9 +12,9 @@ from shardtool._rows import references
 from shardtool._rows.references import PREFIX
 from shardtool._rows.rows import Rows
 from shardtool._rows.views import Change, mapped
-from shardtool._steps.base import StepPlan
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import StepPlan
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
 
 
 def reading_files(before: Shape, columns: Collection[str]) -> StepPlan:

@@ -17,7 +17,7 @@ from shardtool._core.errors import TooHeavy, import_extra
 from shardtool._core.memory import OLDER_TOKENIZING_COPIES, TOKENIZING_COPIES
 from shardtool._core.runtime.context import Context
 from shardtool._core.words import MB, format_size
-from shardtool._steps.word_cache import WORD_CACHE, WordCache, parts_at_spaces
+from shardtool._steps.shared.word_cache import WORD_CACHE, WordCache, parts_at_spaces
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from shardtool._rows.selection import Selection
 from shardtool._sources.upstream import Upstream
 
 if TYPE_CHECKING:
-    from shardtool._steps.base import Step
+    from shardtool._steps.planner.base import Step
 
 
 @frozen

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from shardtool._core.memory import SQL_ENGINE, Terms
-from shardtool._steps.base import Step
-from shardtool._steps.environment import Environment
 from shardtool._steps.expression import Expression
+from shardtool._steps.planner.base import Step
+from shardtool._steps.planner.environment import Environment
 
 # Each of thousands of files asks which columns the steps read.
 _parsed = lru_cache(1024)(Expression)

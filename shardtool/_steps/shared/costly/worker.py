@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardtool._core.errors import BadValue, ShardtoolError
-from shardtool._steps.costly.work import Outcome, Turns
+from shardtool._steps.shared.costly.work import Outcome, Turns
 
 
 def serve(channel: int, lifeline: int, marker_file: int) -> None:

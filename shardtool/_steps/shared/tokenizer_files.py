@@ -17,8 +17,8 @@ from shardtool._core.errors import ShardtoolError, UsageError, import_extra
 from shardtool._core.storage import Place
 from shardtool._core.storage.secrets import public_url
 from shardtool._dataset.side_tables import tokenizer_name
-from shardtool._steps.environment import Environment
-from shardtool._steps.tokenizer import SETTINGS, tokenizer_of
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.shared.tokenizer import SETTINGS, tokenizer_of
 
 Document = dict[str, Any]
 Folder = Callable[[str], bytes | None]  # It gives the content of a file, if there is one.

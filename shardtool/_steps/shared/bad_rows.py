@@ -18,7 +18,7 @@ from shardtool._rows.materialise import numbered
 from shardtool._rows.rejects import Rejects, check_bad_rows
 from shardtool._rows.rows import Rows
 from shardtool._rows.splits import filtered
-from shardtool._steps.execution import Execution
+from shardtool._steps.planner.execution import Execution
 
 _KEPT, _REASON, _CONTENT = (f"{names.INTERNAL}{name}" for name in ("kept", "reason", "content"))
 FAULTS = pa.schema([(_KEPT, pa.bool_()), (_REASON, pa.string()), (_CONTENT, pa.binary())])

@@ -13,7 +13,7 @@ from shardtool._core.names import match_any, match_some, separated
 from shardtool._core.words import listed
 from shardtool._options.flags import Flags
 from shardtool._steps import step_named
-from shardtool._steps.base import Step
+from shardtool._steps.planner.base import Step
 
 Patterns = Sequence[str]
 

@@ -29,7 +29,7 @@ from shardtool._sources.files import InputFile
 from shardtool._sources.reader import Request
 from shardtool._sources.registry import format_by_name
 from shardtool._sources.scan import companions, scan
-from shardtool._steps.environment import Environment
+from shardtool._steps.planner.environment import Environment
 
 # These spell a whole number, but not as a cast to text would.
 _OTHER_SPELLING = r"^(\s+[+-]?\d+\s*|[+-]?\d+\s+|\+\d+|-?0\d+|-?\d+\.0*)$"

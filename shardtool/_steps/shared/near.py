@@ -31,8 +31,8 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import ROW, scattered
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import MASK, beside
-from shardtool._steps import fetching, lookup
-from shardtool._steps.lookup import ABSENT, POSITION
+from shardtool._steps.shared import fetching, lookup
+from shardtool._steps.shared.lookup import ABSENT, POSITION
 
 LEAST_SIMILARITY = 0.5  # Below it, bands are so short that most texts would share one.
 TEXT_COPIES = 14  # Without spaces, each character has a hash of eight bytes, in a growing buffer.

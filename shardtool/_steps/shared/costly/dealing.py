@@ -23,9 +23,9 @@ from shardtool._core.errors import BadValue, ShardtoolError
 from shardtool._core.memory import HEAVY_ROW, STEP_COPIES, STEP_WORKER, heavy
 from shardtool._core.runtime.context import Context
 from shardtool._rows.rows import Rows
-from shardtool._steps.costly.pool import Lost, Pool
-from shardtool._steps.costly.receipts import Receipt, Results
-from shardtool._steps.costly.work import NO_ROW, SKIP, Outcome
+from shardtool._steps.shared.costly.pool import Lost, Pool
+from shardtool._steps.shared.costly.receipts import Receipt, Results
+from shardtool._steps.shared.costly.work import NO_ROW, SKIP, Outcome
 
 # A worker hands its results over after this share of the time so far, within these seconds.
 _SHARE_OF_TIME, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.05, 20

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from shardtool._core.names import match_any
 from shardtool._options.flags import Flags
-from shardtool._steps.base import StepPlan
+from shardtool._steps.planner.base import StepPlan
 
 # The flags that change rows, in the order in which they run, with the step that each becomes.
 _STEPS = {

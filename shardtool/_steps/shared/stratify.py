@@ -18,7 +18,7 @@ from shardtool._rows.scatter import ROW, scattered, with_row_numbers
 from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import Change, mapped
-from shardtool._steps.keys import as_points, salted, splits_at
+from shardtool._steps.shared.keys import as_points, salted, splits_at
 
 _TURN = pa.field(f"{names.INTERNAL}turn", pa.uint64())
 

@@ -20,8 +20,8 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.scatter import ROW, in_spans, with_row_numbers
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import beside
-from shardtool._steps import lookup
-from shardtool._steps.lookup import ABSENT, PAIRS, POSITION
+from shardtool._steps.shared import lookup
+from shardtool._steps.shared.lookup import ABSENT, PAIRS, POSITION
 
 _MOST_HELD = 2**31  # Arrow's offsets have 32 bits.
 _LIGHT_ROW = 256  # Rows of up to so many bytes are not weighed one by one.

@@ -22,15 +22,15 @@ from shardtool._rows.rows import Rows
 from shardtool._rows.splits import filtered
 from shardtool._rows.staged import Finish, Staged, serialize, stage
 from shardtool._rows.views import MASK, Change, beside
-from shardtool._steps.bad_rows import report_bad_rows, shown_rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.costly.dealing import Range, Task, left_to_do, run_task
-from shardtool._steps.costly.pool import Pool
-from shardtool._steps.costly.receipts import Receipt, Results
-from shardtool._steps.costly.work import Costly, Outcome, Turns
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.bad_rows import report_bad_rows, shown_rows
+from shardtool._steps.shared.costly.dealing import Range, Task, left_to_do, run_task
+from shardtool._steps.shared.costly.pool import Pool
+from shardtool._steps.shared.costly.receipts import Receipt, Results
+from shardtool._steps.shared.costly.work import Costly, Outcome, Turns
 
 __all__ = ["Costly", "Outcome", "Turns", "costly_plan"]
 

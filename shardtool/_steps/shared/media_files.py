@@ -16,11 +16,11 @@ from shardtool._core.memory import BATCHES_IN_FLIGHT, STEP_COPIES, STEP_WORKER, 
 from shardtool._core.storage.secrets import public_url
 from shardtool._core.words import MB, brief, format_size, listed
 from shardtool._rows.rows import Rows
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.costly import Costly, Outcome, Turns, costly_plan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.costly import Costly, Outcome, Turns, costly_plan
 
 _LIBRARY = 12 * MB
 _LEAST_MEMORY = 16 * MB  # An ordinary file is decoded in this much.

@@ -19,8 +19,8 @@ from shardtool._rows.materialise import Workers, as_rows, computed
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.staged import serialize, stage
-from shardtool._steps import lookup
-from shardtool._steps.stored import StoredDataset
+from shardtool._steps.planner.stored import StoredDataset
+from shardtool._steps.shared import lookup
 
 _DIGEST_OF = "digest of "  # The name of a column of digests goes on with the key's types.
 _DIGEST = pa.binary(16)

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardtool._core.names import match_any
 from shardtool._options.columns import Columns
-from shardtool._steps.base import Step
+from shardtool._steps.planner.base import Step
 
 
 def hints_of(steps: Sequence[Step], pinned: str | None) -> Columns:

@@ -14,13 +14,13 @@ from shardtool._rows.references import PREFIX
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._rows.splits import GROUP_START, SPLIT, in_split, separated, without
-from shardtool._steps.base import Step, StepPlan
-from shardtool._steps.environment import Environment
-from shardtool._steps.execution import Execution
-from shardtool._steps.files import reading_files
-from shardtool._steps.fitting import split_to_learn_from
-from shardtool._steps.requests import hints_of
-from shardtool._steps.shape import Shape
+from shardtool._steps.planner.base import Step, StepPlan
+from shardtool._steps.planner.environment import Environment
+from shardtool._steps.planner.execution import Execution
+from shardtool._steps.planner.requests import hints_of
+from shardtool._steps.planner.shape import Shape
+from shardtool._steps.shared.files import reading_files
+from shardtool._steps.shared.fitting import split_to_learn_from
 
 _BLANK = pa.field(f"{INTERNAL}blank", pa.bool_())
 

@@ -19,7 +19,7 @@ from shardtool._rows.selection import Selection
 from shardtool._rows.split_rows import SplitRows
 from shardtool._rows.staged import Span, serialize, stage
 from shardtool._rows.views import Change, mapped
-from shardtool._steps import lookup
+from shardtool._steps.shared import lookup
 
 # The first two rows of a vocabulary are null, as the ids 0 and 1 stand for no value.
 UNSEEN = 1

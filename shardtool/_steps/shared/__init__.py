@@ -1,0 +1,1 @@
+"""The mechanisms that steps are built from. None of these is a step."""
