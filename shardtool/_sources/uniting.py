@@ -17,6 +17,7 @@ from shardtool._core.runtime.sharing import shared
 from shardtool._core.storage import Place
 from shardtool._core.words import listed
 from shardtool._dataset import hive
+from shardtool._rows import references
 from shardtool._rows.rows import Origin, Part, Rows
 from shardtool._rows.selection import Selection, unusable
 from shardtool._sources.files import InputFile
@@ -62,6 +63,9 @@ def unite(
     for name, kind in partitions.items():
         fields.setdefault(name, pa.field(name, kind))
     names.check_column_count(len(fields), "The input")
+    for name in filter(names.is_internal, fields):
+        if not name.startswith(references.PREFIX):
+            raise DataError(f"The name of the column {name!r} starts with a zero byte. Rename it.")
     chosen = request.chosen([name for name in fields if not names.is_internal(name)])
     unreadable = {name: why for scanned in scans for name, why in scanned.unreadable.items()}
     if problems := {name: why for name, why in unreadable.items() if name in chosen}:

@@ -30,8 +30,10 @@ TABLE = pa.table(
         "pixels": tensor(np.arange(12, dtype="float32").reshape(3, 2, 2)),
     }
 )
-# In 0.2.0, the last row was appended with a new column.
-WHOLE = {"0.1.0": TABLE, "0.2.0": TABLE.append_column("late", pa.array([None, None, 7]))}
+# From 0.2.0 on, the last row was appended with a new column. In 0.3.0, a row was then deleted from
+# the first shard.
+_APPENDED = TABLE.append_column("late", pa.array([None, None, 7]))
+WHOLE = {"0.1.0": TABLE, "0.2.0": _APPENDED, "0.3.0": _APPENDED}
 
 
 def test_there_is_one_of_each_version_and_format():
@@ -47,5 +49,5 @@ def test_it_opens_whole(folder):
     assert_same(read(folder), WHOLE[folder.parent.name])
     assert shardtool.open(folder)[2]["id"] == 2**64 - 1
     Path("alone").write_bytes(shards(folder)[0].read_bytes())
-    assert_same(read("alone"), TABLE[:2])
+    assert_same(read("alone").select(TABLE.schema.names), TABLE[:2])
     run("verify", folder)

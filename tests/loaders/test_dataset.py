@@ -77,7 +77,7 @@ def test_a_later_format_version_is_refused():
     shardtool.convert(file("a.csv", "a\n1\n"), "out")
     with open("out/.manifest.json") as manifest:
         text = manifest.read()
-    file("out/.manifest.json", text.replace('"format_version": 1', '"format_version": 99'))
+    file("out/.manifest.json", text.replace('"format_version": ', '"format_version": 9'))
     with refused("Upgrade shardtool"):
         read("out")
 

@@ -288,3 +288,8 @@ def test_the_longest_prefix_in_a_page(count):
     pairs = zip(texts, ["", *texts], strict=False)
     expected = max(len(os.path.commonprefix(pair)) for pair in pairs)  # noqa: RUF071
     assert longest_prefix(data[header.at : header.at + size], count) == expected
+
+
+def test_a_name_that_starts_with_a_zero_byte_is_refused_and_not_dropped():
+    with refused("starts with a zero byte"):
+        read(parquet("a.parquet", {"\0x": [1], "y": [2]}))

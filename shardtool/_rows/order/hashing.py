@@ -17,7 +17,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def mix(values: np.ndarray) -> np.ndarray:
     """SplitMix64's step, a one-to-one map of 64-bit words."""
-    return np.frombuffer(native.mix_words(np.ascontiguousarray(values, np.uint64)), np.uint64)
+    mixed = native.mix_words(np.ascontiguousarray(values, np.uint64))
+    return np.frombuffer(mixed, np.uint64).reshape(np.shape(values))
 
 
 def seeded(values: np.ndarray, seed: int) -> np.ndarray:
