@@ -96,7 +96,7 @@ def test_the_examples_run(page, inputs, bucket):
 
 
 def test_every_command_option_and_finding_is_documented():
-    pages = ("commands.md", "inspect.md", "updating.md")
+    pages = ("commands.md", "inspect.md", "updating.md", "steps.md", "recipes.md")
     manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
     wanted = {f"shardtool {name}" for name in COMMANDS} | {*_CHECKS, *CODES, *RISKS}
     wanted |= {"unfinished-dataset", "refused"}
