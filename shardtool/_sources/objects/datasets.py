@@ -96,7 +96,7 @@ def hugging_face_batches(dataset: Any, size: int) -> Iterator[pa.RecordBatch]:
 
 def _whole(table: pa.Table, features: Any) -> pa.Table:
     """Media that are only paths get their bytes, and arrays of one shape become tensors."""
-    from datasets.table import embed_table_storage  # type: ignore[import-untyped]
+    from datasets.table import embed_table_storage
 
     if features is None:
         return table
