@@ -30,7 +30,10 @@ def read(inputs: Inputs, work: Work) -> Source:
     is_known = size and all(file.is_plain for file in staged)
     engine.reporter.step("Reading", size=size if is_known else None)
     context = replace(engine.context, advance=engine.reporter.advance)
-    source = scan(inputs, request, context, partial(engine.map, side_by_side=True))
+    are_tiny = all(file.is_tiny for file in inputs.files)
+    source = scan(
+        inputs, request, context, partial(engine.map, side_by_side=True, are_tiny=are_tiny)
+    )
     work.tell([*source.notices, *_not_carried_over(inputs, work.job)])
     return _with_rows(source, work)
 

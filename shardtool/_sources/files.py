@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from shardtool._sources.discovery.listing import Listing
 
 _SMALL = MB
+_CONTROL_BYTES = bytes([*range(0x09), *range(0x0E, 0x1B)])
 _OTHERS = {
     rb"MATLAB 5": "a MATLAB file older than 7.3. Save it with -v7.3",
     rb"CDF[\x01\x02\x05]": "NetCDF-3. Convert it with nccopy -k nc4",
@@ -119,6 +120,11 @@ class InputFile:
         with self.place.download(self.stat, self.cache) as file:
             file.seek(start)
             return file.read(stop - start)
+
+    @property
+    def is_tiny(self) -> bool:
+        """If so, reading it again takes less time than a thread or a file in scratch would."""
+        return self.is_local and self.is_plain and not self.listing and self.stat.size <= 1 << 16
 
     @property
     def reads_at_once(self) -> int:
@@ -225,7 +231,8 @@ def _text_format(file: InputFile, head: bytes) -> str:
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     if named == "text" and is_utf16 and b"\t" in head:  # Excel's "Unicode text"
         return "csv"
-    is_binary = not is_utf16 and len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > len(head) / 50
+    controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
+    is_binary = not is_utf16 and controls > len(head) / 50
     if (
         is_binary
         and not file.compression

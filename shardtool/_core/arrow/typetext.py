@@ -18,6 +18,8 @@ _SIMPLE = {
     "json_text": pa.json_(),
 }
 _NAMES = {kind: name for name, kind in _SIMPLE.items()}
+# Hashing a type is slow, and a wide table has thousands. All extension types share one id.
+_NAMES_BY_ID = {kind.id: name for kind, name in _NAMES.items() if kind.id != pa.uuid().id}
 _ALIASES = {
     "int": "int64",
     "float": "float64",
@@ -34,6 +36,8 @@ _ALIASES = {
 
 
 def format_type(kind: pa.DataType) -> str:
+    if name := _NAMES_BY_ID.get(kind.id):
+        return name
     types = pa.types
     if isinstance(kind, pa.FixedShapeTensorType):
         parts = [format_type(kind.value_type), *map(str, kind.shape)]

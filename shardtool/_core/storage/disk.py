@@ -122,8 +122,12 @@ class Disk(Backend):
                 raise
 
     def read_range(self, path: str, start: int, stop: int, stamp: str = "") -> bytes:
-        with disk_errors("read", path), open(path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), stop - start, start)
+        with disk_errors("read", path):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                return os.pread(descriptor, stop - start, start)
+            finally:
+                os.close(descriptor)
 
     def create(self, path: str, durable: bool, expected_size: int) -> Sink:
         return _DiskSink(path, durable)

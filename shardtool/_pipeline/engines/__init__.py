@@ -26,14 +26,22 @@ class Engine(ABC):
     lanes: int  # So many processes run tasks at once.
 
     def map(
-        self, function: Callable[[T, Context], R], tasks: list[T], side_by_side: bool = False
+        self,
+        function: Callable[[T, Context], R],
+        tasks: list[T],
+        side_by_side: bool = False,
+        are_tiny: bool = False,
     ) -> Iterator[R]:
-        """Results in order. A task has its process to itself, unless they run side by side."""
+        """Results in order. A task has its process to itself, unless they run side by side.
+
+        Tiny tasks are mostly Python, so each process runs its own in turn. On several threads they
+        would only fight over the GIL.
+        """
         if not side_by_side:
             return self._map(function, tasks)
         size = min(_GROUP, -(-len(tasks) // self.lanes))
         groups = [tasks[at : at + size] for at in range(0, len(tasks), size or 1)]
-        return chain.from_iterable(self._map(partial(_run_group, function), groups))
+        return chain.from_iterable(self._map(partial(_run_group, function, are_tiny), groups))
 
     def move(self, moves: list[Move]) -> None:
         """Bring the finished files into place."""
@@ -62,7 +70,7 @@ def run_task(function: Task, task: Any, context: Context) -> Any:
         return function(task, context)
 
 
-def _run_group(function: Task, tasks: list[Any], context: Context) -> list[Any]:
-    ways = min(context.threads, len(tasks))
+def _run_group(function: Task, are_tiny: bool, tasks: list[Any], context: Context) -> list[Any]:
+    ways = 1 if are_tiny else min(context.threads, len(tasks))
     shared = context.shared(ways)
     return list(ordered_map(lambda task: function(task, shared), tasks, ways))

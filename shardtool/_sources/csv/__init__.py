@@ -19,7 +19,7 @@ from shardtool._sources.chunked import may_hold_heavy_row, scan_chunks, scan_for
 from shardtool._sources.csv.cells import EXAMINE, KEEP, SKIP, Cells, splitter_for
 from shardtool._sources.csv.evidence import TEXT
 from shardtool._sources.csv.findings import Findings, empty_rows, examine, null_words_of, summary_of
-from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of, is_small
+from shardtool._sources.csv.in_place import Extent, Extents, InPlace, extent_of
 from shardtool._sources.csv.opening import open_table
 from shardtool._sources.csv.records import LateBackslash, Records
 from shardtool._sources.csv.settling import settle
@@ -82,7 +82,7 @@ def _scan(
         short_rows = ShortRows(layout, file.name, reading.allow)
         findings = Findings(layout, dict.fromkeys(layout.names))
         extents = Extents()
-        small, has_all = is_small(file), len(wanted) == len(layout.names)
+        small, has_all = file.is_tiny, len(wanted) == len(layout.names)
         may_stay = request.may_read_twice and (small or file.is_worth_reading_twice)
 
         def parse(chunk: Chunk, limit: int | None) -> tuple[pa.RecordBatch, _Learned]:

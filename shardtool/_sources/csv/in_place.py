@@ -20,8 +20,6 @@ from shardtool._sources.csv.cells import Splitter
 from shardtool._sources.csv.column_types import Typing
 from shardtool._sources.files import InputFile
 
-_SMALL = 1 << 16
-
 
 class Extent(NamedTuple):
     """Where a span's records lie in the file."""
@@ -47,11 +45,6 @@ class Extents:
         width = len(Extent._fields)
         extent = Extent(*self._numbers[span * width : (span + 1) * width])
         return extent if extent.stop else None
-
-
-def is_small(file: InputFile) -> bool:
-    """So that splitting it again takes less time than making a file in scratch."""
-    return file.is_local and file.is_plain and file.stat.size <= _SMALL
 
 
 def extent_of(file: InputFile, start: int, records: bytes, decoded: int) -> Extent | None:
