@@ -1,8 +1,9 @@
 """Jobs that together use every step and every new kind of input, for tests of the engines."""
 
+import chats
 import h5py
 import numpy as np
-from helpers import file, mixed, parquet, tokenizer
+from helpers import file, mixed, parquet, picture, tokenizer
 
 JOBS = {
     "histories": {
@@ -46,6 +47,23 @@ JOBS = {
             "sample 0.9",
         ],
     },
+    "joined": {
+        "inputs": "in/table.parquet",
+        "steps": [
+            "derive key=id % 50",
+            "join in/keys.csv on=key",
+            "dedupe word near=0.8",
+            "split train=0.7,val=0.3",
+            "fill n with=mean",
+            "labels kind",
+        ],
+        "partition_by": "kind",
+    },
+    "chats": {
+        "inputs": "chats.jsonl",
+        "steps": ["chat messages with=model", "shuffle", "pack length=512 whole=true"],
+    },
+    "resized": {"inputs": "in/pictures", "steps": ["image image size=8", "shuffle"]},
     "embedded": {"inputs": "in/paths.csv", "embed": "path", "skip_bad_rows": True, "shuffle": True},
     "photos": {"inputs": "in/photos", "format": "webdataset", "num_shards": 4},
     "episodes": {"inputs": "in/*.h5", "hdf5_group": "demo*", "hdf5_rows": "group", "shard_rows": 2},
@@ -57,6 +75,10 @@ def make_inputs():
     tokenizer(), parquet("in/table.parquet", mixed(4000), row_group_size=500)
     paths = [file(f"in/photos/{n % 3}/{n}.jpg", b"\xff\xd8\xff" + bytes(n)) for n in range(30)]
     file("in/paths.csv", "\n".join(["path", "gone", *(path[3:] for path in paths)]))
+    file("in/keys.csv", "key,kind\n" + "".join(f"{n},kind {n % 3}\n" for n in range(40)))
+    chats.make_inputs_of_the_manual()
+    for number in range(12):
+        picture(f"in/pictures/{number % 2}/{number}.png", number)
     for name in "xy":
         np.save(f"in/{name}.npy", np.arange(60).reshape(20, 3))
         with h5py.File(f"in/{name}.h5", "w") as h5:

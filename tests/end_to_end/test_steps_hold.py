@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +48,19 @@ def test_a_killed_job_resumes():
         process.kill()
     assert "Resumed" in run(*command, "out").stderr
     assert contents("out") == contents("whole")
+
+
+@pytest.mark.parametrize("job", ["joined", "chats"])
+def test_other_steps_resume_on_s3(job, bucket):
+    make_inputs()
+    options = JOBS[job] | {"shard_rows": 2 if job == "chats" else 20}
+    shardtool.convert(output="whole", **options)
+    code = f"import shardtool; shardtool.convert(output={bucket / 'out'!r}, **{options})"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        wait_until(lambda: any(key.endswith(".receipt") for key in bucket.keys("out")), process)
+        process.kill()
+    shardtool.convert(output=bucket / "out", **options)
+    assert bucket.files("out") == contents("whole")
 
 
 def within_budget(arguments, megabytes=256, status=0):
