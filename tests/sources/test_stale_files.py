@@ -136,7 +136,7 @@ def test_a_file_beside_its_compressed_copies_is_read_once(named, caplog):
 @pytest.mark.parametrize(
     "name, content",
     [
-        ("a.csv.gz", gzip.compress(b"id\n2\n")),
+        ("a.csv.gz", gzip.compress(b"id\n2\n", mtime=0)),
         ("a (1).csv", "id\n1\n"),
         ("a - Copy.csv", "id\n1\n"),
         ("a.csv.bak", "id\n2\n"),
