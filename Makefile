@@ -12,7 +12,7 @@ PIP_LAZY := $(PIP) --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-memory test-quick test-shapes test-kernel test-minio test-ray test-trainers \
-	test-readers test-lowest test-install lint examples bench clean
+	test-readers test-lowest test-install lint examples bench bench-steps clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.core  ## Convert some made-up click logs, and look at the result
@@ -81,8 +81,18 @@ bench: $(VENV)/.test $(VENV)-peers/.done $(VENV)/minio/bin/minio  ## About an ho
 	$(WITH_MINIO) $(BIN)/python scripts/bench.py build/bench --peers $(VENV)-peers/bin/python --only '$(ONLY)'
 	$(BIN)/python scripts/bench_report.py build/bench/results.json build/bench
 
+bench-steps: $(VENV)/.trainers $(VENV)-datatrove/.done $(VENV)/minio/bin/minio  ## Functions, joins, media and tokens
+	$(PIP) --no-deps litdata
+	env -u HF_HUB_OFFLINE $(BIN)/python scripts/fetch_tokenizers.py
+	$(BIN)/python scripts/bench_map.py
+	$(BIN)/python scripts/bench_joins.py build/bench/joins --peers $(VENV)-datatrove/bin/python
+	$(BIN)/python scripts/bench_media.py build/bench/media
+	$(BIN)/python scripts/bench_language.py
+	$(WITH_MINIO) $(BIN)/python scripts/bench_loaders.py tokens
+	$(BIN)/python scripts/bench_appends.py
+
 clean:
-	rm -rf $(VENV) $(VENV)-peers build $(KERNEL)
+	rm -rf $(VENV) $(VENV)-peers $(VENV)-datatrove build $(KERNEL)
 
 # Installing compiles the kernel.
 $(VENV)/.core: pyproject.toml $(wildcard shardtool/_kernel/*.[ch])
@@ -126,4 +136,9 @@ $(VENV)/minio/bin/minio: | $(VENV)/.core
 $(VENV)-peers/.done:
 	$(PYTHON) -m venv $(VENV)-peers
 	$(VENV)-peers/bin/pip install --quiet tfx-bsl duckdb polars webdataset h5py py-spy scikit-learn
+	touch $@
+
+$(VENV)-datatrove/.done:
+	$(PYTHON) -m venv $(VENV)-datatrove
+	$(VENV)-datatrove/bin/pip install --quiet datatrove duckdb pyarrow regex spacy tokenizers 'xxhash<4'
 	touch $@

@@ -37,7 +37,7 @@ OURS = "shardtool"
 ROUNDS = 3
 CLOSE_ROUNDS = 5  # against the fastest peers margins are narrow, and three can be a sixth off
 QUICK = 25  # seconds; a side that takes longer runs in the first round only
-IN_OUR_ENVIRONMENT = ("tokenizers", "Hugging Face datasets")  # for the same release of the first
+IN_OUR_ENVIRONMENT = ("tokenizers",)  # Both sides must have the same release of it.
 Found = dict[str, Any]
 
 
@@ -102,10 +102,8 @@ def in_turn(sides: dict[str, Callable[[bool], Found]], rounds: int = ROUNDS) -> 
 
 def check_rows(case: Case, found: dict[str, Found], rows: int) -> None:
     """`rows` is what every side must have written."""
-    # Hugging Face drops the tokens that are left over from each batch of lines.
-    slack = 2 + rows // 1000 if case.section == "packing" else 0
     for name, each in found.items():
-        if abs(each.get("rows", rows) - rows) > slack:
+        if each.get("rows", rows) != rows:
             sys.exit(f"{case.name}: {name} wrote {each['rows']:,} rows, and not {rows:,}")
 
 

@@ -82,21 +82,20 @@ def with_steps() -> Iterator[Case]:
         ("--stats", ()),
     ):
         yield Case("steps", "events.parquet", "parquet", peers, options, f"`{options}`")
-    for section, workload, steps, peer, options in (
+    for workload, steps, peer, options in (
         (
-            "steps", "events.parquet", "filter, encode, last 50 for each user", "DuckDB, histories",
+            "events.parquet", "filter, encode, last 50 for each user", "DuckDB, histories",
             "--where \"event = 'view'\" --categorify item_id --group-by user_id --sort-by time "
             "--collect item_id --last 50 --columns user_id,item_id",
         ),
         (
-            "steps", "features.parquet", "split, standardise, stack", "pandas and scikit-learn",
+            "features.parquet", "split, standardise, stack", "pandas and scikit-learn",
             "--split train=0.9,val=0.1 --standardize f_*=float16 --stack x=f_*",
         ),
-        ("steps", "events.parquet", "dedupe", "DuckDB, first rows", "--dedupe user_id,item_id"),
-        ("steps", "corpus.txt", "tokenise, pack", "tokenizers", PACKING),
-        ("packing", "pages.txt", "tokenise, pack", "Hugging Face datasets", PACKING),
+        ("events.parquet", "dedupe", "DuckDB, first rows", "--dedupe user_id,item_id"),
+        ("corpus.txt", "tokenise, pack", "tokenizers", PACKING),
     ):  # fmt: skip
-        yield Case(section, workload, "parquet", (peer,), options, steps, keeps_rows=False)
+        yield Case("steps", workload, "parquet", (peer,), options, steps, keeps_rows=False)
 
 
 def cases() -> list[Case]:

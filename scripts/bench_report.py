@@ -82,7 +82,6 @@ COMPARISON = (
 )
 TABLES = {
     "fastest": (comparison, COMPARISON),
-    "packing": (comparison, COMPARISON),
     "convert": (comparison, COMPARISON),
     "tight": (tight, "| Workload | s | Peak MB | Size MB |\n|---|--:|--:|--:|"),
     "steps": (comparison, COMPARISON),
@@ -124,7 +123,7 @@ def chart(results: Results) -> str:
     """A bar for each peer, from 1x on a log scale: right where we win, left where we lose."""
     bars = [
         (f"{job} to {label}, against {tool.partition(',')[0]}", found["speed"])
-        for name in ("fastest", "packing", "convert")
+        for name in ("fastest", "convert")
         for label, job, tools in conversions(results, name)
         for tool, found in tools.items()
         if tool not in ("shardtool", "Limit")
