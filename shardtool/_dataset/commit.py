@@ -16,19 +16,16 @@ from shardtool._core.storage.disk import disk_errors
 from shardtool._core.version import __version__
 from shardtool._core.words import listed
 from shardtool._dataset import lock
-from shardtool._dataset.hive import with_partitions
-from shardtool._dataset.intent import INTENT, Intent, Mover, move_all, remove_files
-from shardtool._dataset.manifest import (
+from shardtool._dataset.file_names import (
     MANIFEST,
     SIDE_TABLE_NAME,
     WORK_FOLDER,
-    Manifest,
-    Shard,
-    SideFile,
     is_of_update,
     is_shard_path,
-    read_manifest,
 )
+from shardtool._dataset.hive import with_partitions
+from shardtool._dataset.intent import INTENT, Intent, Mover, move_all, remove_files
+from shardtool._dataset.manifest import Manifest, Shard, SideFile, read_manifest
 from shardtool._dataset.receipt import is_intact
 from shardtool._dataset.shards import is_our_shard
 

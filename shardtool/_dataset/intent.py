@@ -15,17 +15,15 @@ from shardtool._core.classes import frozen
 from shardtool._core.errors import StorageError
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import REQUESTS_AT_ONCE, Place
-from shardtool._dataset.lock import Lock
-from shardtool._dataset.manifest import (
+from shardtool._dataset.file_names import (
     MANIFEST,
     SIDE_FILE_NAME,
     SIDE_TABLE_NAME,
     WORK_FOLDER,
-    Manifest,
-    Shard,
-    SideFile,
     is_shard_path,
 )
+from shardtool._dataset.lock import Lock
+from shardtool._dataset.manifest import Manifest, Shard, SideFile
 from shardtool._dataset.receipt import is_intact
 
 INTENT = "intent"

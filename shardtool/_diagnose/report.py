@@ -21,7 +21,8 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
 from shardtool._core.words import MB
 from shardtool._dataset.commit import COMMAND
-from shardtool._dataset.manifest import MANIFEST, SHARD_NAME, WORK_FOLDER, Manifest
+from shardtool._dataset.file_names import MANIFEST, SHARD_NAME, WORK_FOLDER
+from shardtool._dataset.manifest import Manifest
 from shardtool._diagnose.families import common_folder, families
 from shardtool._diagnose.files import SAMPLE, Described, describe
 from shardtool._diagnose.findings import Finding, findings_of

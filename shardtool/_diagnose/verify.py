@@ -8,12 +8,13 @@ from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place, Stat
 from shardtool._core.words import listed
 from shardtool._dataset.digests import digest_of
+from shardtool._dataset.file_names import MANIFEST
 from shardtool._dataset.hive import with_partitions
 from shardtool._dataset.intent import files_in_transit
-from shardtool._dataset.manifest import MANIFEST, Manifest, Shard, SideFile, read_manifest
+from shardtool._dataset.manifest import Manifest, Shard, SideFile, read_manifest
 from shardtool._dataset.shards import header_of
 from shardtool._formats.stream import parse_index
-from shardtool._sources.discovery.inputs import stray_files
+from shardtool._sources.discovery.datasets import stray_files
 from shardtool._sources.files import InputFile, identified
 from shardtool._sources.shards import embedded_header
 

@@ -24,7 +24,8 @@ from shardtool._core.storage import REQUESTS_AT_ONCE, Place
 from shardtool._core.storage.paths import Paths, as_paths, from_anywhere
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import MANIFEST, Manifest, meaning_of, read_manifest
+from shardtool._dataset.file_names import MANIFEST
+from shardtool._dataset.manifest import Manifest, meaning_of, read_manifest
 from shardtool._dataset.side_tables import read_vocabulary
 from shardtool._formats.header import Header
 from shardtool._loaders.address import Address

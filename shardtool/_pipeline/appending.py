@@ -6,7 +6,8 @@ from typing import Any
 
 from shardtool._core.errors import UsageError
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest, has_ids_of
+from shardtool._dataset.file_names import SIDE_FILE_NAME
+from shardtool._dataset.manifest import Manifest, has_ids_of
 from shardtool._options.declare import options_of
 from shardtool._options.groups import FOR_CONVERTING
 from shardtool._pipeline import version_2

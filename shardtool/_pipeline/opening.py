@@ -17,8 +17,9 @@ from shardtool._core.storage.inside import host_of
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import listed
 from shardtool._dataset.commit import Output
+from shardtool._dataset.file_names import WORK_FOLDER
 from shardtool._dataset.identity import job_identity
-from shardtool._dataset.manifest import WORK_FOLDER, Manifest
+from shardtool._dataset.manifest import Manifest
 from shardtool._formats import format_named
 from shardtool._pipeline.appending import continued
 from shardtool._pipeline.engines import Engine

@@ -12,7 +12,8 @@ from shardtool._core.notices import summarised
 from shardtool._core.storage import Place
 from shardtool._dataset import hive
 from shardtool._dataset.commit import Output
-from shardtool._dataset.manifest import BAD, Manifest, Shard, shard_name
+from shardtool._dataset.file_names import shard_name
+from shardtool._dataset.manifest import BAD, Manifest, Shard
 from shardtool._dataset.receipt import Receipt
 from shardtool._pipeline.opening import Work
 from shardtool._pipeline.partitions import partition_notices, stored_format

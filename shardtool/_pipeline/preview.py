@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardtool._core.arrow.schema import schema_to_json
 from shardtool._core.classes import frozen
 from shardtool._core.storage.secrets import public_url
-from shardtool._dataset.manifest import shard_name
+from shardtool._dataset.file_names import shard_name
 from shardtool._formats import format_named
 from shardtool._pipeline.opening import Work
 from shardtool._pipeline.plan import Plan

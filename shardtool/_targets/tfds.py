@@ -19,7 +19,8 @@ from shardtool._core.arrow.schema import (
 )
 from shardtool._core.names import distinct
 from shardtool._core.words import listed
-from shardtool._dataset.manifest import SIDE_FILE_NAME, Manifest
+from shardtool._dataset.file_names import SIDE_FILE_NAME
+from shardtool._dataset.manifest import Manifest
 from shardtool._formats.tfrecord.doubles import Doubles
 from shardtool._formats.tfrecord.features import is_raw, null_marks_of
 from shardtool._options.output import Encoding

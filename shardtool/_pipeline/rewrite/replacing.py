@@ -19,15 +19,9 @@ from shardtool._core.runtime.machine import budget_from
 from shardtool._core.storage import Place
 from shardtool._core.storage.scratch import Scratch
 from shardtool._dataset.commit import Output
+from shardtool._dataset.file_names import MANIFEST, rewritten_path, shard_name
 from shardtool._dataset.identity import job_identity
-from shardtool._dataset.manifest import (
-    MANIFEST,
-    Manifest,
-    Shard,
-    read_manifest,
-    rewritten_path,
-    shard_name,
-)
+from shardtool._dataset.manifest import Manifest, Shard, read_manifest
 from shardtool._dataset.receipt import Receipt
 from shardtool._formats import FormatSpec
 from shardtool._formats.webdataset.members import SNIFFED, plan_members

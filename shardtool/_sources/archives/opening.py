@@ -13,7 +13,7 @@ from shardtool._core.risks import refuse_unless
 from shardtool._core.storage import Place
 from shardtool._core.storage.scratch import Scratch
 from shardtool._core.words import MB, listed
-from shardtool._dataset.manifest import WORK_FOLDER
+from shardtool._dataset.file_names import WORK_FOLDER
 from shardtool._formats.header import MARK
 from shardtool._formats.webdataset.tar import BLOCK, starts_an_archive
 from shardtool._options.reading import Reading

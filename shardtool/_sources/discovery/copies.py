@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
-from shardtool._core.errors import reading
+from shardtool._core.errors import UsageError, reading
 from shardtool._core.notices import Located, Notice
 from shardtool._core.risks import refuse_unless
+from shardtool._core.storage import Place
 from shardtool._core.storage.inside import Inside, host_of
-from shardtool._core.words import MB
+from shardtool._core.words import MB, listed
 from shardtool._sources import compression
 from shardtool._sources.discovery.names import LEFT_OVER, without_compression
 from shardtool._sources.files import InputFile
@@ -23,6 +24,23 @@ _READ_ONCE = (
 )
 _BESIDE_TARS = "Passed over, as they only describe the tars beside them: {names}"
 _WAY_OUT = "Remove one of them, or name the others."
+
+
+def without_repeats(files: list[InputFile], notices: list[Located]) -> list[InputFile]:
+    """A file that was named twice is read once."""
+    first: dict[tuple[Place, str], InputFile] = {}
+    repeats = []
+    for file in files:
+        # Two patterns may pick different media in one folder.
+        earlier = first.setdefault((file.place, file.stat.stamp if file.listing else ""), file)
+        if earlier.split != file.split:
+            both = listed([str(earlier.split), str(file.split)])
+            raise UsageError(f"--split-input puts {file.name} in two splits, {both}.")
+        if earlier is not file:
+            repeats.append(file.name)
+    if repeats:
+        notices.append(("", Notice("Named more than once, and read once: {names}", tuple(repeats))))
+    return list(first.values())
 
 
 def without_copies(

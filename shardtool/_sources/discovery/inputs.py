@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache, partial
+from functools import partial
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -19,22 +19,20 @@ from shardtool._core.storage import Place, Stat
 from shardtool._core.storage.inside import Inside
 from shardtool._core.storage.paths import Paths, as_paths
 from shardtool._core.storage.scratch import Scratch
-from shardtool._core.words import listed
 from shardtool._dataset import hive
-from shardtool._dataset.intent import files_in_transit
-from shardtool._dataset.manifest import (
-    MANIFEST,
-    SHARD_NAME,
-    WORK_FOLDER,
-    Manifest,
-    is_shard_path,
-    read_manifest,
-)
-from shardtool._dataset.shards import header_of, is_our_shard
+from shardtool._dataset.file_names import MANIFEST, SHARD_NAME, WORK_FOLDER
+from shardtool._dataset.manifest import Manifest, read_manifest
 from shardtool._options.reading import Reading
 from shardtool._rows.references import threads_for
 from shardtool._sources.archives.opening import Archives
-from shardtool._sources.discovery.copies import without_copies
+from shardtool._sources.discovery.copies import without_copies, without_repeats
+from shardtool._sources.discovery.datasets import (
+    Manifests,
+    as_shard,
+    first_shard,
+    holds_our_shard,
+    stray_files,
+)
 from shardtool._sources.discovery.listing import list_media
 from shardtool._sources.discovery.names import (
     ARCHIVE_ENDING,
@@ -44,7 +42,12 @@ from shardtool._sources.discovery.names import (
     NOT_UTF8,
     is_media,
 )
-from shardtool._sources.discovery.paths import common_folder, file_below, relative_to
+from shardtool._sources.discovery.paths import (
+    common_folder,
+    file_below,
+    relative_to,
+    with_relative_paths,
+)
 from shardtool._sources.discovery.series import faults_in_series
 from shardtool._sources.discovery.table_logs import Table, Tables
 from shardtool._sources.files import InputFile, identified
@@ -110,9 +113,7 @@ class Inputs:
         self.how, self._archives = how, Archives(scratch, how)
         self._passed_over: list[str] = []
         self._tables = Tables()
-        self._manifests: dict[Place, Manifest | None] = {}  # Shards were named below these.
-        self._listed: dict[Place, dict[str, tuple[Manifest, int]]] = {}
-        self._in_transit = cache(files_in_transit)
+        self._manifests = Manifests()
         self.paths = [] if paths is None else as_paths(paths)
         if paths is not None and not self.paths:
             raise UsageError("No input was given.")
@@ -129,8 +130,7 @@ class Inputs:
                 self.files[before:] = [replace(file, split=own) for file in self.files[before:]]
         for own, named in self._named_media.items():
             self._add_media(common_folder(list(named)), named, own)
-        self._drop_repeats()
-        self._relate_named_files()
+        self.files = with_relative_paths(without_repeats(self.files, self.notices))
         for file in self.files:
             values = [part for pair in file.partition for part in pair if part]
             if NOT_UTF8.search("".join(values) + (file.relative if how.source_column else "")):
@@ -139,8 +139,7 @@ class Inputs:
         # One file that is named is often a sample, which was fetched alone.
         if [file.place for file in self.files if not file.shard] != self.roots[:1]:
             # A rewrite leaves gaps in the numbers, and the manifest tells what is missing.
-            rewritten = {folder for folder, m in self._manifests.items() if m and m.retired_rows}
-            whole = rewritten.union(self.datasets)
+            whole = self._manifests.rewritten.union(self.datasets)
             loose = (f.place for f in self.files if f.dataset not in whole)
             for risk, problem in faults_in_series(loose):
                 self._refuse(risk, problem)
@@ -286,7 +285,7 @@ class Inputs:
             if not self._is_passed_over(place, matches[place], pattern.name):
                 self._add_entry(place, matches[place], root)
         for folder in {place.parent: None for place in matches if SHARD_NAME.fullmatch(place.name)}:
-            for name in self._listed_beside(folder):
+            for name in self._manifests.listed_in(folder):
                 if fnmatchcase(name, pattern.name) and folder / name not in matches:
                     self._fail(_missing(folder / name, "its manifest"))
 
@@ -329,9 +328,11 @@ class Inputs:
             return
         file = self._file(place, found, root)
         is_shard = SHARD_NAME.fullmatch(place.name) and not found.is_stream
-        if is_shard and place.name in self._listed_beside(place.parent):
-            file = self._as_shard(file, *self._listed_beside(place.parent)[place.name]) or file
-        elif is_shard and self._is_in_transit(place):
+        if is_shard and place.name in self._manifests.listed_in(place.parent):
+            file = (
+                self._as_shard(file, *self._manifests.listed_in(place.parent)[place.name]) or file
+            )
+        elif is_shard and self._manifests.is_in_transit(place):
             self._note("", _IN_TRANSIT, [place.name])
             return
         elif is_folder or ARCHIVE_ENDING.search(place.name):
@@ -355,49 +356,12 @@ class Inputs:
             replace(file, relative=relative_to(file.place, root)) for file in self.files[before:]
         ]
 
-    def _dataset_around(self, folder: Place) -> Place | None:
-        for top in _above_partitions(folder):
-            if top not in self._manifests:
-                manifest = self._manifests[top] = read_manifest(top)
-                for number, shard in enumerate(manifest.shards if manifest else ()):
-                    assert manifest
-                    place = top / shard.path
-                    self._listed.setdefault(place.parent, {})[place.name] = manifest, number
-            if self._manifests[top]:
-                return top
-        return None
-
-    def _listed_beside(self, folder: Place) -> dict[str, tuple[Manifest, int]]:
-        """By name, the shards that a manifest lists in this folder."""
-        return self._listed.get(folder, {}) if self._dataset_around(folder) else {}
-
-    def _is_in_transit(self, place: Place) -> bool:
-        top = self._dataset_around(place.parent)
-        return top is not None and relative_to(place, top) in self._in_transit(top)
-
     def _as_shard(self, file: InputFile, manifest: Manifest, number: int) -> InputFile | None:
-        shard = manifest.shards[number]
-        if file.stat.size != shard.bytes:
-            self._fail(
-                DataError(
-                    f"{file.name} is damaged: it has {file.stat.size:,} bytes, and its manifest "
-                    f"says {shard.bytes:,}. `shardtool verify` checks the other shards."
-                )
-            )
+        try:
+            return as_shard(file, manifest, number)
+        except DataError as error:
+            self._fail(error)
             return None
-        is_gzip = manifest.format != "parquet" and manifest.compression == "gzip"
-        header = header_of(shard, manifest)
-        codec = "gzip" if is_gzip else None
-        own = dict(hive.pairs_in(shard.partition))
-        return replace(
-            file,
-            format=manifest.format,
-            compression=codec,
-            shard=shard,
-            header=header,
-            partition=tuple((dict(file.partition) | own).items()),
-            in_folders=tuple(manifest.only_in_folders) if own else (),
-        )
 
     def _add_folder(self, folder: Place, root: Place, depth: int) -> None:
         if depth > _DEEPEST:
@@ -417,10 +381,10 @@ class Inputs:
                 return self._add_dataset(folder, root, manifest, children)
         if self._has_media(children):
             raise _MetMedia
-        listed_here = self._listed_beside(folder) if _first_shard(children) else {}
+        listed_here = self._manifests.listed_in(folder) if first_shard(children) else {}
         for name in sorted(listed_here.keys() - children.keys()):
             self._fail(_missing(folder / name, "its manifest"))
-        if not listed_here and (WORK_FOLDER in children or _holds_our_shard(folder, children)):
+        if not listed_here and (WORK_FOLDER in children or holds_our_shard(folder, children)):
             unfinished = Unfinished(
                 f"{folder} is an unfinished dataset: it has no {MANIFEST}. Run the command that "
                 "made it again. To read shards without a manifest, name them or use a glob."
@@ -501,32 +465,6 @@ class Inputs:
                 file = file_below(root, place, children[shard.path])
                 self.files += filter(None, [self._as_shard(file, manifest, number)])
 
-    def _drop_repeats(self) -> None:
-        first: dict[tuple[Place, str], InputFile] = {}
-        repeats = []
-        for file in self.files:
-            # Two patterns may pick different media in one folder.
-            earlier = first.setdefault((file.place, file.stat.stamp if file.listing else ""), file)
-            if earlier.split != file.split:
-                both = listed([str(earlier.split), str(file.split)])
-                raise UsageError(f"--split-input puts {file.name} in two splits, {both}.")
-            if earlier is not file:
-                repeats.append(file.name)
-        if repeats:
-            self.files = list(first.values())
-            self._note("", "Named more than once, and read once: {names}", repeats)
-
-    def _relate_named_files(self) -> None:
-        """Files that were named one by one are told apart from the folder that holds them all."""
-        named = [at for at, f in enumerate(self.files) if not (f.relative or f.listing or f.spool)]
-        if not named:
-            return
-        root = common_folder([self.files[at].place for at in named])
-        for at in named:
-            self.files[at] = replace(
-                self.files[at], relative=relative_to(self.files[at].place, root)
-            )
-
 
 def _missing(place: Place, lister: str) -> DataError:
     return DataError(f"{place} is missing, though {lister} lists it.")
@@ -539,33 +477,7 @@ def _needs_its_log(table: Table) -> str:
     )
 
 
-def stray_files(manifest: Manifest, children: dict[str, Stat]) -> list[str]:
-    """Files that look like a part of the dataset in whose folder they lie, and are not."""
-    return [
-        name
-        for name in sorted(children.keys() - {shard.path for shard in manifest.shards})
-        if (is_shard_path(name) or format_by_name(name) == manifest.format)
-        and not children[name].is_folder
-    ]
-
-
 def _parents(folder: Place, count: int) -> Iterator[Place]:
     for _ in range(count):
         folder = folder.parent
         yield folder.resolved()
-
-
-def _above_partitions(folder: Place) -> Iterator[Place]:
-    """The folders that may hold the manifest for the shards in this one."""
-    yield folder
-    while hive.FOLDER_NAME.fullmatch(folder.name):
-        yield (folder := folder.parent)
-
-
-def _first_shard(children: dict[str, Stat]) -> str | None:
-    return min(filter(SHARD_NAME.fullmatch, children), default=None)
-
-
-def _holds_our_shard(folder: Place, children: dict[str, Stat]) -> bool:
-    name = _first_shard(children)
-    return name is not None and is_our_shard(folder / name, children[name])

@@ -21,3 +21,15 @@ def file_below(root: Place | None, place: Place, found: Stat) -> InputFile:
     relative = relative_to(place, root) if root else ""
     partition = tuple(pairs_in(place.parent.path[len(root.path) :])) if root else ()
     return InputFile(str(place), place, found, partition=partition, relative=relative)
+
+
+def with_relative_paths(files: list[InputFile]) -> list[InputFile]:
+    """Files that were named one by one are told apart from the folder that holds them all."""
+
+    def was_named(file: InputFile) -> bool:
+        return not (file.relative or file.listing or file.spool)
+
+    if not (named := [file.place for file in files if was_named(file)]):
+        return files
+    root = common_folder(named)
+    return [replace(f, relative=relative_to(f.place, root)) if was_named(f) else f for f in files]

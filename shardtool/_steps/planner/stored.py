@@ -8,7 +8,8 @@ import pyarrow as pa
 from shardtool._core.classes import frozen
 from shardtool._core.runtime.context import Context
 from shardtool._core.storage import Place
-from shardtool._dataset.manifest import MANIFEST, Manifest, read_manifest
+from shardtool._dataset.file_names import MANIFEST
+from shardtool._dataset.manifest import Manifest, read_manifest
 from shardtool._rows.rows import Rows
 from shardtool._rows.selection import Selection
 from shardtool._sources.discovery.inputs import Inputs
