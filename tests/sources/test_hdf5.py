@@ -409,3 +409,12 @@ def test_a_setting_becomes_a_column_once_an_append_changes_it():
         assert ("label" in read("out").column_names) == (number > 1)
     assert columns("out")["label"] == [None] * 4 + [6] * 4
     assert converted("0.h5", columns="*,label")["label"].to_pylist() == [5, 5]
+
+
+def test_pandas_booleans_in_both_kinds_of_store():
+    frame = pd.DataFrame({"n": [1, 2, 3], "b": [True, False, True], "c": [False, False, True]})
+    frame.to_hdf("fixed.h5", key="k")
+    frame.to_hdf("table.h5", key="k", format="table", data_columns=True)
+    for name in ("fixed.h5", "table.h5"):
+        found = read(name).to_pydict()
+        assert [list(map(bool, found[c])) for c in "bc"] == [list(frame.b), list(frame.c)]

@@ -7,6 +7,7 @@ handed out in slices. One that does not is staged in tiles, a few chunks wide an
 import math
 from collections.abc import Generator, Iterator
 from itertools import pairwise, product
+from typing import Any
 
 import h5py
 import numpy as np
@@ -20,6 +21,7 @@ from shardtool._core.words import MB
 from shardtool._rows.piece import side_by_side
 from shardtool._rows.staged import Span, Staged, serialize, stage
 from shardtool._sources.hdf5 import lengths
+from shardtool._sources.hdf5.bit_fields import Unconverted, has_narrow_bits
 from shardtool._sources.hdf5.chunks import chunk_reader, relative
 from shardtool._sources.hdf5.columns import Stored
 from shardtool._sources.hdf5.elsewhere import RawStorage
@@ -32,7 +34,9 @@ _SHORT_RUN = 64  # HDF5 scatters runs of fewer bytes far more slowly than NumPy 
 class Bands:
     def __init__(self, h5: Opened, group: str, stored: Stored) -> None:
         dataset = member(h5, path := stored.path_from(group))
-        self._dataset = RawStorage(dataset) if dataset.external else dataset
+        self._dataset: Any = RawStorage(dataset) if dataset.external else dataset
+        if has_narrow_bits(dataset.id.get_type()) and not dataset.dtype.hasobject:
+            self._dataset = Unconverted(dataset)
         load_filters(dataset)
         self._h5 = h5
         self._step = step = -1 if stored.rows_last else 1
@@ -52,7 +56,9 @@ class Bands:
         self._chunks = dataset.chunks
         self._is_scattered = _is_scattered(dataset)
         self._own_reader = chunk_reader(dataset)
-        self._read_chunk = self._own_reader or (dataset.__getitem__ if self._is_scattered else None)
+        self._read_chunk = self._own_reader or (
+            self._dataset.__getitem__ if self._is_scattered else None
+        )
         if self.dtype.hasobject and dataset.chunks:
             access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
             access.set_chunk_cache(521, 2 * self.chunk_bytes + MB // 8, 1.0)

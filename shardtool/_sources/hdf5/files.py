@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 import h5py
+import numpy as np
 from h5py._objects import phil
 
 from shardtool._core.errors import DataError, Malformed
@@ -63,6 +64,16 @@ def attribute(node: h5py.HLObject, name: str) -> str:
         return ""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
     return value if isinstance(value, str) else ""
+
+
+def flag(node: h5py.HLObject, name: str, default: bool = False) -> bool:
+    """A boolean attribute. PyTables may store it as a bit field that h5py cannot convert."""
+    if name not in node.attrs:
+        return default
+    stored = node.attrs.get_id(name)
+    value = np.zeros(stored.shape, f"V{stored.get_type().get_size()}")
+    stored.read(value, mtype=stored.get_type())
+    return any(value.tobytes())
 
 
 def _is_internal(group: h5py.Group, name: str) -> bool:

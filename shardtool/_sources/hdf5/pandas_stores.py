@@ -11,7 +11,7 @@ import h5py
 from shardtool._core.arrow.periods import MONTHS, WEEKDAYS
 from shardtool._core.notices import Notice
 from shardtool._sources.hdf5.columns import Column, Stored
-from shardtool._sources.hdf5.files import attribute, load_filters
+from shardtool._sources.hdf5.files import attribute, flag, load_filters
 from shardtool._sources.hdf5.pickles import Call, parsed
 
 PICKLED = (
@@ -83,10 +83,10 @@ def _fixed_columns(group: h5py.Group, path: str) -> Iterator[Found]:
         kind = attribute(node, "value_type") or attribute(node, "kind")
         is_bool = node.id.get_type().get_class() == h5py.h5t.BITFIELD
         is_pickled = attribute(node, "PSEUDOATOM") == "object"
-        rows_last = node.ndim == 2 and not node.attrs.get("transposed", 1)
+        rows_last = node.ndim == 2 and not flag(node, "transposed", True)
         stored = Stored(posixpath.join(path, dataset), rows_last)
         found = Column(name, stored, position=position if node.ndim == 2 else None)
-        problem = "it is empty" if "shape" in node.attrs else PICKLED * is_pickled
+        problem = "it is empty" if "shape" in node.attrs else PICKLED if is_pickled else ""
         if attribute(node, "index_class") == "period":
             found = _as_periods(found, parsed(attribute(node, "freq")))
         return _meant(found, kind, attribute(node, "tz"), is_bool), problem
@@ -97,7 +97,7 @@ def _fixed_columns(group: h5py.Group, path: str) -> Iterator[Found]:
         found, problem = column(_index_name(group[axis], "index"), axis)
         if f"{axis}_categories" in group:
             labels = tuple(_labels(group[f"{axis}_categories"]))
-            found = replace(found, labels=labels, is_ordered=bool(group[axis].attrs.get("ordered")))
+            found = replace(found, labels=labels, is_ordered=flag(group[axis], "ordered"))
         yield found, problem
     for level in range(int(group.attrs.get(f"{axis}_nlevels", 0))):
         values = group[f"{axis}_level{level}"]
