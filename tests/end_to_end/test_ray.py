@@ -146,7 +146,7 @@ def receipts(bucket):
 def long_job(bucket):
     source = bucket.put("in.parquet", Path(parquet("a.parquet", mixed(60_000))).read_bytes())
     shardtool.convert(source, "local", num_shards=120, shuffle=True, **exact("tfrecord"))
-    options = ["-f", "tfrecord", "--lossless", "--num-shards", 120, "--shuffle", "--engine", "ray"]
+    options = ["-f", "tfrecord", "--num-shards", 120, "--shuffle", "--engine", "ray"]
     return ["convert", source, "-o", bucket / "out", *options]
 
 
