@@ -56,10 +56,6 @@ def receipts():
         return 0
 
 
-def exact(format):
-    return {"format": format}
-
-
 def parquet(name, columns, **options):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), name, **options)

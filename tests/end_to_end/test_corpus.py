@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import pyarrow.parquet as pq
 import pytest
-from helpers import FORMATS, assert_same, exact, read, refused, spelled
+from helpers import FORMATS, assert_same, read, refused, spelled
 
 import shardtool
 
@@ -50,7 +50,7 @@ def test_into_every_format_and_back(corpus, name):
     table = read(corpus / name, **options)
     assert len(table) == int(rows)
     for format in FORMATS:
-        shardtool.convert(corpus / name, format, allow_empty=True, **exact(format), **options)
+        shardtool.convert(corpus / name, format, allow_empty=True, format=format, **options)
         assert_same(read(format), table)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import FORMATS, contents, exact, file, manifest, mixed, parquet, run, start, wait_until
+from helpers import FORMATS, contents, file, manifest, mixed, parquet, run, start, wait_until
 from offline_ray import ray_environment
 from step_jobs import JOBS, make_inputs
 
@@ -145,7 +145,7 @@ def receipts(bucket):
 
 def long_job(bucket):
     source = bucket.put("in.parquet", Path(parquet("a.parquet", mixed(60_000))).read_bytes())
-    shardtool.convert(source, "local", num_shards=120, shuffle=True, **exact("tfrecord"))
+    shardtool.convert(source, "local", num_shards=120, shuffle=True, format="tfrecord")
     options = ["-f", "tfrecord", "--num-shards", 120, "--shuffle", "--engine", "ray"]
     return ["convert", source, "-o", bucket / "out", *options]
 

@@ -10,7 +10,6 @@ import pytest
 from helpers import (
     assert_same,
     each_format,
-    exact,
     mixed,
     parquet,
     read,
@@ -25,7 +24,7 @@ from shardtool._core.arrow.releases import KNOWS_NULL_TENSORS
 
 
 def lone_shard(format, **options):
-    shardtool.convert("in.parquet", "out", **exact(format), **options)
+    shardtool.convert("in.parquet", "out", format=format, **options)
     return read(shutil.copy(shards()[0], "copied-away"))
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import tables
-from helpers import columns, converted, each_format, exact, read, refused, run
+from helpers import columns, converted, each_format, read, refused, run
 
 import shardtool
 from shardtool._sources.hdf5.chunks import chunk_reader
@@ -36,7 +36,7 @@ def test_datasets_are_columns_and_further_axes_tensors(h5, format):
     h5.create_dataset("meta/label", data=np.arange(50, dtype=">i4"), **hdf5plugin.Zstd())
     h5["version"] = 3
     h5.close()
-    shardtool.convert("a.h5", "out", num_shards=4, **exact(format))
+    shardtool.convert("a.h5", "out", num_shards=4, format=format)
     table = read("out")
     assert table.schema.types == [pa.fixed_shape_tensor(pa.uint8(), [4, 3]), pa.int32()]
     assert (tensors(table, "images") == images).all() and table["meta/label"].to_pylist() == list(

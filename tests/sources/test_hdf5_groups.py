@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import by_split, columns, converted, each_format, exact, read, refused, run
+from helpers import by_split, columns, converted, each_format, read, refused, run
 
 import shardtool
 from shardtool._core.runtime.context import Context
@@ -35,7 +35,7 @@ def episodes(lengths=(3, 1, 0, 2) * 3, name="in.h5"):
 @each_format
 def test_rows_are_steps_in_natural_order(format):
     options = {"hdf5_attrs": "number,task,is_done,gains,robot", "source_column": "from"}
-    found = converted(episodes(), hdf5_group=DEMOS, num_shards=5, **options, **exact(format))
+    found = converted(episodes(), hdf5_group=DEMOS, num_shards=5, **options, format=format)
     assert found.to_pylist() == [
         {
             "actions": actions(number, steps)[step].tolist(),
@@ -56,7 +56,7 @@ def test_rows_are_steps_in_natural_order(format):
 @each_format
 def test_rows_are_episodes(format):
     lengths = (3, 0, 2)
-    found = converted(episodes(lengths), hdf5_group=DEMOS, hdf5_rows="group", **exact(format))
+    found = converted(episodes(lengths), hdf5_group=DEMOS, hdf5_rows="group", format=format)
     assert found.to_pydict() == {
         "actions": [actions(*each).tolist() for each in enumerate(lengths)],
         "obs/time": [[0, 1, 2], [], [0, 1]],

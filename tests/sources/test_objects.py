@@ -19,7 +19,6 @@ from helpers import (
     contents,
     converted,
     each_format,
-    exact,
     file,
     manifest,
     mixed,
@@ -60,7 +59,7 @@ def test_arrays_of_one_shape_become_tensors(format):
     expected = pa.table({"image": tensor(images), "label": range(20)})
     rows = [{"image": image, "label": number} for number, image in enumerate(images)]
     for given in ({"image": images, "label": range(20)}, iter(rows), pd.DataFrame(rows)):
-        assert_same(converted(given, **exact(format)), expected)
+        assert_same(converted(given, format=format), expected)
 
 
 def test_other_libraries(caplog):

@@ -2,7 +2,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import by_split, converted, each_format, exact, manifest, parquet, read, refused
+from helpers import by_split, converted, each_format, manifest, parquet, read, refused
 
 
 def events(rows=3000):
@@ -34,7 +34,7 @@ def test_lists_agree_with_duckdb(either_way, last, least):
 def test_each_split_has_its_own_lists(format):
     table = {"user": [1, 2, 1, 1, 2], "time": [0, 1, 2, 3, 4], "item": list("abcde")}
     by_time = {"split_by": "if(time < 3, 'train', 'val')", "drop": "time"}
-    converted(table, group_by="user", collect="item", **by_time, **exact(format))
+    converted(table, group_by="user", collect="item", **by_time, format=format)
     found = {name: sorted(lists) for name, lists in by_split("item").items()}
     assert found == {"train": [["a", "c"], ["b"]], "val": [["d"], ["e"]]}
 

@@ -17,7 +17,6 @@ from helpers import (
     contents,
     converted,
     each_format,
-    exact,
     file,
     manifest,
     mixed,
@@ -120,7 +119,7 @@ def test_nothing_leaks_from_other_splits():
 @pytest.mark.slow
 @each_format
 def test_another_dataset_reuses_what_one_learnt(either_way, format):
-    options = {"categorify": "word,n", "standardize": "x=float16", **exact(format)}
+    options = {"categorify": "word,n", "standardize": "x=float16", "format": format}
     shardtool.convert(mixed(600), "first", split_by=HALVES, **options)
     again = mixed(600).take(np.arange(0, 600, 4))
     assert_same(converted(again, fitted="first", **options), read("first", split="val"))
