@@ -16,7 +16,6 @@ from helpers import (
     columns,
     contents,
     each_format,
-    exact,
     file,
     manifest,
     misused,
@@ -275,7 +274,7 @@ def test_a_late_column_is_null_in_the_older_shards(format, shuffle, caplog):
         "drop": "s",
         "derive": "twice=2 * id",
         "shuffle": shuffle,
-        format=format,
+        "format": format,
     }
     file("logs/1.csv", "id,s,old\n1,a,x\n2,b,y\n")
     append(**options)
