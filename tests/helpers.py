@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardtool
+from shardtool._core.arrow.releases import KNOWS_NULL_TENSORS
 from shardtool._core.errors import UsageError
 from shardtool._core.runtime.context import Context
 from shardtool._sources.csv import opening
@@ -105,6 +106,11 @@ def contents(folder):
 
 def manifest(folder="out"):
     return json.loads(Path(folder, ".manifest.json").read_text())
+
+
+needs_recent_pyarrow = pytest.mark.skipif(
+    not KNOWS_NULL_TENSORS, reason="pyarrow before 26 cannot write or read back such a table"
+)
 
 
 def misused(pattern):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same
+from helpers import assert_same, needs_recent_pyarrow
 from page_tables import flat_columns, list_columns
 from random_tables import LEAVES, random_array, random_table
 
@@ -52,6 +52,7 @@ def by_pyarrow(table):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@needs_recent_pyarrow
 def test_any_table_in_any_slices(seed):
     table = random_table(seed, rows=2500 if seed % 25 == 0 else None)
     data = written(table)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import stock
-from helpers import assert_same, parquet, shards
+from helpers import assert_same, needs_recent_pyarrow, parquet, shards
 from page_tables import flat_columns, list_columns
 from random_tables import random_table
 
@@ -110,6 +110,7 @@ def test_each_codec(reader, compression):
 
 
 @pytest.mark.parametrize("reader", [by_duckdb, by_polars])
+@needs_recent_pyarrow
 def test_any_type_is_read_as_from_a_file_of_pyarrow(reader):
     """Each reader has types of its own, so its reading of another writer's file is the judge."""
     compared = 0

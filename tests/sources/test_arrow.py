@@ -7,7 +7,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same, by_split, columns, converted, file, mixed, read, refused, run
+from helpers import (
+    assert_same,
+    by_split,
+    columns,
+    converted,
+    file,
+    mixed,
+    needs_recent_pyarrow,
+    read,
+    refused,
+    run,
+)
 from random_tables import damaged, random_table
 
 import shardtool
@@ -48,6 +59,7 @@ def test_dictionaries_and_views(new, monkeypatch):
 
 
 @pytest.mark.parametrize("axes", [[1, 0, 2], [2, 0, 1]])
+@needs_recent_pyarrow
 def test_a_permuted_tensor_has_its_axes_as_they_are_meant(axes):
     kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], ["c", "h", "w"], axes)
     stored = np.arange(48).reshape(2, 2, 3, 4)

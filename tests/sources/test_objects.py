@@ -22,6 +22,7 @@ from helpers import (
     file,
     manifest,
     mixed,
+    needs_recent_pyarrow,
     picture,
     refused,
     shards,
@@ -88,9 +89,14 @@ def test_periods_and_ordered_categories_in_a_frame():
         converted(frame)
     expected = {"index": [date(2024, 4, 1), date(2024, 7, 1)], "size": ["m", "s"]}
     assert converted(frame, allow="raw-values").to_pydict() == expected
-    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 9]), "q": pd.Categorical(frame.index)})
+
+
+@needs_recent_pyarrow
+def test_categories_of_intervals_and_of_periods():
+    quarters = pd.Categorical(pd.period_range("2024Q2", periods=2, freq="Q"))
+    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 9]), "q": quarters})
     bins = [{"left": 0, "right": 2}, {"left": 2, "right": 9}]
-    assert converted(frame).to_pydict() == {"bin": bins, "q": expected["index"]}
+    assert converted(frame).to_pydict() == {"bin": bins, "q": [date(2024, 4, 1), date(2024, 7, 1)]}
 
 
 @each_format

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same, read, refused, shards, tensor
+from helpers import assert_same, needs_recent_pyarrow, read, refused, shards, tensor
 from random_tables import damaged
 
 import shardtool
@@ -13,6 +13,7 @@ from shardtool._kernel import native
 
 
 @pytest.mark.parametrize("compression", ["zstd", "snappy", "gzip", "lz4", "brotli", "none"])
+@needs_recent_pyarrow
 def test_every_type_and_encoding(compression, monkeypatch):
     random, shape = np.random.default_rng(0), (300, 3, 7)
     columns = {"word": ["a", "b", None] * 100}

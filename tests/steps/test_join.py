@@ -13,6 +13,7 @@ from helpers import (
     file,
     manifest,
     misused,
+    needs_recent_pyarrow,
     parquet,
     read,
     refused,
@@ -95,6 +96,7 @@ def test_either_side_may_be_empty(either_way):
     assert not len(converted(EVENTS, steps=steps, allow_empty=True))
 
 
+@needs_recent_pyarrow
 def test_nested_columns_are_null_where_nothing_matches(either_way):
     right = {"item": [3, 1], "t": tensor(np.arange(4).reshape(2, 2)), "s": [{"a": 1}, {"a": None}]}
     found = joined(EVENTS, right, "on=item")[:4].to_pydict()
