@@ -1,8 +1,11 @@
 """Jobs that together use every step and every new kind of input, for tests of the engines."""
 
+from pathlib import Path
+
 import chats
 import h5py
 import numpy as np
+import soundfile
 from helpers import file, mixed, parquet, picture, tokenizer
 
 JOBS = {
@@ -64,6 +67,7 @@ JOBS = {
         "steps": ["chat messages with=model", "shuffle", "pack length=512 whole=true"],
     },
     "resized": {"inputs": "in/pictures", "steps": ["image image size=8", "shuffle"]},
+    "resampled": {"inputs": "in/clips", "steps": ["audio audio rate=8000"]},
     "embedded": {"inputs": "in/paths.csv", "embed": "path", "skip_bad_rows": True, "shuffle": True},
     "photos": {"inputs": "in/photos", "format": "webdataset", "num_shards": 4},
     "episodes": {"inputs": "in/*.h5", "hdf5_group": "demo*", "hdf5_rows": "group", "shard_rows": 2},
@@ -77,7 +81,11 @@ def make_inputs():
     file("in/paths.csv", "\n".join(["path", "gone", *(path[3:] for path in paths)]))
     file("in/keys.csv", "key,kind\n" + "".join(f"{n},kind {n % 3}\n" for n in range(40)))
     chats.make_inputs_of_the_manual()
+    Path("in/clips").mkdir()
     for number in range(12):
+        soundfile.write(
+            f"in/clips/{number}.wav", np.sin(np.arange(2000) / (1 + number)) / 2, 22_050
+        )
         picture(f"in/pictures/{number % 2}/{number}.png", number)
     for name in "xy":
         np.save(f"in/{name}.npy", np.arange(60).reshape(20, 3))

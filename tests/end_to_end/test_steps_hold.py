@@ -50,10 +50,10 @@ def test_a_killed_job_resumes():
     assert contents("out") == contents("whole")
 
 
-@pytest.mark.parametrize("job", ["joined", "chats"])
-def test_other_steps_resume_on_s3(job, bucket):
+@pytest.mark.parametrize(("job", "rows"), [("joined", 20), ("chats", 2), ("resized", 1)])
+def test_other_steps_resume_on_s3(job, rows, bucket):
     make_inputs()
-    options = JOBS[job] | {"shard_rows": 2 if job == "chats" else 20}
+    options = JOBS[job] | {"shard_rows": rows}
     shardtool.convert(output="whole", **options)
     code = f"import shardtool; shardtool.convert(output={bucket / 'out'!r}, **{options})"
     with subprocess.Popen([sys.executable, "-c", code]) as process:
