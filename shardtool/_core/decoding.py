@@ -10,7 +10,7 @@ import numpy as np
 from shardtool._core.errors import Malformed, import_extra
 
 # Pillow knows more formats, but it reads some of those by running other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
+PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 _ORIENTATION = 0x0112
 TURNED_SIDEWAYS = (5, 6, 7, 8)
 _UNKNOWN_LENGTH = 0x7FFF0000  # A WAV that was written to a pipe claims at least this size.
@@ -26,7 +26,8 @@ def opened(data: bytes) -> Any:
     pillow.preinit()
     try:
         with warnings.catch_warnings(action="ignore", category=pillow.DecompressionBombWarning):
-            return pillow.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in pillow.OPEN])
+            known = [name for name in PILLOW_FORMATS if name in pillow.OPEN]
+            return pillow.open(io.BytesIO(data), formats=known)
     except pillow.UnidentifiedImageError:
         raise Malformed("it is in no known image format" if data else "it is empty") from None
     except pillow.DecompressionBombError:

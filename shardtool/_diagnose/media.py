@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardtool._core.decoding import check_whole
+from shardtool._core.decoding import PILLOW_FORMATS, check_whole
 from shardtool._formats.webdataset.extensions import extensions_for, sniff
 
 IMAGE, AUDIO, VIDEO = "image", "audio", "video"
@@ -23,8 +23,6 @@ _FORMATS = {
 }
 _WITHOUT_DECODER = ("jxl", "heic", "aac", "m4a", *_FORMATS[VIDEO])
 _LIBRARIES = {IMAGE: ("PIL.Image", "Pillow"), AUDIO: ("soundfile", "soundfile")}
-# Pillow knows more formats, but would start another program to read PostScript.
-_PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 _PIXEL_BYTES = 8  # A decoded pixel takes four, and some decoders hold a copy.
 _SOUND_BLOCK = 1 << 16  # So many frames are decoded at a time.
 
@@ -97,7 +95,7 @@ def _image(data: bytes, format: str, side: int, memory: int) -> tuple[Any, tuple
     library = _decoder(IMAGE, format)
     with _blaming_the_bytes():
         try:
-            known = [name for name in _PILLOW_FORMATS if name in library.OPEN]
+            known = [name for name in PILLOW_FORMATS if name in library.OPEN]
             image = library.open(io.BytesIO(data), formats=known)
         except library.DecompressionBombError:
             raise Unchecked("they have more pixels than Pillow decodes") from None

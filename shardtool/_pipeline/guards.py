@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from functools import cache
 
-from shardtool._core.errors import DataError, UsageError
+from shardtool._core.errors import UsageError
 from shardtool._core.runtime.parallel import ordered_map
 from shardtool._core.storage import Place
 from shardtool._rows.references import threads_for
@@ -25,14 +25,7 @@ def check_unchanged(inputs: Inputs) -> None:
     # Such a store was asked for the stamp with every read.
     files = [file for file in files if not file.place.backend.has_content_stamps]
     threads = threads_for([file.place for file in files])
-    for file, is_same in zip(
-        files, ordered_map(InputFile.is_unchanged, files, threads), strict=True
-    ):
-        if not is_same:
-            raise DataError(
-                f"{file.name} changed while it was being read, so nothing was published. "
-                "Run the command again once it is complete."
-            )
+    list(ordered_map(InputFile.check_unchanged, files, threads))
 
 
 def check_apart(inputs: Inputs, of_steps: list[Place], output: Place, extension: str) -> None:

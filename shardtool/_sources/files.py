@@ -141,6 +141,14 @@ class InputFile:
             not place.is_local and is_same(place.parent.children().get(place.name))
         )
 
+    def check_unchanged(self) -> None:
+        """For a job that has read it, and is about to publish."""
+        if not self.is_unchanged():
+            raise DataError(
+                f"{self.name} changed while it was being read, so nothing was published. "
+                "Run the command again once it is complete."
+            )
+
     def fingerprint(self, may_read_all: bool) -> list[Any]:
         """What tells this file from any other, or from itself after a change."""
         if self.spool is None:

@@ -11,7 +11,7 @@ from shardtool._core.arrow import compute as pc
 from shardtool._core.arrow.typetext import format_type
 from shardtool._core.arrow.unify import unify
 from shardtool._core.classes import frozen
-from shardtool._core.errors import BadValue, DataError, UsageError
+from shardtool._core.errors import BadValue, UsageError
 from shardtool._core.memory import HDF5_LIBRARY, Terms
 from shardtool._core.names import INTERNAL, match_any
 from shardtool._core.runtime.context import Context
@@ -74,11 +74,8 @@ class OtherInput:
 
     def check_unchanged(self) -> None:
         for file in self.files:
-            if not (file.listing or file.is_copy or file.is_unchanged()):
-                raise DataError(
-                    f"{file.name} changed while it was being read, so nothing was published. "
-                    "Run the command again once it is complete."
-                )
+            if not (file.listing or file.is_copy):
+                file.check_unchanged()
 
 
 def fingerprints(path: str, environment: Environment) -> list[Any]:
